@@ -1,0 +1,3 @@
+from checkrein._vocabulary.conversation import Message, ToolCall
+
+__all__ = ["Message", "ToolCall"]

@@ -1,0 +1,52 @@
+"""The conversation between a user, a model and its tools."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from msgspec import Struct
+
+
+class ToolCall(Struct, frozen=True):
+    """One request for a tool. The runtime gives it its `id`."""
+
+    id: str
+    tool: str
+    arguments: dict[str, Any]
+
+
+class Message(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+    """One entry in a conversation. Each tool result is a message of its own."""
+
+    role: Literal["user", "assistant", "tool"]
+    content: str
+    calls: tuple[ToolCall, ...] = ()
+    """What an assistant message asks for."""
+    call_id: str | None = None
+    """The call that a tool message answers."""
+    failed: bool = False
+    """Whether a tool message reports anything but success."""
+    notice: bool = False
+    """Whether a user message was written by the runtime."""
+    opaque: dict[str, Any] | None = None
+    """What the provider wants back unchanged; see `Reply.opaque`."""
+
+
+def require_paired(history: Iterable[Message]) -> None:
+    """Refuse a history that a provider would refuse: each call needs exactly one result."""
+    waiting: set[str] = set()
+    for index, message in enumerate(history):
+        if not isinstance(message, Message):
+            raise TypeError(f"history[{index}] must be a Message, not {type(message).__name__}")
+        if message.role == "tool":
+            if message.call_id not in waiting:
+                raise ValueError(f"history[{index}] answers no open call: {message.call_id!r}")
+            waiting.remove(message.call_id)
+        elif waiting:
+            break
+        else:
+            waiting = {call.id for call in message.calls}
+    if waiting:
+        raise ValueError(
+            f"history has calls without a result: {', '.join(sorted(waiting))}. "
+            "To continue a paused run, use Runtime.resume"
+        )

@@ -1,0 +1,26 @@
+"""Every fixed size and time. docs/limits.md says what happens past each."""
+
+from typing import Final
+
+PROMPT_CHARS: Final = 10_000_000
+RESULT_CHARS: Final = 50_000
+ARGUMENT_CHARS: Final = 1_000_000
+ARGUMENT_DEPTH: Final = 64
+CALLS_PER_REPLY: Final = 1_000
+UNREAD_TELLS: Final = 100
+
+CORRECTIONS: Final = 3
+"""Unusable replies in a row that the model may correct."""
+REWRITES: Final = 8
+"""Times that hooks may change one call."""
+
+THREADS_PER_FUNCTION: Final = 256
+THREADS: Final = 2_048
+PROCESSES_PER_TOOL: Final = 32
+
+GRACE_SECONDS: Final = 0.02
+"""The wait for each closing stage once the deadline has passed."""
+CLOSING_SECONDS: Final = 10.0
+"""The wait for a store operation, or for a hook while the run is stopping."""
+STALL_SECONDS: Final = 0.1
+"""Holding the event loop this long is recorded in the trace."""

@@ -1,0 +1,53 @@
+"""How a run stopped, and what it left behind."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from checkrein._vocabulary.budget import Limit, Usage
+from checkrein._vocabulary.conversation import Message
+from checkrein._vocabulary.reasons import StopReason
+from checkrein.events import Event
+
+EffectStatus = Literal["applied", "failed", "unknown"]
+
+
+class Effect(Struct, frozen=True):
+    """One attempt to change the world."""
+
+    tool: str
+    status: EffectStatus
+    call_id: str
+    arguments: dict[str, Any]
+    key: str
+    """The attempt's key in the store's effect journal."""
+
+
+class PendingCall(Struct, frozen=True):
+    """A call that waits for a person. A decision names it by `id`."""
+
+    id: str
+    tool: str
+    arguments: dict[str, Any]
+    reason: str
+
+
+class Outcome(Struct, frozen=True):
+    """The one result of a stretch of a run."""
+
+    run_id: str
+    reason: StopReason
+    limit: Limit | None
+    """The budget that ran out, if one did."""
+    detail: str
+    output: str | None
+    """The model's answer, or its report when a budget ran out."""
+    messages: list[Message]
+    usage: Usage
+    effects: list[Effect]
+    pending: list[PendingCall]
+    abandoned: list[str]
+    """Names of the tools, hooks and models that were still running when the run gave up on them."""
+    trace: list[Event]
+    persisted: bool
+    """Whether the store had saved this stop when the outcome went out."""

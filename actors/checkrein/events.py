@@ -1,0 +1,202 @@
+"""The events of a run's trace. Each has `at`, in Unix time, and encodes with a `type` tag."""
+
+import re
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from checkrein._vocabulary.budget import Budget, Limit
+from checkrein._vocabulary.conversation import ToolCall
+from checkrein._vocabulary.reasons import StopReason
+
+__all__ = [
+    "ApprovalDecided",
+    "ApprovalRequested",
+    "CancelRequested",
+    "EffectSettled",
+    "Event",
+    "HookFailed",
+    "HookVerdict",
+    "LoopStalled",
+    "ModelCalled",
+    "ModelFailed",
+    "ModelReplied",
+    "Notice",
+    "RunResumed",
+    "RunStarted",
+    "RunStopped",
+    "TextDelta",
+    "Told",
+    "ToolFinished",
+    "ToolStarted",
+]
+
+
+class _Event(Struct, frozen=True, tag=lambda name: re.sub(r"\B(?=[A-Z])", "_", name).lower()):
+    at: float
+
+
+class RunStarted(_Event, frozen=True):
+    agent: str
+    prompt: str
+    owner: str | None
+    budget: Budget
+
+
+class RunResumed(_Event, frozen=True):
+    """Every pending call has a decision, and the run goes on."""
+
+
+class Told(_Event, frozen=True):
+    """`Run.tell` was heard."""
+
+    text: str
+
+
+class Notice(_Event, frozen=True):
+    """The runtime added a message of its own to the conversation."""
+
+    kind: Literal["limits", "warning", "report", "nudge", "correction"]
+    text: str
+
+
+class ModelCalled(_Event, frozen=True):
+    turn: int
+    attempt: int
+    model: str
+
+
+class TextDelta(_Event, frozen=True):
+    """A piece of a reply, as it streams. Only live readers get these; the trace has it whole."""
+
+    turn: int
+    attempt: int
+    text: str
+
+
+class ModelReplied(_Event, frozen=True):
+    turn: int
+    attempt: int
+    text: str
+    calls: tuple[ToolCall, ...]
+    tokens: int
+    cost: float
+    estimated: bool
+    call_shaped: bool
+    """The text looks like a tool call. It was not run."""
+
+
+class ModelFailed(_Event, frozen=True):
+    """An attempt gave no usable reply. Discard the text that it streamed."""
+
+    turn: int
+    attempt: int
+    error: str
+    tokens: int
+    cost: float
+
+
+class HookVerdict(_Event, frozen=True):
+    """A hook returned something other than `None`."""
+
+    point: str
+    hook: str
+    verdict: str
+    detail: str
+    call_id: str | None
+
+
+class HookFailed(_Event, frozen=True):
+    """A hook raised, or was interrupted before it gave a verdict."""
+
+    hook: str
+    error: str
+
+
+class ApprovalRequested(_Event, frozen=True):
+    call_id: str
+    tool: str
+    arguments: dict[str, Any]
+    reason: str
+
+
+class ApprovalDecided(_Event, frozen=True):
+    call_id: str
+    tool: str
+    arguments: dict[str, Any]
+    """What the person was shown."""
+    approved: bool
+    by: str
+    edited: dict[str, Any] | None
+    """What the person put in place of `arguments`."""
+    reason: str
+
+
+class ToolStarted(_Event, frozen=True):
+    """A call was sent to the executor. `ToolFinished` says whether it really began."""
+
+    call_id: str
+    tool: str
+    arguments: dict[str, Any]
+    attempt: int
+    approved_by: str | None
+
+
+class ToolFinished(_Event, frozen=True):
+    """A call, or one attempt at it, has its result."""
+
+    call_id: str
+    tool: str
+    status: Literal["ok", "failed", "unknown", "not_run"]
+    result: str
+
+
+class EffectSettled(_Event, frozen=True):
+    """A person, or the tool's `verify` function, found out what became of an unknown effect."""
+
+    call_id: str
+    tool: str
+    applied: bool
+    by: str
+
+
+class LoopStalled(_Event, frozen=True):
+    """The named tool, hook or model held the event loop without yielding."""
+
+    name: str
+    seconds: float
+
+
+class CancelRequested(_Event, frozen=True):
+    by: str
+    reason: str
+
+
+class RunStopped(_Event, frozen=True):
+    """The run paused or ended."""
+
+    reason: StopReason
+    limit: Limit | None
+    detail: str
+
+
+Event = (
+    RunStarted
+    | RunResumed
+    | Told
+    | Notice
+    | ModelCalled
+    | TextDelta
+    | ModelReplied
+    | ModelFailed
+    | HookVerdict
+    | HookFailed
+    | ApprovalRequested
+    | ApprovalDecided
+    | ToolStarted
+    | ToolFinished
+    | EffectSettled
+    | LoopStalled
+    | CancelRequested
+    | RunStopped
+)

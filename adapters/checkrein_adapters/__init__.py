@@ -1,0 +1,1 @@
+"""What connects checkrein to the outside: model providers and the command line."""
