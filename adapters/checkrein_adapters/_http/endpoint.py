@@ -1,0 +1,78 @@
+"""Where requests go, and the credentials that they carry."""
+
+import base64
+import urllib.request
+from collections.abc import Mapping
+
+import httpx2
+
+from checkrein_adapters._http.secrets import Secrets
+from checkrein_adapters._http.settings import require_type
+
+_STANDARD_HEADERS = {
+    "accept": "text/event-stream, application/json",
+    "accept-encoding": "identity",
+    "content-type": "application/json",
+    "user-agent": "checkrein",
+}
+
+
+def parse_url(name: str, text: str, schemes: tuple[str, ...] = ("http", "https")) -> httpx2.URL:
+    require_type(name, text, str)
+    try:
+        url = httpx2.URL(text.strip())
+        if url.scheme in schemes and url.host and 0 <= (url.port or 0) <= 65535:
+            return url
+    except (httpx2.InvalidURL, ValueError):
+        pass  # Its message quotes the URL, so it must not become the context of ours.
+    raise ValueError(f"{name} must be a valid URL that starts with http:// or https://")
+
+
+class Endpoint:
+    """One URL to post to. `str()` gives it without user information or query."""
+
+    def __init__(self, url: httpx2.URL, headers: Mapping[str, str]) -> None:
+        if url.userinfo:
+            if "authorization" in headers:
+                raise ValueError(
+                    "base_url has a user name or password, which needs the Authorization header; "
+                    "it cannot be combined with api_key or another Authorization header"
+                )
+            headers = {**headers, "authorization": f"Basic {_basic(url)}"}
+        self.url = url.copy_with(userinfo=b"", fragment=None)
+        self.headers = httpx2.Headers(_STANDARD_HEADERS | dict(headers))
+        self.proxy = _proxy_for(url)
+
+        private = [*headers.items(), *_private_parts(url)]
+        if self.proxy:
+            private += _private_parts(self.proxy)
+        self.secrets = Secrets(private)
+
+    def __str__(self) -> str:
+        return self.secrets.scrub_reply(str(self.url.copy_with(query=None)))
+
+
+def _basic(url: httpx2.URL) -> str:
+    return base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
+
+
+def _private_parts(url: httpx2.URL) -> list[tuple[str, str]]:
+    parts = url.params.multi_items()
+    for pair in url.query.decode().split("&"):
+        name, equals, as_written = pair.partition("=")
+        parts.append((name, as_written if equals else name))
+    if url.userinfo:
+        parts += [("user", url.username), ("password", url.password), ("auth", _basic(url))]
+    return [(name, value) for name, value in parts if name != "api-version"]
+
+
+def _proxy_for(url: httpx2.URL) -> httpx2.URL | None:
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or urllib.request.proxy_bypass(url.netloc.decode()):
+        return None
+    return parse_url(
+        f"The proxy in {url.scheme.upper()}_PROXY or ALL_PROXY",
+        proxy if "://" in proxy else f"http://{proxy}",
+        ("http", "https", "socks5", "socks5h"),
+    )

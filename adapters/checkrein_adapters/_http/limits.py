@@ -1,0 +1,22 @@
+"""Every fixed size and time of the transport. docs/models.md says what happens past each."""
+
+from typing import Final
+
+MIB: Final = 1024 * 1024
+
+EVENT_BYTES: Final = 8 * MIB
+"""One event, or a whole reply that is not streamed."""
+STREAM_BYTES: Final = 64 * MIB
+ERROR_BYTES: Final = 64 * 1024
+MESSAGE_CHARS: Final = 1_000
+NESTING: Final = 32
+"""Levels in a value that is kept to be sent back."""
+CALLS: Final = 10_000
+
+RETRY_AFTER_SECONDS: Final = 120.0
+TRAILING_SECONDS: Final = 0.5
+TRAILING_BYTES: Final = 64 * 1024
+"""What may follow the last event before the connection is closed instead of reused."""
+
+REQUESTS_PER_LANE: Final = 16
+KEEP_ALIVE_SECONDS: Final = 30.0
