@@ -1,0 +1,55 @@
+"""Collects a reply's reasoning in the form that the provider wants back."""
+
+from typing import Any
+
+from checkrein_adapters.openai._wire import Delta
+
+_STREAMED_FIELD = {"reasoning.text": "text", "reasoning.summary": "summary"}
+
+
+class Reasoning:
+    def __init__(self) -> None:
+        self._content: list[str] | None = None
+        self._blocks: list[list[Any]] = []
+        """For each block of `reasoning_details`, the pieces that it came in."""
+
+    def add(self, delta: Delta, *, whole: bool) -> bool:
+        """Take a delta's reasoning, and say whether it had any."""
+        if delta.reasoning_content is not None:
+            self._content = self._content or []
+            self._content.append(delta.reasoning_content)
+        for piece in delta.reasoning_details or ():
+            if not whole and self._blocks and _continues(self._blocks[-1][-1], piece):
+                self._blocks[-1].append(piece)
+            else:
+                self._blocks.append([piece])
+        return bool(delta.reasoning_content or delta.reasoning_details or delta.reasoning)
+
+    def content(self) -> str | None:
+        return None if self._content is None else "".join(self._content)
+
+    def details(self) -> list[Any]:
+        return [_join(pieces) for pieces in self._blocks]
+
+
+def _continues(last: Any, piece: Any) -> bool:
+    """A block's text streams in pieces, and its signature ends it."""
+    return (
+        isinstance(last, dict)
+        and isinstance(piece, dict)
+        and isinstance(piece.get("type"), str)
+        and piece["type"] in _STREAMED_FIELD
+        and (last.get("type"), last.get("index")) == (piece["type"], piece.get("index"))
+        and not last.get("signature")
+    )
+
+
+def _join(pieces: list[Any]) -> Any:
+    if len(pieces) == 1:
+        return pieces[0]
+    block: dict[str, Any] = {}
+    for piece in pieces:
+        block |= {name: value for name, value in piece.items() if value or name not in block}
+    field = _STREAMED_FIELD[block["type"]]
+    block[field] = "".join(piece[field] for piece in pieces if isinstance(piece.get(field), str))
+    return block
