@@ -1,3 +1,51 @@
-from checkrein._vocabulary.conversation import Message, ToolCall
+"""Host thousands of LLM agent runs in one process, each bounded, cancellable and traced."""
 
-__all__ = ["Message", "ToolCall"]
+from checkrein import events, hooks
+from checkrein._agent import Agent
+from checkrein._run import Run
+from checkrein._runtime import Runtime
+from checkrein._tools.tool import Tool, tool
+from checkrein._vocabulary.budget import Budget, LoopGuard, Usage
+from checkrein._vocabulary.context import Context
+from checkrein._vocabulary.conversation import Message, ToolCall
+from checkrein._vocabulary.decisions import Approve, Decline
+from checkrein._vocabulary.errors import (
+    NotApplied,
+    NotResumable,
+    NotRunning,
+    Overloaded,
+    UnknownRun,
+)
+from checkrein._vocabulary.outcome import Effect, Outcome, PendingCall
+from checkrein._vocabulary.reasons import StopReason
+from checkrein.models import Model
+from checkrein.stores import Store
+
+__all__ = [
+    "Agent",
+    "Approve",
+    "Budget",
+    "Context",
+    "Decline",
+    "Effect",
+    "LoopGuard",
+    "Message",
+    "Model",
+    "NotApplied",
+    "NotResumable",
+    "NotRunning",
+    "Outcome",
+    "Overloaded",
+    "PendingCall",
+    "Run",
+    "Runtime",
+    "StopReason",
+    "Store",
+    "Tool",
+    "ToolCall",
+    "UnknownRun",
+    "Usage",
+    "events",
+    "hooks",
+    "tool",
+]

@@ -8,6 +8,8 @@ ARGUMENT_CHARS: Final = 1_000_000
 ARGUMENT_DEPTH: Final = 64
 CALLS_PER_REPLY: Final = 1_000
 UNREAD_TELLS: Final = 100
+CHARS_PER_TOKEN: Final = 4
+"""For estimates, where a provider has not counted."""
 
 CORRECTIONS: Final = 3
 """Unusable replies in a row that the model may correct."""

@@ -1,0 +1,53 @@
+"""The few things that the actors need from an event loop and anyio does not offer."""
+
+import asyncio
+import contextvars
+import sys
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from anyio.lowlevel import current_token
+
+
+class Backend:
+    """The event loop on which it was made."""
+
+    def __init__(self) -> None:
+        token = current_token()
+        self._native: Any = token.native_token
+        self._thread = threading.get_ident()
+        self.is_asyncio = isinstance(self._native, asyncio.AbstractEventLoop)
+        self._trio: Any = None if self.is_asyncio else sys.modules["trio"]
+        self.new_event = token.backend_class.create_event
+        self.new_scope = token.backend_class.create_cancel_scope
+        self.checkpoint = token.backend_class.checkpoint
+        self.cancelled = token.backend_class.cancelled_exception_class()
+        self.clock: Callable[[], float] = token.backend_class.current_time
+        if self.is_asyncio:
+            self.clock = self._native.time
+        self.epoch: float = time.time() - self.clock()
+        """Add it to the clock for Unix time, which then follows a virtual clock too."""
+
+    def in_loop_thread(self) -> bool:
+        return threading.get_ident() == self._thread
+
+    def call_soon(self, function: Callable[..., object], *args: object) -> None:
+        """From any thread. Raises `RuntimeError` if the loop has finished."""
+        if self.is_asyncio:
+            self._native.call_soon_threadsafe(function, *args)
+        else:
+            self._native.run_sync_soon(function, *args)
+
+    def spawn(
+        self, function: Callable[[], Coroutine[Any, Any, None]], variables: contextvars.Context
+    ) -> Any:
+        """Start a task outside any task group, and return it. The caller must keep it alive.
+
+        A group waits for its tasks without limit, and fails as one if a task's cancel scopes are
+        left unbalanced. Users' code can cause both, so the supervisor keeps count itself.
+        """
+        if self.is_asyncio:  # not create_task, which an eager task factory would run right here
+            return asyncio.Task(function(), loop=self._native, context=variables, name="checkrein")
+        return self._trio.lowlevel.spawn_system_task(function, name="checkrein", context=variables)

@@ -1,0 +1,114 @@
+"""The tasks on which a run's workers ride: one as a rule, and more only for parallel jobs."""
+
+import contextvars
+import types
+from collections.abc import Coroutine, Generator
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from checkrein._actors.leash import Leash
+from checkrein._loop.protocol import Admitted, Report, Stalled
+from checkrein._vocabulary.limits import STALL_SECONDS
+
+if TYPE_CHECKING:
+    from checkrein._actors.run import RunActor
+    from checkrein._actors.worker import Action
+
+_JOBS_WITHOUT_YIELDING = 16
+
+
+class Crew:
+    """Finds a lane for each job of one run."""
+
+    __slots__ = ("free", "run", "variables")
+
+    def __init__(self, run: "RunActor", variables: contextvars.Context) -> None:
+        self.run = run
+        self.variables = variables
+        self.free: Lane | None = None
+        """The lane that is handing in a report just now, and so can take the next job."""
+
+    def assign(self, action: "Action | None") -> None:
+        """With no action, the lane begins by telling the run that it is admitted."""
+        if (lane := self.free) is not None:
+            self.free, lane.action = None, action
+        else:
+            Lane(self, action)
+
+
+class Lane:
+    """Carries out jobs for as long as each report brings another. It never waits for work."""
+
+    __slots__ = ("_crew", "_streak", "_task", "action")
+
+    def __init__(self, crew: Crew, action: "Action | None") -> None:
+        self._crew = crew
+        self._streak = 0
+        self.action = action
+        supervisor = crew.run.supervisor
+        self._task = supervisor.backend.spawn(self._ride, crew.variables.copy())
+        supervisor.adopt(self)
+
+    async def _ride(self) -> None:
+        crew = self._crew
+        supervisor = crew.run.supervisor
+        try:
+            if self.action is None:
+                crew.free = self
+                crew.run.post(Admitted())
+                crew.free = None
+            while self.action is not None:
+                leash = Leash(supervisor.backend, self._task)
+                with leash.outer, leash.inner:
+                    while (action := self.action) is not None and not leash.pulled:
+                        result: Report | BaseException
+                        try:
+                            if self._streak > _JOBS_WITHOUT_YIELDING:
+                                self._streak = 0
+                                await supervisor.backend.checkpoint()
+                            result = await self._drive(action.start(leash), action, leash)
+                        except BaseException as error:
+                            result = error
+                        self.action = None
+                        crew.free = self if not leash.broken else None
+                        action.finish(result)
+                        crew.free = None
+                        del result
+        except RuntimeError:
+            if not leash.broken:
+                raise
+        finally:
+            self._task = None
+            supervisor.forget(self)
+
+    @types.coroutine
+    def _drive(
+        self, coroutine: Coroutine[Any, Any, Report], action: "Action", leash: Leash
+    ) -> Generator[Any, Any, Report]:
+        """`await coroutine`, with a look at everything that passes between it and the loop."""
+        run = self._crew.run
+        stop = run.stop
+        value: Any = None
+        error: BaseException | None = None
+        lower = False
+        self._streak += 1
+        while True:
+            if leash.pulled:
+                error, lower = leash.intercept(coroutine, value, error)
+            stop.busy, began = True, perf_counter()
+            try:
+                waiting_for = coroutine.send(value) if error is None else coroutine.throw(error)
+            except StopIteration as done:
+                report: Report = done.value
+                return report
+            finally:
+                stop.busy, error = False, None
+                if (held := perf_counter() - began) > STALL_SECONDS:
+                    run.post(Stalled(action.name, held))
+            if lower:
+                leash.inner.shield = False
+            self._streak = 0
+            try:
+                value = yield waiting_for
+            except BaseException as thrown:
+                value, error = None, thrown

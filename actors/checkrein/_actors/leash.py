@@ -1,0 +1,110 @@
+"""Cancelling code that may not cooperate: ask once, allow clean-up, then force it out.
+
+Under anyio a cancelled scope cancels every await, so `finally: await rollback()` never gets to
+run, and a loop that swallows cancellation spins for ever. A leash is two scopes instead. The
+outer one is cancelled; once the code has seen that, the inner one shields it from seeing it again.
+"""
+
+import math
+from collections.abc import Coroutine
+from typing import Any
+
+import anyio
+
+from checkrein._actors.backend import Backend
+
+_REASON = "checkrein interrupted this call"
+_OWN_TIMEOUTS = 100
+_THROWS = 200
+
+
+class Interrupted(BaseException):
+    """Thrown in place of a cancellation that would be swallowed."""
+
+
+class Leash:
+    """Held by one task, inside `with leash.outer, leash.inner`. Good for one interruption."""
+
+    __slots__ = (
+        "_backend",
+        "_forced",
+        "_task",
+        "_throws",
+        "broken",
+        "felt",
+        "inner",
+        "outer",
+        "pulled",
+    )
+
+    def __init__(self, backend: Backend, task: Any) -> None:
+        self._backend = backend
+        self._task = task
+        self._forced = False
+        self._throws = 0
+        self.outer = backend.new_scope()
+        self.inner = backend.new_scope()
+        self.pulled = False
+        self.broken = False
+        """The code was left behind, with any scopes it had open. The task must now end."""
+        self.felt = False
+        """The cancellation has reached the code. Whatever it returns now is not its result."""
+
+    def pull(self, *, force: bool = False) -> None:
+        """Cancel the task's current await. Code behind a shield of its own gets it afterwards."""
+        self.pulled, self._forced = True, force
+        if self._backend.is_asyncio:
+            before = self._task.cancelling()
+            self.inner.shield = False
+            self.outer.cancel(_REASON)
+            reached = self._task.cancelling() > before
+        else:
+            groups = [g for g in self._task.child_nurseries if not g.cancel_scope.cancel_called]
+            self.inner.shield = False
+            self.outer.cancel(_REASON)
+            # A task that waits for its nursery is not woken. Behind the shield, that nursery would
+            # absorb the cancellation and carry on as if its tasks had finished.
+            if reached := bool(groups) and groups[-1].cancel_scope.cancel_called:
+                groups[-1].start_soon(_interrupt)
+        if reached:
+            self.felt = self.inner.shield = True
+
+    def intercept(
+        self, coroutine: Coroutine[Any, Any, Any], value: Any, error: BaseException | None
+    ) -> tuple[BaseException | None, bool]:
+        """The loop resumes a pulled task with `value` or `error`.
+
+        Returns what to throw into the coroutine, if anything, and whether to lower the shield when
+        it next awaits. Raises `Interrupted` if the coroutine has to be left behind.
+        """
+        thrown = error or getattr(value, "error", None)  # trio sends its errors as values
+        if not isinstance(thrown, self._backend.cancelled) or (self.felt and not self._forced):
+            return error, False
+        self.inner.shield = True
+        self._throws += self._forced
+        if self._throws < _OWN_TIMEOUTS and self._is_own_timeout(thrown):
+            return error, True
+        self.felt = True
+        has_tasks = bool(getattr(self._task, "child_nurseries", None))
+        if self._throws > _THROWS and not has_tasks:
+            self.broken = True
+            _keep_for_ever(coroutine)
+            raise Interrupted
+        return Interrupted() if self._forced or has_tasks else error, self._forced
+
+    def _is_own_timeout(self, thrown: BaseException) -> bool:
+        """Whether a scope of the code's own will absorb this, so that it does not count."""
+        if self._backend.is_asyncio:
+            return _REASON not in str(thrown)
+        return anyio.current_effective_deadline() == -math.inf
+
+
+async def _interrupt() -> None:
+    raise Interrupted
+
+
+def _keep_for_ever(coroutine: object) -> None:
+    """It swallows everything, so collecting it would run its loop again, even at exit."""
+    import ctypes
+
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(coroutine))

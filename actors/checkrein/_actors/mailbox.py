@@ -1,0 +1,57 @@
+"""An actor is a mailbox, private state and a handler. It need not own a task."""
+
+from abc import ABC, abstractmethod
+from typing import Generic, TypeVar
+
+import anyio
+
+M = TypeVar("M")
+T = TypeVar("T")
+
+
+class Actor(ABC, Generic[M]):
+    """Handles one message at a time, in order, without awaiting.
+
+    Whoever posts to an idle actor drains its mailbox before going on. So a mailbox only ever
+    holds what the handling of one message caused: it cannot fill, and refuses nothing.
+    """
+
+    __slots__ = ("_draining", "_mailbox")
+
+    def __init__(self) -> None:
+        self._mailbox: list[M] = []
+        self._draining = False
+
+    def post(self, message: M) -> None:
+        """Only from the event loop's thread."""
+        if self._draining:
+            self._mailbox.append(message)
+            return
+        self._draining = True
+        try:
+            self.receive(message)
+            while self._mailbox:
+                self.receive(self._mailbox.pop(0))
+        finally:
+            self._draining = False
+
+    @abstractmethod
+    def receive(self, message: M) -> None: ...
+
+
+class Answer(Generic[T]):
+    """Where an actor puts its reply to a caller that is not an actor."""
+
+    def __init__(self) -> None:
+        self._ready = anyio.Event()
+        self._value: T | Exception
+
+    def give(self, value: T | Exception) -> None:
+        self._value = value
+        self._ready.set()
+
+    async def take(self) -> T:
+        await self._ready.wait()
+        if isinstance(self._value, Exception):
+            raise self._value
+        return self._value

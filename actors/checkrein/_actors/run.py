@@ -1,0 +1,238 @@
+"""The run actor: it feeds messages to the decision core and posts the core's commands.
+
+It never awaits, so it always hears `Cancel` and `Deadline`.
+"""
+
+import contextvars
+import logging
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from checkrein._actors.feed import Feed, Reader
+from checkrein._actors.hook_runner import HookRunner
+from checkrein._actors.lanes import Crew
+from checkrein._actors.mailbox import Actor
+from checkrein._actors.model_caller import ModelCaller
+from checkrein._actors.recorder import Recorder
+from checkrein._actors.tool_executor import ToolExecutor
+from checkrein._actors.worker import Worker
+from checkrein._loop import ending
+from checkrein._loop import protocol as p
+from checkrein._loop.state import Machine, Stage, State
+from checkrein._loop.step import step
+from checkrein._vocabulary import limits
+from checkrein._vocabulary.errors import NotRunning, Overloaded
+from checkrein._vocabulary.outcome import Outcome
+
+if TYPE_CHECKING:
+    from checkrein._actors.approval_gate import ApprovalGate
+    from checkrein._agent import Agent
+
+_log = logging.getLogger("checkrein")
+_WORKERS: dict[type, type[Worker[Any]]] = {
+    p.CallModel: ModelCaller,
+    p.Vet: ToolExecutor,
+    p.Execute: ToolExecutor,
+    p.Verify: ToolExecutor,
+    p.Consult: HookRunner,
+    p.Intend: Recorder,
+    p.Record: Recorder,
+    p.Save: Recorder,
+}
+
+
+class StopFlag:
+    """The one thing that a run's actors share, and that other threads may touch."""
+
+    __slots__ = ("busy", "cancel", "halted")
+
+    def __init__(self) -> None:
+        self.halted = False
+        self.cancel: p.Cancel | None = None
+        self.busy = False
+        """A worker is running just now, perhaps between its check and its call."""
+
+
+class RunActor(Actor[p.RunMessage]):
+    """One stretch of a run."""
+
+    __slots__ = (
+        "_crew",
+        "_done",
+        "_feed",
+        "_first_event",
+        "_heard",
+        "_machine",
+        "_workers",
+        "agent",
+        "deadline",
+        "deps",
+        "gate",
+        "id",
+        "outcome",
+        "owner",
+        "stop",
+        "supervisor",
+    )
+
+    def __init__(
+        self,
+        gate: "ApprovalGate",
+        agent: "Agent",
+        state: State,
+        *,
+        deps: object,
+        variables: contextvars.Context,
+        revision: int = 0,
+        expires_at: float | None = None,
+    ) -> None:
+        super().__init__()
+        self.gate, self.supervisor = gate, gate.supervisor
+        self.id, self.owner, self.agent, self.deps = state.run_id, state.owner, agent, deps
+        self.stop = StopFlag()
+        self.outcome: Outcome | None = None
+        now, seconds = self.supervisor.clock(), state.budget.seconds
+        self.deadline = math.inf if seconds is None else now + seconds - state.seconds
+        unix_time = now + self.supervisor.backend.epoch
+        self._machine = Machine(state, agent._rules, unix_time, gate.patience, revision, expires_at)
+        self._crew: Crew | None = Crew(self, variables)
+        self._workers: dict[type, Worker[Any]] = {}
+        self._heard: p.Cancel | None = None
+        self._done: anyio.Event | None = None
+        self._feed: Feed | None = None
+        self._first_event = len(state.trace)
+
+    def open(self, opening: p.Start | p.Resume | p.Cancel | p.Expire) -> None:
+        """Take the first message, and ask the supervisor for a place."""
+        self._step(opening, self.supervisor.clock())
+        if self.outcome is None:
+            self.supervisor.post(p.Admit(self, needs_place=not self.stop.halted))
+
+    def admit(self) -> None:
+        """`Admitted` is posted from the run's own task, so nothing happens inside `start`."""
+        if self._crew is not None:
+            self._crew.assign(None)
+
+    def receive(self, message: p.RunMessage) -> None:
+        """The stop flag and the clock are read first, so what they say outranks the message."""
+        now = self.supervisor.clock()
+        if (cancel := self.stop.cancel) is not self._heard and cancel is not None:
+            self._heard = cancel
+            self._step(cancel, now)
+            if message is cancel:
+                return
+        if now >= self.deadline and not self._machine.overdue:
+            self._step(p.Deadline(), now)
+            if type(message) is p.Deadline:
+                return
+        self._step(message, now)
+
+    def _step(self, message: p.RunMessage, now: float) -> None:
+        machine = self._machine
+        try:
+            commands = step(machine, message, now + self.supervisor.backend.epoch)
+        except Exception as error:  # its text may be anybody's, so only its place is logged
+            place = _place(error)
+            _log.error("Internal error in run %r: %s", self.id, place)
+            commands = ending.abort(machine, f"Internal error: {place}")
+        if machine.state.ending is not None:
+            self.stop.halted = True
+        for command in commands:
+            if (kind := _WORKERS.get(type(command))) is not None:
+                (self._workers.get(kind) or self._hire(kind)).post(command)
+            elif isinstance(command, p.Interrupt):
+                if worker := self._workers.get(_WORKERS[type(command.job)]):
+                    worker.post(command)
+            elif isinstance(command, p.Deliver):
+                self._deliver(command.outcome)
+            elif isinstance(command, p.CancelPaused):
+                self.gate.post(p.Claim(self.id, command.cancel))
+            elif isinstance(command, p.Publish) and self._feed is not None:
+                self._feed.events.append(command.delta)
+        if self._feed is not None:
+            self._feed.catch_up(machine.state.trace, closed=self.outcome is not None)
+
+    def _hire(self, kind: type[Worker[Any]]) -> Worker[Any]:
+        assert self._crew is not None
+        worker = self._workers[kind] = kind(self._crew)
+        return worker
+
+    def _deliver(self, outcome: Outcome) -> None:
+        self.outcome, self._crew = outcome, None
+        self._workers.clear()
+        self.supervisor.post(p.Release(self))
+        if self._done is not None:
+            self._done.set()
+
+    # --- For callers ---
+
+    @property
+    def is_watched(self) -> bool:
+        return self._feed is not None
+
+    @property
+    def is_paused(self) -> bool:
+        """The pause is saved, so the run is the store's now, even if its hooks are not done."""
+        return self._machine.persisted and ending.is_pausing(self._machine)
+
+    def cancel(self, cancel: p.Cancel) -> None:
+        """From any thread. When it returns, nothing more is dispatched (G2)."""
+        stop, backend = self.stop, self.supervisor.backend
+        stop.cancel = stop.cancel or cancel
+        stop.halted = True
+        later = self.supervisor.live(self.id)
+        if later is not None and later is not self and ending.is_pausing(self._machine):
+            later.cancel(cancel)
+        if backend.in_loop_thread():
+            self.post(cancel)
+            return
+        with suppress(RuntimeError):  # the loop has finished, and the run with it
+            backend.call_soon(self.post, cancel)
+        limit = time.monotonic() + limits.STALL_SECONDS
+        while stop.busy and time.monotonic() < limit:
+            time.sleep(0.0001)
+
+    def tell(self, text: str) -> None:
+        state, backend = self._machine.state, self.supervisor.backend
+        if self.stop.halted:
+            what = "paused" if ending.is_pausing(self._machine) else "ended"
+            raise NotRunning(f"Run {self.id} has {what}, so it cannot be told anything")
+        if len(state.told) >= limits.UNREAD_TELLS:
+            raise Overloaded(f"Run {self.id} has {limits.UNREAD_TELLS} unread messages already")
+        if backend.in_loop_thread():
+            self.post(p.Tell(text))
+        else:
+            backend.call_soon(self.post, p.Tell(text))
+
+    async def wait(self) -> Outcome:
+        if self.outcome is not None:
+            await self.supervisor.backend.checkpoint()
+        while self.outcome is None:
+            self._done = self._done or self.supervisor.backend.new_event()
+            await self._done.wait()
+        return self.outcome
+
+    @contextmanager
+    def reading(self) -> Iterator[Reader]:
+        feed = self._feed = self._feed or Feed(self._first_event)
+        feed.catch_up(self._machine.state.trace, closed=self._machine.stage is Stage.DONE)
+        feed.readers += 1
+        try:
+            yield Reader(feed)
+        finally:
+            feed.readers -= 1
+            if not feed.readers:
+                feed.closed, self._feed = True, None
+
+
+def _place(error: BaseException) -> str:
+    trace = error.__traceback__
+    while trace is not None and trace.tb_next is not None:
+        trace = trace.tb_next
+    where = f" in {trace.tb_frame.f_code.co_qualname}, line {trace.tb_lineno}" if trace else ""
+    return type(error).__name__ + where

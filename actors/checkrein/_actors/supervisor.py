@@ -1,0 +1,139 @@
+"""The supervisor: admission, every deadline, and a shutdown that takes a bounded time."""
+
+import logging
+import math
+from collections import OrderedDict
+from collections.abc import Callable
+
+import anyio
+
+from checkrein._actors.backend import Backend
+from checkrein._actors.lanes import Lane
+from checkrein._actors.mailbox import Actor
+from checkrein._actors.run import RunActor
+from checkrein._actors.timers import Timer, Timers
+from checkrein._loop import protocol as p
+from checkrein._tools.threads import Threads
+from checkrein._vocabulary import limits
+from checkrein._vocabulary.errors import Overloaded
+
+_log = logging.getLogger("checkrein")
+_DEADLINE = p.Deadline()
+_Message = p.Admit | p.Release | p.Escalate | p.Shutdown
+
+
+class Supervisor(Actor[_Message]):
+    def __init__(
+        self, *, max_running: int, max_queued: int, cleanup: float, shutdown_timeout: float
+    ) -> None:
+        super().__init__()
+        self.backend = Backend()
+        self.clock = self.backend.clock
+        self.timers = Timers(self.backend)
+        self.threads = Threads(self.backend.call_soon)
+        self.cleanup = cleanup
+        self.host_scope: anyio.CancelScope | None = None
+        self.escalated: BaseException | None = None
+        self.draining = False
+        self.closing = False
+        self._max_running, self._max_queued = max_running, max_queued
+        self._shutdown_timeout = shutdown_timeout
+        self._deadlines: dict[RunActor, Timer | None] = {}
+        self._latest: dict[str, RunActor] = {}
+        self._running: set[RunActor] = set()
+        self._queued: OrderedDict[RunActor, None] = OrderedDict()
+        self._tasks: dict[object, None] = {}
+
+    def live(self, run_id: str) -> RunActor | None:
+        return self._latest.get(run_id)
+
+    def runs(self) -> list[RunActor]:
+        return list(self._deadlines)
+
+    def check_room(self) -> None:
+        """Raise `Overloaded` unless an `Admit` posted now would find a place."""
+        if self.draining or self.closing:
+            raise Overloaded("The runtime is shutting down and admits no more runs")
+        if len(self._running) >= self._max_running and len(self._queued) >= self._max_queued:
+            raise Overloaded(
+                f"The runtime is full: {len(self._running)} runs are running (max_running) "
+                f"and {len(self._queued)} are queued (max_queued)"
+            )
+
+    def adopt(self, task: object) -> None:
+        """Keep a task alive, and wait for it at shutdown."""
+        self._tasks[task] = None
+
+    def forget(self, task: object) -> None:
+        del self._tasks[task]
+        if self.closing and not self._tasks:
+            self.timers.wake()
+
+    def receive(self, message: _Message) -> None:
+        if isinstance(message, p.Admit):
+            self._admit(message.run, message.needs_place)
+        elif isinstance(message, p.Release):
+            self._release(message.run)
+        elif isinstance(message, p.Escalate):
+            self.escalated = self.escalated or message.error
+            if self.host_scope is not None:
+                self.host_scope.cancel()
+        elif not self.closing:
+            self.closing = True
+            self.timers.wake()
+            for run in self.runs():
+                run.post(p.Cancel("", "the runtime is shutting down", keep_paused=True))
+
+    def _admit(self, run: RunActor, needs_place: bool) -> None:
+        timed = run.deadline < math.inf
+        self._deadlines[run] = self.timers.send_at(run.deadline, run, _DEADLINE) if timed else None
+        self._latest[run.id] = run
+        if needs_place:
+            self._queued[run] = None
+            self._fill_places()
+
+    def _release(self, run: RunActor) -> None:
+        if (timer := self._deadlines.pop(run, None)) is not None:
+            self.timers.cancel(timer)
+        if self._latest.get(run.id) is run:
+            del self._latest[run.id]
+        self._running.discard(run)
+        if self._queued:
+            self._queued.pop(run, None)
+            self._fill_places()
+        if self.closing and not self._deadlines:
+            self.timers.wake()
+
+    def _fill_places(self) -> None:
+        while self._queued and len(self._running) < self._max_running:
+            run, _ = self._queued.popitem(last=False)
+            self._running.add(run)
+            run.admit()
+
+    async def serve(self) -> None:
+        """The supervisor's own task. It outlasts a cancelled host, so that every run still ends."""
+        with anyio.CancelScope(shield=True):
+            try:
+                await self.timers.run_until(lambda: self.closing)
+            finally:
+                self.post(p.Shutdown())
+                await self._shut_down()
+
+    async def _shut_down(self) -> None:
+        """The runs have been asked to stop. Wait, give up, record."""
+        settled: Callable[[], bool] = lambda: not self._deadlines and not self._tasks  # noqa: E731
+        await self.timers.run_until(settled, self._shutdown_timeout)
+        for run in self.runs():
+            run.post(_DEADLINE)
+        await self.timers.run_until(lambda: not self._deadlines, limits.CLOSING_SECONDS)
+        for lane in self._lanes():
+            if lane.action is not None:
+                lane.action.force()
+        await self.timers.run_until(settled, limits.STALL_SECONDS)
+        self.threads.close()
+        left = {lane.action.name for lane in self._lanes() if lane.action} | {*self.threads.stuck}
+        if left:
+            _log.warning("Still running as the runtime closes: %s", ", ".join(sorted(left)))
+
+    def _lanes(self) -> list[Lane]:
+        return [task for task in self._tasks if isinstance(task, Lane)]

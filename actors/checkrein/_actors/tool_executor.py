@@ -1,0 +1,142 @@
+"""The worker that vets and runs tool calls."""
+
+import dataclasses
+from collections.abc import Coroutine
+from functools import partial
+from hashlib import blake2b
+from typing import Any
+
+import msgspec
+
+from checkrein._actors.hook_runner import consult
+from checkrein._actors.worker import Action, Worker
+from checkrein._loop import arguments
+from checkrein._loop import protocol as p
+from checkrein._loop.redaction import restore
+from checkrein._loop.vetting import ends_run
+from checkrein._tools.processes import ChildFailed, ProcessCall
+from checkrein._tools.rendering import render
+from checkrein._tools.signature import is_async
+from checkrein._tools.tool import Tool
+from checkrein._vocabulary import limits
+from checkrein._vocabulary.conversation import ToolCall
+from checkrein._vocabulary.errors import NotApplied, describe
+from checkrein.hooks._verdicts import Ask, Deny, HandOver, Replace, Rewrite
+
+
+class ToolExecutor(Worker[p.Vet | p.ToolJob]):
+    __slots__ = ()
+
+    def perform(self, job: p.Vet | p.ToolJob, action: Action) -> Coroutine[Any, Any, p.Report]:
+        if isinstance(job, p.Vet):
+            return _vet(job, action)
+        action.name = job.tool
+        tool = action.run.agent._tools[job.tool]
+        action.limit(tool._traits.timeout)
+        return _execute(job, action, tool) if type(job) is p.Execute else _verify(job, action, tool)
+
+    def report_error(
+        self, job: p.Vet | p.ToolJob, action: Action, error: BaseException
+    ) -> p.Report:
+        if not isinstance(job, p.Execute):
+            return super().report_error(job, action, error)
+        if isinstance(error, NotApplied) or not action.began:
+            return p.ToolReturned(job.id, "not_applied", describe(error))
+        text = str(error) if isinstance(error, ChildFailed) else describe(error)
+        return p.ToolReturned(job.id, "raised", text)
+
+
+async def _execute(job: p.ToolJob, action: Action, tool: Tool[..., Any]) -> p.Report:
+    context = action.context(job.remaining, job.key) if tool._traits.wants_context else None
+    if context is not None and tool._isolated:
+        context = dataclasses.replace(context, _cancelled=bool)
+    args, kwargs = tool._signature.bind(restore(job.tool, job.arguments, job.vault), context)
+    if tool._isolated:
+        process = ProcessCall(tool._function, args, kwargs)
+        share = limits.PROCESSES_PER_TOOL
+        result = await action.in_thread(job.tool, process.run, share=share, kill=process.kill)
+        return p.ToolReturned(job.id, "returned", *result)
+    if tool._is_async:
+        action.begin(job.tool)
+        value = await tool._function(*args, **kwargs)
+    else:
+        value = await action.in_thread(job.tool, partial(tool._function, *args, **kwargs))
+    return p.ToolReturned(job.id, "returned", *render(value))
+
+
+async def _verify(job: p.ToolJob, action: Action, tool: Tool[..., Any]) -> p.Report:
+    assert tool._verify is not None
+    name, real = f"{job.tool}.verify", restore(job.tool, job.arguments, job.vault)
+    call = ToolCall(job.call_id, job.tool, arguments.as_dict(real))
+    check: Any = partial(tool._verify, call, action.context(job.remaining, job.key))
+    if is_async(check):
+        action.begin(name, in_hook=True)
+        found = await check()
+    else:
+        found = await action.in_thread(name, check, in_hook=True)
+    return p.Verified(job.id, found if isinstance(found, bool) else None)
+
+
+async def _vet(job: p.Vet, action: Action) -> p.Report:
+    rulings = []
+    for call_id, name, text in job.calls:
+        ruling = _validate(job, action, call_id, name, text)
+        if job.remaining is not None and ruling.fingerprint:
+            ruling = await _judge(job, action, call_id, ruling)
+        rulings.append(ruling)
+        if ruling.veto is not None and ends_run(ruling.veto):
+            break
+    return p.Vetted(job.id, rulings)
+
+
+def _validate(job: p.Vet, action: Action, call_id: str, name: str, text: str) -> p.Ruling:
+    agent = action.run.agent
+    if name in agent._denied:
+        verdict = Deny(f"{name} is forbidden")
+        action.run.post(p.VerdictGiven("before_tool", "deny", verdict, call_id))
+        return p.Ruling(name, text, veto=verdict)
+    if (tool := agent._tools.get(name)) is None:
+        known = ", ".join(agent._tools) or "none"
+        return p.Ruling(name, text, problem=f"there is no tool {name!r}. The tools are: {known}")
+    if call_id in job.problems:
+        return p.Ruling(name, text, problem=job.problems[call_id])
+    action.name, action.in_hook = name, False
+    try:
+        real = restore(name, text, job.vault)
+        fingerprint = tool._signature.fingerprint(real, careful=tool._traits.repeat is not None)
+    except (msgspec.DecodeError, ValueError) as error:
+        return p.Ruling(name, text, problem=f"invalid arguments for {name}: {error}")
+    if tool._key is None:
+        return p.Ruling(name, text, fingerprint)
+    action.name = f"{name}.key"
+    key = tool._key(arguments.as_dict(real))
+    if not isinstance(key, str) or not key:
+        raise TypeError(f"a business key must be non-empty text, not {type(key).__name__}")
+    digest = blake2b(f"{name} {key}".encode(), digest_size=16).hexdigest()
+    return p.Ruling(name, text, fingerprint, digest)
+
+
+async def _judge(job: p.Vet, action: Action, call_id: str, ruling: p.Ruling) -> p.Ruling:
+    """Put a valid call to the hooks. Each change to it starts the judging afresh."""
+    context = action.context(job.remaining)
+    for _ in range(limits.REWRITES + 1):
+        ask = None
+        for hook in action.run.agent._hooks["before_tool"]:
+            call = ToolCall(call_id, ruling.tool, arguments.as_dict(ruling.arguments))
+            verdict = await consult(action, hook, call, context, call_id)
+            if isinstance(verdict, Deny | HandOver):
+                return p.Ruling(ruling.tool, ruling.arguments, veto=verdict)
+            if isinstance(verdict, Ask):
+                ask = ask or verdict.reason
+            elif isinstance(verdict, Rewrite | Replace):
+                name, given = getattr(verdict, "tool", ruling.tool), verdict.arguments
+                text = ruling.arguments if given is None else arguments.as_text(given)
+                if name != ruling.tool or not arguments.same(text, ruling.arguments):
+                    break
+        else:
+            return msgspec.structs.replace(ruling, ask=ask)
+        ruling = _validate(job, action, call_id, name, text)
+        if not ruling.fingerprint:
+            return ruling
+    action.name, action.in_hook = hook.name, True
+    raise RuntimeError("the call keeps changing; a hook must accept the call that it asked for")

@@ -1,0 +1,227 @@
+"""What the workers share: each job is checked before it starts, and answered exactly once."""
+
+import inspect
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from checkrein._actors.lanes import Crew
+from checkrein._actors.leash import Leash
+from checkrein._actors.mailbox import Actor
+from checkrein._actors.timers import Timer
+from checkrein._loop import protocol as p
+from checkrein._tools.threads import ThreadStuck
+from checkrein._vocabulary import limits
+from checkrein._vocabulary.budget import Budget
+from checkrein._vocabulary.context import Context
+from checkrein._vocabulary.errors import NotApplied, describe
+
+J = TypeVar("J", bound=p.Job)
+
+
+class _Refused(BaseException):
+    """The run has stopped, so the action must not begin."""
+
+
+class Worker(Actor[J | p.Interrupt | p.Alarm], Generic[J]):
+    """Runs users' code or I/O for one run. Its handler only keeps the books; lanes do the work."""
+
+    __slots__ = ("actions", "crew")
+
+    def __init__(self, crew: Crew) -> None:
+        super().__init__()
+        self.crew = crew
+        self.actions: dict[int, Action] = {}
+
+    def receive(self, message: J | p.Interrupt | p.Alarm) -> None:
+        if isinstance(message, p.Job):
+            action = self.actions[message.id] = Action(self, message)
+            self.crew.assign(action)
+        elif isinstance(message, p.Interrupt):
+            if message.job.id in self.actions:
+                self.actions[message.job.id].interrupt(message.cancel, message.hurry)
+        elif message.job in self.actions:
+            self.actions[message.job].escalate()
+
+    @abstractmethod
+    def perform(self, job: J, action: "Action") -> Coroutine[Any, Any, p.Report]:
+        """Do the job, with `action.begin` just before each call that leaves the runtime."""
+
+    def report_error(self, job: J, action: "Action", error: BaseException) -> p.Report:
+        return p.WorkerCrashed(job.id, action.name, describe(error), action.in_hook)
+
+
+class Action:
+    """One job under way, and its escalation: ask, wait, give up, record."""
+
+    __slots__ = (
+        "_close_at",
+        "_give_up_at",
+        "_job",
+        "_leash",
+        "_reported",
+        "_timed_out",
+        "_timeout_at",
+        "_timer",
+        "_worker",
+        "began",
+        "cancelled",
+        "closing",
+        "in_hook",
+        "name",
+        "run",
+        "streamed_chars",
+    )
+
+    def __init__(self, worker: Worker[Any], job: p.Job) -> None:
+        self._worker = worker
+        self._job = job
+        self._leash: Leash | None = None
+        self._timer: Timer | None = None
+        self._timeout_at = self._give_up_at = self._close_at = math.inf
+        self._reported = self._timed_out = False
+        self.run = worker.crew.run
+        self.name = "checkrein"
+        self.began = self.cancelled = self.closing = self.in_hook = False
+        self.streamed_chars = 0
+
+    # --- For `Worker.perform` ---
+
+    def begin(self, name: str, *, in_hook: bool = False) -> None:
+        """The check before every action (G2, G3). Nothing may await between it and the call."""
+        run = self.run
+        self.name, self.in_hook = name, in_hook
+        self.began = not self.cancelled and (
+            self.closing or not (run.stop.halted or run.supervisor.clock() >= run.deadline)
+        )
+        if not self.began:
+            raise _Refused
+
+    def limit(self, seconds: float | None) -> None:
+        if seconds is not None:
+            self._timeout_at = self.run.supervisor.clock() + seconds
+            self._arm()
+
+    def context(self, remaining: Budget | None, key: str = "") -> Context[Any]:
+        run = self.run
+        assert remaining is not None
+        return Context(
+            deps=run.deps,
+            run_id=run.id,
+            agent=run.agent.name,
+            owner=run.owner,
+            remaining=remaining,
+            idempotency_key=key,
+            _cancelled=lambda: self.cancelled,
+        )
+
+    async def in_thread(
+        self,
+        name: str,
+        function: Callable[[], Any],
+        *,
+        in_hook: bool = False,
+        share: int = limits.THREADS_PER_FUNCTION,
+        kill: Callable[[], None] | None = None,
+    ) -> Any:
+        self.name, self.in_hook, self.began = name, in_hook, False
+        begin = partial(self.begin, name, in_hook=in_hook)
+        result = await self.run.supervisor.threads.run(name, function, begin, share, kill)
+        return await result if inspect.isawaitable(result) else result
+
+    # --- For the lane ---
+
+    def start(self, leash: Leash) -> Coroutine[Any, Any, p.Report]:
+        self._leash = leash
+        return self._worker.perform(self._job, self)
+
+    def finish(self, result: p.Report | BaseException) -> None:
+        felt = self._leash is not None and self._leash.felt
+        self._leash = None
+        del self._worker.actions[self._job.id]
+        if self._timer is not None:
+            self.run.supervisor.timers.cancel(self._timer)
+        if not isinstance(result, BaseException):
+            self._report(self._halted() if felt else result)
+        elif _is_keyboard_interrupt(result):
+            self.run.supervisor.post(p.Escalate(KeyboardInterrupt()))
+            self.run.post(p.Cancel("", "KeyboardInterrupt", "nothing"))
+            self._report(self._halted())
+        elif isinstance(result, _Refused) or (
+            self.cancelled and not isinstance(result, NotApplied)
+        ):
+            self._report(self._halted(abandoned=isinstance(result, ThreadStuck)))
+        else:
+            self._report(self._worker.report_error(self._job, self, result))
+
+    # --- For the worker's handler and the supervisor ---
+
+    def interrupt(self, cancel: bool, hurry: bool) -> None:
+        if hurry:
+            patience = limits.GRACE_SECONDS if cancel else limits.GRACE_SECONDS / 2
+            self._give_up_at = min(self._give_up_at, self.run.supervisor.clock() + patience)
+        if cancel:
+            self._ask()
+        self._arm()
+
+    def escalate(self) -> None:
+        now = self.run.supervisor.clock()
+        if now >= self._timeout_at:
+            self._timed_out = True
+            self._ask()
+        if now >= self._close_at:
+            self.force()
+        elif now >= self._give_up_at:
+            self._give_up_at = math.inf
+            if not isinstance(self._job, p.StoreJob):
+                self._ask()
+            self._report(self._halted(abandoned=self.began))
+        if self._job.id in self._worker.actions:
+            self._arm()
+
+    def force(self) -> None:
+        """The clean-up allowance is over."""
+        self.cancelled = True
+        self._timeout_at = self._give_up_at = self._close_at = math.inf
+        if self._leash is not None:
+            self._leash.pull(force=True)
+        self._report(self._halted(abandoned=self.began))
+
+    def _ask(self) -> None:
+        self._timeout_at = math.inf
+        if not self.cancelled:
+            self.cancelled = True
+            self._close_at = self.run.supervisor.clock() + self.run.supervisor.cleanup
+            if self._leash is not None:
+                self._leash.pull()
+
+    def _arm(self) -> None:
+        timers = self.run.supervisor.timers
+        if self._timer is not None:
+            timers.cancel(self._timer)
+        if (when := min(self._timeout_at, self._give_up_at, self._close_at)) < math.inf:
+            self._timer = timers.send_at(when, self._worker, p.Alarm(self._job.id))
+
+    def _halted(self, *, abandoned: bool = False) -> p.Halted:
+        return p.Halted(
+            self._job.id,
+            self.name,
+            self.began,
+            self._timed_out,
+            abandoned,
+            self.in_hook,
+            self.streamed_chars,
+        )
+
+    def _report(self, report: p.Report) -> None:
+        if not self._reported:
+            self._reported = True
+            self.run.post(report)
+
+
+def _is_keyboard_interrupt(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return error.subgroup(KeyboardInterrupt) is not None
+    return isinstance(error, KeyboardInterrupt)

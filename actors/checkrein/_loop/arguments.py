@@ -1,0 +1,61 @@
+"""Reading the arguments that a model wrote."""
+
+from typing import Any
+
+import msgspec
+
+from checkrein._vocabulary import limits
+
+_decode = msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder().encode
+_TOO_DEEP = f"the arguments nest more than {limits.ARGUMENT_DEPTH} deep"
+
+
+def parse(text: str) -> dict[str, Any]:
+    """Blank and null mean no arguments. Anything broken raises `ValueError`; none is repaired."""
+    if len(text) > limits.ARGUMENT_CHARS:
+        raise ValueError(f"the arguments are over {limits.ARGUMENT_CHARS} characters long")
+    try:
+        value = _decode(text) if text and not text.isspace() else None
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    except (msgspec.DecodeError, UnicodeError):
+        raise ValueError("the arguments were cut off or are not valid JSON") from None
+    if value is None:
+        return {}
+    if not isinstance(value, dict):
+        raise ValueError("the arguments must be a JSON object")
+    if len(text) > 2 * limits.ARGUMENT_DEPTH and _too_deep(value):
+        raise ValueError(_TOO_DEEP)
+    return value
+
+
+def as_dict(arguments: str) -> dict[str, Any]:
+    """A fresh copy of arguments that were parsed before."""
+    value: dict[str, Any] = _decode(arguments)
+    return value
+
+
+def as_text(arguments: dict[str, Any]) -> str:
+    return _encode(arguments).decode()
+
+
+def same(first: str, second: str) -> bool:
+    """Whether two argument texts differ at most in the order of their keys."""
+    return first == second or _sorted(first) == _sorted(second)
+
+
+def _sorted(arguments: str) -> bytes:
+    return msgspec.json.encode(_decode(arguments), order="sorted")
+
+
+def _too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(limits.ARGUMENT_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list)
+        ]
+    return bool(level)

@@ -1,0 +1,47 @@
+"""Running a vetted batch: calls go side by side, effects go alone, and a gated call pauses."""
+
+from checkrein._loop import checkpoint, effects, ending, repeats, results, transcript, turns
+from checkrein._loop.state import Machine
+from checkrein._vocabulary.reasons import StopReason
+
+
+def proceed(m: Machine) -> None:
+    """Start every call that may start now. With all of them answered, take the next turn."""
+    state, tools = m.state, m.rules.tools
+    for call in state.batch:
+        if call.result is not None:
+            continue
+        is_effect = tools[call.tool].repeat is not None if call.tool in tools else False
+        if call.running:
+            if is_effect:
+                return
+            continue
+        gated = call.approval is not None and call.approval.approved_by is None
+        looping = call.attempt == 1 and repeats.is_looping(m, call)
+        if (is_effect or gated or looping) and m.jobs:
+            return
+        if looping:
+            return ending.stop(m, StopReason.LOOP_DETECTED, repeats.evidence(m, call))
+        if gated:
+            return pause(m)
+        if is_effect and effects.is_applied(m, call):
+            effects.refuse_repeat(m, call)
+            if state.ending is not None:
+                return
+            continue
+        repeats.note(m, call)
+        call.running = True
+        if is_effect:
+            return effects.intend(m, call)
+        results.execute(m, call)
+    if not m.jobs:
+        nudges = repeats.take_nudges(m) if state.nudges else ()
+        transcript.close_batch(state)
+        for nudge in nudges:
+            transcript.notify(m, "nudge", nudge)
+        turns.begin(m)
+
+
+def pause(m: Machine) -> None:
+    tools = ", ".join(call.tool for call, _ in checkpoint.undecided(m.state))
+    ending.stop(m, StopReason.AWAITING_APPROVAL, f"Waiting for a decision on {tools}")

@@ -1,0 +1,79 @@
+"""The stored form of a run: its whole state while paused, and a short outcome once ended."""
+
+import msgspec
+from msgspec import Struct
+
+from checkrein import events
+from checkrein._loop import arguments, budgets
+from checkrein._loop.state import Approval, Call, State
+from checkrein._vocabulary.outcome import Outcome, PendingCall
+from checkrein._vocabulary.reasons import StopReason
+
+VERSION = 1
+_KEPT = (events.ApprovalDecided, events.CancelRequested, events.RunStopped)
+
+
+class _Version(Struct):
+    version: int
+
+
+class Stored(_Version, omit_defaults=True):
+    state: State | None = None
+    outcome: Outcome | None = None
+
+
+_encode = msgspec.json.Encoder().encode
+
+
+def encode_state(state: State) -> bytes:
+    return _encode(Stored(VERSION, state))
+
+
+def encode_outcome(outcome: Outcome) -> bytes:
+    return _encode(Stored(VERSION, None, outcome))
+
+
+def decode(data: bytes) -> Stored:
+    """Raises `ValueError`, naming the cause, for data that this version cannot read."""
+    try:
+        version = msgspec.json.decode(data, type=_Version).version
+        if version == VERSION:
+            return msgspec.json.decode(data, type=Stored)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(f"its record is damaged: {error}") from None
+    raise ValueError(f"its record has format version {version}; this checkrein reads {VERSION}")
+
+
+def undecided(state: State) -> list[tuple[Call, Approval]]:
+    return [
+        (call, call.approval)
+        for call in state.batch
+        if call.result is None and call.approval and call.approval.approved_by is None
+    ]
+
+
+def outcome_of(state: State, *, persisted: bool, short: bool = False) -> Outcome:
+    """The outcome of a stopped run. The `short` one keeps of its past only who decided what."""
+    ending = state.ending
+    assert ending is not None
+    messages, pending = [] if short else state.messages, []
+    if ending.reason is StopReason.AWAITING_APPROVAL:
+        messages = messages + [call.result for call in state.batch if call.result]
+        pending = [
+            PendingCall(approval.id, call.tool, arguments.as_dict(call.arguments), approval.reason)
+            for call, approval in undecided(state)
+        ]
+    return Outcome(
+        state.run_id,
+        ending.reason,
+        ending.limit,
+        ending.detail,
+        ending.output,
+        messages,
+        budgets.usage(state),
+        state.effects,
+        pending,
+        state.abandoned,
+        [event for event in state.trace if type(event) in _KEPT] if short else state.trace[:],
+        persisted,
+    )

@@ -1,0 +1,92 @@
+"""The effect journal, as one run sees it: intent first, then what became of it (G6)."""
+
+from hashlib import blake2b
+
+from msgspec.structs import replace
+
+from checkrein._loop import arguments, budgets, ending, transcript
+from checkrein._loop.protocol import Intend, Record
+from checkrein._loop.redaction import PLACEHOLDER, clean
+from checkrein._loop.state import Applied, Call, Machine
+from checkrein._vocabulary.outcome import Effect, EffectStatus
+from checkrein._vocabulary.reasons import StopReason
+from checkrein.stores import EffectRecord
+
+
+def idempotency_key(m: Machine, call: Call) -> str:
+    if call.business_key is not None:
+        return call.business_key
+    each_is_new = m.rules.tools[call.tool].repeat == "allowed"
+    name = f"{m.state.run_id} {call.id if each_is_new else call.fingerprint}"
+    return blake2b(name.encode(), digest_size=16).hexdigest()
+
+
+def is_applied(m: Machine, call: Call) -> bool:
+    """Whether this run knows the call to be a `"never"` effect that is in the world."""
+    return bool(m.state.applied) and idempotency_key(m, call) in m.state.applied
+
+
+def refuse_repeat(m: Machine, call: Call) -> None:
+    """The first repeat gets the earlier result. The second ends the run."""
+    applied = m.state.applied[idempotency_key(m, call)]
+    call.running = False
+    budgets.refuse(m, call, f"this was already applied. Its result was: {applied.result}")
+    if applied.asked_again:
+        detail = f"The model keeps asking for {call.tool}, which was already applied"
+        ending.stop(m, StopReason.EFFECT_ALREADY_APPLIED, detail)
+    applied.asked_again = True
+
+
+def intend(m: Machine, call: Call) -> None:
+    m.send(Intend(m.job_id(), _record(m, call, "unknown"), call.business_key is not None))
+
+
+def found(m: Machine, call: Call, earlier: EffectRecord) -> None:
+    """The journal has this effect already, from another run with the same business key."""
+    if earlier.status == "applied":
+        result = PLACEHOLDER.sub("[redacted]", earlier.result)  # its numbers mean nothing here
+        m.state.applied[earlier.key] = Applied(clean(m, result))
+        refuse_repeat(m, call)
+    else:
+        detail = f"Run {earlier.run_id} began this {call.tool}, and its result is not known"
+        budgets.refuse(m, call, detail)
+        ending.stop(m, StopReason.EFFECT_UNKNOWN, detail)
+
+
+def begun(m: Machine, call: Call) -> None:
+    shown = arguments.as_dict(call.arguments)
+    m.state.effects.append(Effect(call.tool, "unknown", call.id, shown, _journal_key(m, call)))
+
+
+def withdraw(m: Machine, call: Call) -> None:
+    """The tool never began, so its intent must not stand in anybody's way."""
+    effects = m.state.effects
+    if effects and effects[-1].key == _journal_key(m, call) and effects[-1].status == "unknown":
+        effects.pop()
+    m.unsaved.append(_record(m, call, "failed"))
+
+
+def mark(m: Machine, call: Call, status: EffectStatus, result: str = "") -> None:
+    """Record what became of the effect. Effects run alone, so it is the latest."""
+    state, result = m.state, transcript.capped(result)
+    state.effects[-1] = replace(state.effects[-1], status=status)
+    if status == "applied" and m.rules.tools[call.tool].repeat == "never":
+        state.applied[idempotency_key(m, call)] = Applied(result)
+    m.unsaved.append(_record(m, call, status, result))
+
+
+def flush(m: Machine) -> None:
+    """Send what the journal lacks, one write at a time so that they land in order."""
+    if not any(isinstance(job, Record) for job in m.jobs.values()):
+        m.send(Record(m.job_id(), m.unsaved))
+        m.unsaved = []
+
+
+def _journal_key(m: Machine, call: Call) -> str:
+    key = idempotency_key(m, call)
+    return key if m.rules.tools[call.tool].repeat == "never" else f"{key} {call.id} {call.attempt}"
+
+
+def _record(m: Machine, call: Call, status: EffectStatus, result: str = "") -> EffectRecord:
+    key = _journal_key(m, call)
+    return EffectRecord(key, m.state.run_id, call.id, call.tool, status, result)

@@ -1,0 +1,193 @@
+"""Stopping: the first cause wins (G1), work in flight is wound down, and the outcome goes out."""
+
+from checkrein import events
+from checkrein._loop import budgets, checkpoint, transcript
+from checkrein._loop.protocol import (
+    Command,
+    Consult,
+    Deliver,
+    Finish,
+    Interrupt,
+    Job,
+    Save,
+    StoreJob,
+    ToolJob,
+)
+from checkrein._loop.state import Call, Ending, Machine, Stage
+from checkrein._vocabulary.budget import Limit
+from checkrein._vocabulary.reasons import StopReason
+from checkrein.hooks._points import Point, StateChange, ToolResult
+from checkrein.hooks._verdicts import Deny, HandOver
+from checkrein.stores import RunRecord
+
+_LENIENCY: dict[Finish, int] = {"nothing": 0, "effects": 1, "batch": 2}
+
+
+def is_pausing(m: Machine) -> bool:
+    ending = m.state.ending
+    return ending is not None and ending.reason is StopReason.AWAITING_APPROVAL
+
+
+def is_open(m: Machine) -> bool:
+    """Whether a cause can still win. A pause gives way to an ending until it has been saved."""
+    return m.state.ending is None or (is_pausing(m) and not m.persisted)
+
+
+def stop(
+    m: Machine,
+    reason: StopReason,
+    detail: str,
+    *,
+    limit: Limit | None = None,
+    output: str | None = None,
+    finish: Finish = "effects",
+) -> None:
+    """End the run, unless it has an ending already. `detail` and `output` must be clean."""
+    if is_open(m):
+        m.state.ending = Ending(reason, transcript.capped(detail), limit, output)
+        m.stage = Stage.DRAINING
+        wind_down(m, finish)
+
+
+def exhaust(m: Machine, limit: Limit, output: str | None = None, more: str = "") -> None:
+    detail = budgets.used_up(m.state, limit) + more
+    stop(m, StopReason.BUDGET_EXHAUSTED, detail, limit=limit, output=output)
+
+
+def veto(m: Machine, verdict: Deny | HandOver, reason: str) -> None:
+    denied = isinstance(verdict, Deny)
+    stop(m, StopReason.POLICY_DENIED if denied else StopReason.ESCALATED_TO_PERSON, reason)
+
+
+def wind_down(m: Machine, finish: Finish) -> None:
+    """Interrupt the jobs that may not finish. A later call can only be stricter."""
+    if _LENIENCY[finish] < _LENIENCY[m.finish]:
+        m.finish = finish
+    if not m.overdue:  # else `hurry` sees to every job
+        for job in m.jobs.values():
+            if not _job_may_finish(m, job):
+                m.commands.append(Interrupt(job, cancel=True, hurry=False))
+
+
+def hurry(m: Machine) -> None:
+    """Time is up: no job may hold back the outcome (G3). Writes are left to finish unwatched."""
+    m.overdue, m.finish = True, "nothing"
+    for job in m.jobs.values():
+        m.commands.append(Interrupt(job, cancel=not isinstance(job, StoreJob), hurry=True))
+
+
+def may_finish(m: Machine, call: Call) -> bool:
+    if m.finish == "effects":
+        return m.rules.tools[call.tool].repeat is not None
+    return m.finish == "batch"
+
+
+def _job_may_finish(m: Machine, job: Job) -> bool:
+    if isinstance(job, ToolJob):
+        return may_finish(m, m.call(job.call_id))
+    if isinstance(job, Consult):
+        if isinstance(job.subject, ToolResult):
+            return may_finish(m, m.call(job.subject.call.id))
+        return isinstance(job.subject, StateChange) and job.subject.kind == "end"
+    return isinstance(job, StoreJob)
+
+
+def proceed(m: Machine) -> None:
+    """With no job out, go through the closing stages until one of them needs a job."""
+    while not m.jobs and m.stage is not Stage.DONE:
+        if m.stage is Stage.DRAINING:
+            m.stage = Stage.HOOKS_BEFORE
+            _announce(m, "before_state_change")
+        elif m.stage is Stage.HOOKS_BEFORE:
+            m.stage = Stage.SAVING
+            _seal(m)
+            m.send(Save(m.job_id(), _record(m)))
+        elif m.stage is Stage.SAVING:
+            m.stage = Stage.HOOKS_AFTER
+            _announce(m, "after_state_change")
+        else:
+            _deliver(m)
+
+
+def saved(m: Machine, problem: str | None) -> None:
+    """A pause that could not be saved cannot be resumed, so it becomes an ending."""
+    if m.stage is not Stage.SAVING:  # it was a pause, and an ending has overtaken it
+        return
+    m.persisted = problem is None
+    if problem is not None:
+        fail(m, f"The pause could not be saved: {problem}")
+
+
+def fail(m: Machine, detail: str) -> None:
+    """End because of a hook or the store, unless the deadline is what cut them short."""
+    if m.overdue and m.state.budget.seconds is not None and m.state.seconds >= _last_moment(m):
+        exhaust(m, "seconds", more=f". {detail}")
+    else:
+        stop(m, StopReason.CRASHED, detail)
+
+
+def abort(m: Machine, detail: str) -> list[Command]:
+    """Deliver an outcome at once, after a fault in the core itself."""
+    m.commands.clear()
+    hurry(m)
+    m.jobs.clear()
+    stop(m, StopReason.CRASHED, detail)
+    if m.stage not in (Stage.SAVING, Stage.HOOKS_AFTER):
+        _seal(m)
+    _deliver(m)
+    return m.commands
+
+
+def _last_moment(m: Machine) -> float:
+    return (m.state.budget.seconds or 0) - 1e-3  # Unix times are not exact to the microsecond
+
+
+def _announce(m: Machine, point: Point) -> None:
+    if point in m.rules.points and not (is_pausing(m) and m.change is None):
+        assert m.state.ending is not None
+        change = StateChange("pause" if is_pausing(m) else "end", m.state.ending.reason)
+        m.send(Consult(m.job_id(), point, change, budgets.remaining(m.state), closing=True))
+
+
+def _seal(m: Machine) -> None:
+    """Write the last of the conversation and the trace. Every open call gets its result (G8)."""
+    state, ending = m.state, m.state.ending
+    assert ending is not None
+    if not is_pausing(m):
+        for call in state.batch:
+            if call.running:
+                transcript.answer(m, call, "unknown", "The run stopped; the outcome is unknown.")
+            elif call.result is None:
+                budgets.release(state, call)
+                why = f"Not run: the run stopped ({ending.reason}) before this call started."
+                transcript.answer(m, call, "not_run", why)
+        transcript.close_batch(state)
+        transcript.deliver_told(state)
+    state.trace.append(events.RunStopped(m.now, ending.reason, ending.limit, ending.detail))
+
+
+def _record(m: Machine) -> RunRecord:
+    state = m.state
+    m.revision += 1
+    if is_pausing(m):
+        expires_at = m.expires_at = m.expires_at or m.now + m.patience
+        data = checkpoint.encode_state(state)
+        return RunRecord(
+            state.run_id, m.revision, "paused", state.agent, state.owner, expires_at, data
+        )
+    data = checkpoint.encode_outcome(checkpoint.outcome_of(state, persisted=True, short=True))
+    return RunRecord(
+        state.run_id,
+        m.revision,
+        "expired" if m.expired else "ended",
+        state.agent,
+        state.owner,
+        None,
+        data,
+    )
+
+
+def _deliver(m: Machine) -> None:
+    m.stage = Stage.DONE
+    m.seen.clear()
+    m.commands.append(Deliver(checkpoint.outcome_of(m.state, persisted=m.persisted)))

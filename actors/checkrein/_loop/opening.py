@@ -1,0 +1,124 @@
+"""How a stretch begins: with a prompt, or with decisions on the calls that were waiting."""
+
+from msgspec.structs import replace
+
+from checkrein import events
+from checkrein._loop import (
+    arguments,
+    batches,
+    budgets,
+    checkpoint,
+    ending,
+    transcript,
+    turns,
+    vetting,
+)
+from checkrein._loop.protocol import Consult, Judged, Resume, Start
+from checkrein._loop.redaction import clean, clean_value, skip_placeholders_in
+from checkrein._loop.state import Approval, Call, Machine, Stage
+from checkrein._vocabulary.conversation import Message
+from checkrein._vocabulary.decisions import Approve, Decision
+from checkrein._vocabulary.reasons import StopReason
+from checkrein.hooks._points import Point, StateChange
+from checkrein.hooks._verdicts import Deny, HandOver
+
+
+def start(m: Machine, message: Start) -> None:
+    state = m.state
+    state.context_tokens = m.rules.fixed_tokens
+    if m.rules.redactions:
+        skip_placeholders_in(m, f"{message.history} {message.prompt}")
+    for earlier in message.history:
+        transcript.append(state, _cleaned(m, earlier), len(str(earlier.calls or "")))
+    prompt = clean(m, message.prompt)
+    state.trace.append(events.RunStarted(m.now, state.agent, prompt, state.owner, state.budget))
+    transcript.append(state, Message("user", prompt))
+    if limits := budgets.opening_notice(state.budget, bool(m.rules.tools)):
+        transcript.notify(m, "limits", limits)
+    m.change = StateChange("start", None, prompt)
+
+
+def resume(m: Machine, message: Resume) -> None:
+    """Record the decisions, which the gate has matched to pending calls."""
+    state = m.state
+    state.ending = None
+    pending = {approval.id: (call, approval) for call, approval in checkpoint.undecided(state)}
+    for decision in message.decisions:
+        _decide(m, *pending.pop(decision.call_id), decision)
+    if state.ending is None and pending:
+        batches.pause(m)
+    else:
+        m.expires_at = None
+        m.change = StateChange("resume", decisions=message.decisions)
+
+
+def expire(m: Machine) -> None:
+    m.expired = True
+    ending.stop(m, StopReason.ESCALATED_TO_PERSON, "The request for approval expired")
+
+
+def admitted(m: Machine) -> None:
+    if m.stage is Stage.QUEUED:
+        m.stage = Stage.ACTIVE
+        m.instructions = clean(m, m.rules.instructions)
+        if not _announce(m, "before_state_change"):
+            _changed(m)
+
+
+def judged(m: Machine, job: Consult, report: Judged) -> None:
+    if isinstance(report.verdict, Deny | HandOver):
+        ending.veto(m, report.verdict, clean(m, report.verdict.reason))
+    elif m.state.ending is None:
+        _changed(m) if job.point == "before_state_change" else _act(m)
+
+
+def _announce(m: Machine, point: Point) -> bool:
+    if point not in m.rules.points:
+        return False
+    assert m.change is not None
+    m.send(Consult(m.job_id(), point, m.change, budgets.remaining(m.state), closing=False))
+    return True
+
+
+def _changed(m: Machine) -> None:
+    if m.state.batch:
+        m.state.trace.append(events.RunResumed(m.now))
+    if not _announce(m, "after_state_change"):
+        _act(m)
+
+
+def _act(m: Machine) -> None:
+    vetting.begin(m) if m.state.batch else turns.begin(m)
+
+
+def _decide(m: Machine, call: Call, approval: Approval, decision: Decision) -> None:
+    state, edited, reason = m.state, None, ""
+    if isinstance(decision, Approve):
+        approval.approved_by = decision.by
+        if decision.arguments is not None:
+            edited = clean_value(m, decision.arguments)
+            approval.edit = arguments.as_text(edited)
+    else:
+        reason = clean(m, decision.reason)
+    shown, approved = arguments.as_dict(call.arguments), isinstance(decision, Approve)
+    state.trace.append(
+        events.ApprovalDecided(
+            m.now, approval.id, call.tool, shown, approved, decision.by, edited, reason
+        )
+    )
+    if isinstance(decision, Approve):
+        return
+    because = f": {reason}" if reason else ""
+    state.declined.append(call.fingerprint)
+    if decision.stop:
+        budgets.release(state, call)
+        detail = f"{decision.by} declined {call.tool}{because}"
+        ending.stop(m, StopReason.ESCALATED_TO_PERSON, clean(m, detail))
+    budgets.refuse(m, call, f"a person declined this call{because}")
+
+
+def _cleaned(m: Machine, message: Message) -> Message:
+    calls = tuple(replace(c, arguments=clean_value(m, c.arguments)) for c in message.calls)
+    opaque = clean_value(m, message.opaque)
+    cleaned = replace(message, content=clean(m, message.content), calls=calls, opaque=opaque)
+    return message if cleaned == message else replace(cleaned, opaque=None)

@@ -1,0 +1,334 @@
+"""Every message that one actor sends another.
+
+    caller, supervisor --> run --> job --> worker
+                            ^                 |
+                            +---- report -----+
+
+A run hands out jobs, each with an id. Its worker answers each job with exactly one report: the
+job's own kind, `Halted` or `WorkerCrashed`.
+"""
+
+from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct
+
+from checkrein._vocabulary.budget import Budget
+from checkrein._vocabulary.conversation import Message
+from checkrein._vocabulary.decisions import Decision
+from checkrein._vocabulary.outcome import Outcome
+from checkrein.events import TextDelta
+from checkrein.hooks._points import Point, StateChange, ToolResult
+from checkrein.hooks._verdicts import Deny, HandOver, Verdict
+from checkrein.models import ModelRequest, Reply, Tokens
+from checkrein.stores import EffectRecord, RunRecord
+
+if TYPE_CHECKING:
+    from contextvars import Context as Variables
+
+    from checkrein._actors.mailbox import Answer
+    from checkrein._actors.run import RunActor
+    from checkrein._agent import Agent
+
+Finish = Literal["batch", "effects", "nothing"]
+"""Which tools in flight may finish when a run stops."""
+Vault = dict[str, dict[str, str]]
+"""For each tool that gets real values back, the value behind each placeholder."""
+
+
+class _Message(Struct, frozen=True, tag=True):
+    pass
+
+
+# --- To a run, from its caller and the supervisor ----------------------------------------------
+
+
+class Start(_Message, frozen=True):
+    prompt: str
+    history: tuple[Message, ...] = ()
+
+
+class Resume(_Message, frozen=True):
+    decisions: tuple[Decision, ...]
+
+
+class Expire(_Message, frozen=True):
+    """Nobody decided in time."""
+
+
+class Admitted(_Message, frozen=True):
+    """The run has a place and may act."""
+
+
+class Tell(_Message, frozen=True):
+    text: str
+
+
+class Cancel(_Message, frozen=True):
+    by: str
+    reason: str
+    finish: Finish = "effects"
+    keep_paused: bool = False
+
+
+class Deadline(_Message, frozen=True):
+    """The run's time is up, or the runtime's time for shutting down."""
+
+
+# --- Jobs: from a run to its workers -----------------------------------------------------------
+
+
+class Job(_Message, frozen=True):
+    id: int
+
+
+class CallModel(Job, frozen=True):
+    request: ModelRequest
+    delay: float
+    jitter: bool
+
+
+class Vet(Job, frozen=True):
+    """Validate calls, each `(id, tool, arguments)`, and put them to the `before_tool` hooks."""
+
+    calls: list[tuple[str, str, str]]
+    problems: dict[str, str]
+    """Why the arguments of these calls could not be read."""
+    vault: Vault | None
+    remaining: Budget | None
+
+
+class ToolJob(Job, frozen=True):
+    call_id: str
+    tool: str
+    arguments: str
+    key: str
+    vault: Vault | None
+    remaining: Budget | None
+
+
+class Execute(ToolJob, frozen=True):
+    pass
+
+
+class Verify(ToolJob, frozen=True):
+    """Ask the world whether an unknown effect was applied."""
+
+
+class Consult(Job, frozen=True):
+    """Run the hooks at one point. A `closing` job runs even though the run is stopping."""
+
+    point: Point
+    subject: ModelRequest | Message | ToolResult | StateChange
+    remaining: Budget
+    closing: bool
+
+
+class StoreJob(Job, frozen=True):
+    pass
+
+
+class Intend(StoreJob, frozen=True):
+    effect: EffectRecord
+    shared: bool
+
+
+class Record(StoreJob, frozen=True):
+    effects: list[EffectRecord]
+
+
+class Save(StoreJob, frozen=True):
+    record: RunRecord
+
+
+class Interrupt(_Message, frozen=True):
+    """With `cancel`, cancel the job. With `hurry`, wait only a moment more for its report."""
+
+    job: Job
+    cancel: bool
+    hurry: bool
+
+
+class Alarm(_Message, frozen=True):
+    """From the supervisor's timers: a job's timeout, grace or clean-up allowance is over."""
+
+    job: int
+
+
+# --- Reports: from a worker to its run ---------------------------------------------------------
+
+
+class Report(_Message, frozen=True):
+    job: int
+
+
+class ModelReplied(Report, frozen=True):
+    reply: Reply
+
+
+class ModelFailed(Report, frozen=True):
+    error: str
+    kind: str
+    retry_after: float | None
+    tokens: Tokens | None
+    billed: bool
+    streamed_chars: int
+
+
+class Ruling(Struct, frozen=True):
+    """One call as the hooks left it. It may run only if it has a `fingerprint`."""
+
+    tool: str
+    arguments: str
+    fingerprint: str = ""
+    business_key: str | None = None
+    ask: str | None = None
+    problem: str | None = None
+    veto: Deny | HandOver | None = None
+
+
+class Vetted(Report, frozen=True):
+    rulings: list[Ruling]
+    """In the order of the calls, up to the first that ends the run."""
+
+
+class ToolReturned(Report, frozen=True):
+    how: Literal["returned", "raised", "not_applied"]
+    content: str
+    is_json: bool = False
+
+
+class Verified(Report, frozen=True):
+    applied: bool | None
+
+
+class Judged(Report, frozen=True):
+    text: str | None
+    """What `Redact` verdicts made of the subject's text."""
+    verdict: Verdict | None
+    """The verdict that ended the consultation."""
+
+
+class Intended(Report, frozen=True):
+    earlier: EffectRecord | None
+
+
+class Stored(Report, frozen=True):
+    accepted: bool
+
+
+class Halted(Report, frozen=True):
+    """The job was interrupted, timed out or never began. `name` is who was running."""
+
+    name: str
+    began: bool
+    timed_out: bool = False
+    abandoned: bool = False
+    in_hook: bool = False
+    streamed_chars: int = 0
+
+
+class WorkerCrashed(Report, frozen=True):
+    name: str
+    error: str
+    in_hook: bool = False
+
+
+# --- News: from a worker to its run, while a job is under way ----------------------------------
+
+
+class Streamed(_Message, frozen=True):
+    job: int
+    text: str
+
+
+class VerdictGiven(_Message, frozen=True):
+    point: Point
+    hook: str
+    verdict: Verdict
+    call_id: str | None
+
+
+class Stalled(_Message, frozen=True):
+    name: str
+    seconds: float
+
+
+# --- From the core to the run actor around it --------------------------------------------------
+
+
+class Publish(_Message, frozen=True):
+    delta: TextDelta
+
+
+class Deliver(_Message, frozen=True):
+    outcome: Outcome
+
+
+class CancelPaused(_Message, frozen=True):
+    """A cancel came after the pause was saved, so it is the approval gate's to carry out."""
+
+    cancel: Cancel
+
+
+# --- To the supervisor -------------------------------------------------------------------------
+
+
+class Admit(_Message, frozen=True):
+    """Watch this run. One that is only being ended needs no place."""
+
+    run: "RunActor"
+    needs_place: bool
+
+
+class Release(_Message, frozen=True):
+    run: "RunActor"
+
+
+class Escalate(_Message, frozen=True):
+    """A worker met an exception that must reach the host."""
+
+    error: BaseException
+
+
+class Shutdown(_Message, frozen=True):
+    pass
+
+
+# --- To the approval gate ----------------------------------------------------------------------
+
+
+class Claim(_Message, frozen=True):
+    """Take a paused run out of the store and give it `opening`."""
+
+    run_id: str
+    opening: Resume | Cancel | Expire
+    answer: "Answer[RunActor] | None" = None
+    owner: str | None = None
+    deps: object = None
+    variables: "Variables | None" = None
+
+
+class Paused(_Message, frozen=True):
+    run_id: str
+    expires_at: float
+    agent: "Agent"
+
+
+class Sweep(_Message, frozen=True):
+    """End the paused runs that have expired."""
+
+
+RunMessage = (
+    Start
+    | Resume
+    | Expire
+    | Admitted
+    | Tell
+    | Cancel
+    | Deadline
+    | Report
+    | Streamed
+    | VerdictGiven
+    | Stalled
+)
+Command = Job | Interrupt | Publish | Deliver | CancelPaused

@@ -1,0 +1,139 @@
+"""The one way in for outside text: all of it passes through `clean` before it is kept."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from checkrein._loop.protocol import Vault
+from checkrein._loop.state import Machine
+from checkrein.hooks._redaction import Redaction
+
+PLACEHOLDER = re.compile(r"\[redacted-(\d{1,9})\]")
+
+
+def clean(m: Machine, text: str) -> str:
+    """The text with every match replaced, and with nothing in it that UTF-8 cannot carry."""
+    if not text.isascii():
+        text = text.encode(errors="replace").decode()
+    if not m.rules.redactions:
+        return text
+    pieces, position = [], 0
+    for start, end, rules in _matches(m, text):
+        pieces += [text[position:start], _placeholder(m, text[start:end], rules)]
+        position = end
+    return "".join(pieces) + text[position:]
+
+
+def clean_value(m: Machine, value: Any) -> Any:
+    """Clean each string and number of a JSON value, where escapes cannot hide a match."""
+    return _map_text(value, partial(clean, m)) if m.rules.redactions else value
+
+
+def clean_json(m: Machine, text: str) -> str:
+    """Clean the values in JSON text. The result is still JSON."""
+    if not m.rules.redactions:
+        return text
+    value = msgspec.json.decode(text)
+    cleaned = clean_value(m, value)
+    return text if cleaned == value else msgspec.json.encode(cleaned).decode()
+
+
+def clean_piece(m: Machine, piece: str) -> str:
+    """Take a piece of a stream, and give back as much cleaned text as is safe to show."""
+    if not m.rules.redactions:
+        return clean(m, piece)
+    alphabets = [alphabet for rule in m.rules.redactions for alphabet in rule.alphabets]
+    for cut in range(len(piece), 0, -1):
+        if not any(alphabet.match(piece, cut - 1) for alphabet in alphabets):
+            m.held.append(piece[:cut])
+            text = flush(m)
+            m.held, m.released = [piece[cut:]], piece[cut - 1]
+            return text
+    m.held.append(piece)
+    return ""
+
+
+def flush(m: Machine) -> str:
+    """The held text, cleaned. The last character released leads it, for anchors to see."""
+    text = clean(m, m.released + "".join(m.held))[len(m.released) :]
+    m.held, m.released = [], ""
+    return text
+
+
+def skip_placeholders_in(m: Machine, text: str) -> None:
+    """Never give a new value the number that an earlier run gave to another."""
+    m.state.placeholders = max([m.state.placeholders, *map(int, PLACEHOLDER.findall(text))])
+
+
+def restore(tool: str, arguments: str, vault: Vault | None) -> str:
+    """The arguments with real values put back. Raises `ValueError` if the tool may not have one."""
+    if vault is None or not PLACEHOLDER.search(arguments):
+        return arguments
+
+    def real(match: re.Match[str]) -> str:
+        if (value := vault.get(tool, {}).get(match[0])) is None:
+            raise ValueError(
+                f"{match[0]} stands for a withheld value, which {tool} cannot be given"
+            )
+        return value
+
+    restored = _map_text(msgspec.json.decode(arguments), partial(PLACEHOLDER.sub, real))
+    return msgspec.json.encode(restored).decode()
+
+
+def vault_for(m: Machine) -> Vault | None:
+    """A job's own copy of the vault, or `None` if the agent redacts nothing."""
+    if not m.rules.redactions:
+        return None
+    allowed = {tool for rule in m.rules.redactions for tool in rule.restore_for}
+    return {tool: dict(values) for tool, values in m.state.vault.items() if tool in allowed}
+
+
+def _matches(m: Machine, text: str) -> list[tuple[int, int, list[Redaction]]]:
+    """Spans to replace, in order. All patterns see the same text, and overlaps are joined."""
+    found = [
+        (*match.span(), rule)
+        for rule in m.rules.redactions
+        for pattern in rule.patterns
+        for match in pattern.finditer(text)
+        if match[0]
+    ]
+    if not found:
+        return []
+    inside = {at: p.end() for p in PLACEHOLDER.finditer(text) for at in range(*p.span())}
+    spans: list[tuple[int, int, list[Redaction]]] = []
+    for start, end, rule in sorted(found, key=lambda span: span[:2]):
+        if end <= inside.get(start, 0):
+            continue
+        if spans and start < spans[-1][1]:
+            spans[-1] = (spans[-1][0], max(end, spans[-1][1]), [*spans[-1][2], rule])
+        else:
+            spans.append((start, end, [rule]))
+    return spans
+
+
+def _placeholder(m: Machine, value: str, rules: list[Redaction]) -> str:
+    state = m.state
+    if not m.seen:  # after a pause, only the values in the vault are still known
+        m.seen = {v: name for values in state.vault.values() for name, v in values.items()}
+    if (name := m.seen.get(value)) is None:
+        state.placeholders += 1
+        name = m.seen[value] = f"[redacted-{state.placeholders}]"
+    for tool in frozenset.intersection(*(rule.restore_for for rule in rules)):
+        state.vault.setdefault(tool, {})[name] = value
+    return name
+
+
+def _map_text(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {change(key): _map_text(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_map_text(item, change) for item in value]
+    if type(value) in (int, float) and (changed := change(str(value))) != str(value):
+        return changed
+    return value

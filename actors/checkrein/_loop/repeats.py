@@ -1,0 +1,65 @@
+"""The loop guard: nudge a model that repeats itself, and stop one that goes on."""
+
+from checkrein._loop.state import Call, Machine
+
+
+def is_looping(m: Machine, call: Call) -> bool:
+    """Whether this call must end the run instead of running."""
+    guard, state = m.rules.loop_guard, m.state
+    if guard is None or call.fingerprint not in state.recent or not _counts(m, call):
+        return False
+    if guard.nudge:
+        return call.fingerprint in state.barred
+    return state.recent[1 - guard.window :].count(call.fingerprint) + 1 >= guard.repeats
+
+
+def evidence(m: Machine, call: Call) -> str:
+    times = m.state.recent.count(call.fingerprint) + 1
+    return (
+        f"{call.tool} was asked for {times} times with the arguments {call.arguments[:200]}. "
+        "If it is meant to be repeated, declare it with polling=True"
+    )
+
+
+def note(m: Machine, call: Call) -> None:
+    """Record a call that is about to run."""
+    guard, state, fingerprint = m.rules.loop_guard, m.state, call.fingerprint
+    if guard is None or m.rules.tools[call.tool].polling:
+        return
+    recent = state.recent
+    is_new = fingerprint not in recent
+    recent.append(fingerprint)
+    del recent[: -guard.window]
+    if is_new:
+        state.barred.clear()
+    elif recent.count(fingerprint) >= guard.repeats and _counts(m, call):
+        state.barred.append(fingerprint)
+        if fingerprint not in state.nudged:
+            state.nudged.append(fingerprint)
+            state.nudges.append(call.id)
+
+
+def forget(m: Machine, call: Call) -> None:
+    """A failed call counts against its retries, not here."""
+    state, fingerprint = m.state, call.fingerprint
+    if fingerprint in state.recent:
+        del state.recent[-1 - state.recent[::-1].index(fingerprint)]
+    if fingerprint in state.barred:
+        state.barred.remove(fingerprint)
+    if call.id in state.nudges:
+        state.nudges.remove(call.id)
+        state.nudged.remove(fingerprint)
+
+
+def take_nudges(m: Machine) -> list[str]:
+    """What to tell the model after the results of this batch."""
+    nudges, m.state.nudges = m.state.nudges, []
+    return [
+        f"You keep calling {m.call(call_id).tool} with the same arguments. Use the result you "
+        "have or try something else: if you repeat that call, the run will be stopped."
+        for call_id in nudges
+    ]
+
+
+def _counts(m: Machine, call: Call) -> bool:
+    return m.rules.tools[call.tool].repeat != "never"

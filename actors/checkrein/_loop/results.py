@@ -1,0 +1,187 @@
+"""One call, from its dispatch to its result: executed, verified, reviewed and perhaps retried."""
+
+from contextlib import suppress
+
+from checkrein import events
+from checkrein._loop import arguments, budgets, effects, ending, repeats, transcript
+from checkrein._loop.protocol import Consult, Execute, Halted, Judged, ToolJob, ToolReturned, Verify
+from checkrein._loop.redaction import clean, clean_json, vault_for
+from checkrein._loop.state import Call, Machine, Status
+from checkrein._vocabulary.conversation import ToolCall
+from checkrein._vocabulary.reasons import StopReason
+from checkrein.hooks._points import ToolResult
+from checkrein.hooks._verdicts import Deny, HandOver, Retry
+from checkrein.stores import EffectRecord
+
+_WITHHELD = {
+    "ok": "The call succeeded, but its result is withheld.",
+    "failed": "The call failed, and its error is withheld.",
+    "unknown": "The outcome of the call is unknown.",
+}
+
+
+def execute(m: Machine, call: Call) -> None:
+    approver = call.approval.approved_by if call.approval else None
+    shown = arguments.as_dict(call.arguments)
+    m.state.trace.append(
+        events.ToolStarted(m.now, call.id, call.tool, shown, call.attempt, approver)
+    )
+    m.send(_job(m, Execute, call))
+
+
+def intended(m: Machine, call: Call, earlier: EffectRecord | None) -> None:
+    if earlier is not None:
+        effects.found(m, call, earlier)
+    elif m.state.ending is not None:
+        never_began(m, call)
+    else:
+        effects.begun(m, call)
+        execute(m, call)
+
+
+def never_began(m: Machine, call: Call) -> None:
+    """The call goes back to waiting, and the run's ending will answer it."""
+    call.running = False
+    if _is_effect(m, call):
+        effects.withdraw(m, call)
+
+
+def returned(m: Machine, call: Call, report: ToolReturned) -> None:
+    content = report.content
+    if report.is_json and m.rules.redactions:
+        with suppress(ValueError, RecursionError):  # then only the text is left to clean
+            content = clean_json(m, content)
+    content = clean(m, content)
+    if report.how == "returned":
+        _conclude(m, call, "ok", content)
+    elif report.how == "raised" and _is_effect(m, call):
+        _doubt(m, call, content)
+    else:
+        _conclude(m, call, "failed", content)
+
+
+def halted(m: Machine, call: Call, report: Halted) -> None:
+    if not report.began and not report.timed_out:
+        return never_began(m, call)
+    what = "Interrupted"
+    if report.timed_out:
+        what = f"Timed out after {m.rules.tools[call.tool].timeout:g} seconds"
+    if report.began and _is_effect(m, call):
+        call.still_running = report.abandoned
+        return _doubt(m, call, what)
+    if report.timed_out:
+        return _conclude(m, call, "failed", what)
+    call.reserved = None
+    return transcript.answer(m, call, "unknown", "Interrupted; the outcome is unknown.")
+
+
+def verified(m: Machine, call: Call, applied: bool | None) -> None:
+    """A tool that is still running may yet apply its effect, whatever the world says now."""
+    if applied is None or (call.still_running and not applied):
+        return _unknown(m, call)
+    m.state.trace.append(events.EffectSettled(m.now, call.id, call.tool, applied, "verify"))
+    if applied:
+        return _conclude(m, call, "ok", "The reply was lost, but a check shows it was applied.")
+    return _conclude(m, call, "failed", f"{call.error}. A check shows it was not applied.")
+
+
+def reviewed(m: Machine, result: ToolResult, report: Judged | None) -> None:
+    """The `after_tool` hooks have spoken; with no report, they never will."""
+    call = m.call(result.call.id)
+    content, verdict = _WITHHELD[call.status], report and report.verdict
+    if isinstance(verdict, Deny | HandOver):
+        reason = clean(m, verdict.reason)
+        content = f"{content} {reason}"
+        if isinstance(verdict, HandOver) or verdict.stop:
+            ending.veto(m, verdict, reason)
+    elif report is not None:
+        content = result.content if report.text is None else clean(m, report.text)
+    if call.status == "ok" and _is_effect(m, call):
+        effects.mark(m, call, "applied", content)
+    _settle(m, call, content, retry=isinstance(verdict, Retry))
+
+
+def count_failure(m: Machine, call: Call, error: str) -> None:
+    """One failure too many in a row stops the run. Those of one batch count once."""
+    state, tool = m.state, call.tool
+    if (tool, call.attempt) not in state.failed_in_batch:
+        state.failed_in_batch.append((tool, call.attempt))
+        state.failures[tool] = state.failures.get(tool, 0) + 1
+    allowed = m.rules.tools[tool].retries
+    allowed = state.budget.tool_retries if allowed is None else allowed
+    times = max(state.failures.get(tool, 0), call.attempt)
+    if allowed is not None and times > allowed:
+        how_often = "once" if times == 1 else f"{times} times in a row"
+        ending.stop(m, StopReason.TOOL_FAILED, f"{tool} failed {how_often}: {error[:500]}")
+
+
+def _doubt(m: Machine, call: Call, error: str) -> None:
+    """An effect began and did not return. Ask the world, if the tool knows how."""
+    call.error = error.rstrip(".")
+    if m.rules.tools[call.tool].verifiable and m.state.ending is None:
+        m.send(_job(m, Verify, call))
+    else:
+        _unknown(m, call)
+
+
+def _unknown(m: Machine, call: Call) -> None:
+    if m.rules.tools[call.tool].repeat == "never":
+        detail = f"{call.tool} may or may not have been applied"
+        if "after_tool" not in m.rules.points:  # else the hooks have yet to see the error
+            detail += f": {call.error[:500]}"
+        ending.stop(m, StopReason.EFFECT_UNKNOWN, detail)
+    _conclude(m, call, "unknown", f"{call.error}. It is unknown whether this was applied.")
+
+
+def _conclude(m: Machine, call: Call, status: Status, content: str) -> None:
+    """The attempt is over. Journal it at once; its text must still pass the hooks."""
+    call.status, call.reserved = status, None
+    has_hooks = "after_tool" in m.rules.points
+    if status != "unknown" and _is_effect(m, call):
+        if status == "ok":
+            effects.mark(m, call, "applied", _WITHHELD["ok"] if has_hooks else content)
+        else:
+            effects.mark(m, call, "failed")
+    if not has_hooks:
+        _settle(m, call, content)
+    elif m.state.ending is not None and not ending.may_finish(m, call):
+        _settle(m, call, _WITHHELD[status])
+    else:
+        asked = ToolCall(call.id, call.tool, arguments.as_dict(call.arguments))
+        result = ToolResult(asked, content, status != "ok")
+        m.send(Consult(m.job_id(), "after_tool", result, budgets.remaining(m.state), closing=True))
+
+
+def _settle(m: Machine, call: Call, content: str, *, retry: bool = False) -> None:
+    state, status = m.state, call.status
+    retry = retry and _may_retry(m, call)
+    if status == "ok" and not retry:
+        if state.failures:
+            state.failures.pop(call.tool, None)
+    else:
+        repeats.forget(m, call)
+        count_failure(m, call, content if status != "ok" else "a hook rejected its result")
+    if retry and status == "ok":
+        status, content = "failed", "A hook rejected the result."
+    transcript.answer(m, call, status, content)
+    cost = m.rules.tools[call.tool].cost
+    if retry and state.ending is None and budgets.reserve(m, call, cost) is None:
+        call.result = None
+        call.attempt += 1
+
+
+def _may_retry(m: Machine, call: Call) -> bool:
+    """An approval is good for one execution (G5), and an effect repeats only if safe (G6)."""
+    repeat = m.rules.tools[call.tool].repeat
+    return call.approval is None and (repeat in (None, "safe") or call.status == "failed")
+
+
+def _is_effect(m: Machine, call: Call) -> bool:
+    return m.rules.tools[call.tool].repeat is not None
+
+
+def _job(m: Machine, kind: type[ToolJob], call: Call) -> ToolJob:
+    key, remaining = "", None
+    if kind is Verify or m.rules.tools[call.tool].wants_context:
+        key, remaining = effects.idempotency_key(m, call), budgets.remaining(m.state)
+    return kind(m.job_id(), call.id, call.tool, call.arguments, key, vault_for(m), remaining)

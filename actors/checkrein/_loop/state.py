@@ -1,0 +1,198 @@
+"""What a run knows. `State` is what a checkpoint holds; `Machine` adds what lasts one stretch."""
+
+from enum import Enum, auto
+from typing import Literal
+
+from msgspec import Struct
+
+from checkrein._loop.protocol import Command, Finish, Job, Vault
+from checkrein._tools.tool import Traits
+from checkrein._vocabulary.budget import Budget, Limit, LoopGuard
+from checkrein._vocabulary.conversation import Message
+from checkrein._vocabulary.outcome import Effect
+from checkrein._vocabulary.reasons import StopReason
+from checkrein.events import Event
+from checkrein.hooks._points import Point, StateChange
+from checkrein.hooks._redaction import Redaction
+from checkrein.models import Price, ToolSpec
+from checkrein.stores import EffectRecord
+
+Status = Literal["ok", "failed", "unknown", "not_run"]
+
+
+class Rules(Struct, frozen=True):
+    """An agent, as data."""
+
+    instructions: str
+    tools: dict[str, Traits]
+    specs: tuple[ToolSpec, ...]
+    fixed_tokens: int
+    """The estimate for the instructions and tool definitions, which go with every request."""
+    points: frozenset[Point]
+    """The points that have hooks."""
+    redactions: tuple[Redaction, ...]
+    loop_guard: LoopGuard | None
+    model: str
+    price: Price | None
+    model_retries: int
+
+
+class Approval(Struct):
+    """A question to a person. A changed call gets a new question, under a new `id`."""
+
+    id: str
+    reason: str
+    approved_by: str | None = None
+    edit: str | None = None
+    """The approver's own arguments, until they have been vetted."""
+
+
+class Call(Struct):
+    """One call of the current batch. Its arguments are JSON text, so nobody can alter them."""
+
+    id: str
+    tool: str
+    arguments: str
+    fingerprint: str = ""
+    business_key: str | None = None
+    approval: Approval | None = None
+    questions: int = 0
+    edited: bool = False
+    reserved: float | None = None
+    """The cost held for this call, from its admission until it starts."""
+    attempt: int = 1
+    running: bool = False
+    status: Status = "not_run"
+    error: str = ""
+    """What went wrong, while an unknown effect is being verified."""
+    still_running: bool = False
+    result: Message | None = None
+
+
+class Draft(Struct):
+    """A reply that is cleaned and paid for, but not yet part of the conversation."""
+
+    message: Message
+    batch: list[Call]
+    problems: dict[str, str]
+    flaw: str | None
+    tokens: int
+    cost: float
+    estimated: bool
+
+
+class Applied(Struct):
+    """A `"never"` effect that is in the world."""
+
+    result: str
+    asked_again: bool = False
+
+
+class Ending(Struct, frozen=True):
+    reason: StopReason
+    detail: str
+    limit: Limit | None = None
+    output: str | None = None
+
+
+class State(Struct):
+    run_id: str
+    agent: str
+    owner: str | None
+    budget: Budget
+    nonce: str
+    """Keeps this run's call ids apart from those of other runs."""
+    messages: list[Message] = []
+    trace: list[Event] = []
+    ending: Ending | None = None
+    abandoned: list[str] = []
+
+    # Spending
+    turns: int = 0
+    tool_calls: int = 0
+    tokens: int = 0
+    cost: float = 0.0
+    seconds: float = 0.0
+    estimated: bool = False
+    context_tokens: int = 0
+    """The estimated input of the next model call."""
+    warned: list[Limit] = []
+    exhausted: Limit | None = None
+    """Once set, the next model call is the report."""
+
+    # The turn under way
+    attempt: int = 0
+    slips: int = 0
+    told: list[str] = []
+    calls_made: int = 0
+    batch: list[Call] = []
+    nudges: list[str] = []
+    failures: dict[str, int] = {}
+    failed_in_batch: list[tuple[str, int]] = []
+
+    # What must not be repeated
+    declined: list[str] = []
+    effects: list[Effect] = []
+    applied: dict[str, Applied] = {}
+    recent: list[str] = []
+    nudged: list[str] = []
+    barred: list[str] = []
+    """Nudged calls with no new call since: one more of these ends the run."""
+
+    # Redaction
+    placeholders: int = 0
+    vault: Vault = {}
+
+
+class Stage(Enum):
+    """How far a stretch has come. Each stage from `DRAINING` on lasts until its jobs report."""
+
+    QUEUED = auto()
+    ACTIVE = auto()
+    DRAINING = auto()
+    HOOKS_BEFORE = auto()
+    SAVING = auto()
+    HOOKS_AFTER = auto()
+    DONE = auto()
+
+
+class Machine(Struct):
+    state: State
+    rules: Rules
+    now: float
+    """Unix time, as told with the latest message."""
+    patience: float
+    """How long a pause waits for its decisions."""
+    revision: int = 0
+    expires_at: float | None = None
+    stage: Stage = Stage.QUEUED
+    change: StateChange | None = None
+    """The start or resume that this stretch makes, if it makes one."""
+    instructions: str = ""
+    commands: list[Command] = []
+    jobs: dict[int, Job] = {}
+    last_job: int = 0
+    finish: Finish = "batch"
+    overdue: bool = False
+    expired: bool = False
+    persisted: bool = False
+    draft: Draft | None = None
+    vetted: bool = False
+    """Whether the calls of the batch may start."""
+    unsaved: list[EffectRecord] = []
+    seen: dict[str, str] = {}
+    """Redacted values and their placeholders. Never stored."""
+    held: list[str] = []
+    """Streamed text that may yet turn out to hold a match."""
+    released: str = ""
+
+    def job_id(self) -> int:
+        self.last_job += 1
+        return self.last_job
+
+    def send(self, job: Job) -> None:
+        self.jobs[job.id] = job
+        self.commands.append(job)
+
+    def call(self, call_id: str) -> Call:
+        return next(call for call in self.state.batch if call.id == call_id)

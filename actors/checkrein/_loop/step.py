@@ -1,0 +1,184 @@
+"""`step`: one message in, the commands that follow from it out."""
+
+from collections.abc import Callable
+from typing import Any
+
+from checkrein import events
+from checkrein._loop import (
+    arguments,
+    batches,
+    effects,
+    ending,
+    opening,
+    replies,
+    results,
+    turns,
+    vetting,
+)
+from checkrein._loop import protocol as p
+from checkrein._loop.redaction import clean, clean_value
+from checkrein._loop.state import Machine, Stage
+from checkrein._vocabulary.conversation import Message
+from checkrein._vocabulary.reasons import StopReason
+from checkrein.hooks._points import ToolResult
+from checkrein.hooks._verdicts import Redact, Replace, Rewrite
+from checkrein.models import ModelRequest
+
+
+def step(m: Machine, message: p.RunMessage, now: float) -> list[p.Command]:
+    """Update the machine in place. The same machine, message and time give the same result."""
+    commands: list[p.Command] = []
+    m.commands, state, last_job = commands, m.state, m.last_job
+    if m.stage is Stage.DONE and type(message) is not p.Cancel:
+        return commands
+    if not m.persisted:
+        state.seconds += now - m.now
+    m.now = now
+
+    if isinstance(message, p.Report):
+        if (job := m.jobs.pop(message.job, None)) is None:
+            return commands
+        _REPORTS[type(message)](m, job, message)
+    else:
+        _MESSAGES[type(message)](m, message)
+
+    if m.unsaved:
+        effects.flush(m)
+    if state.batch and m.stage is Stage.ACTIVE and m.vetted:
+        batches.proceed(m)
+    if state.ending is not None:
+        ending.proceed(m)
+    if m.overdue:
+        new = [job for job in m.jobs.values() if job.id > last_job]
+        commands += [p.Interrupt(job, cancel=False, hurry=True) for job in new]
+    return commands
+
+
+def _cancel(m: Machine, message: p.Cancel) -> None:
+    if ending.is_pausing(m) and (message.keep_paused or m.persisted):
+        if not message.keep_paused:
+            m.commands.append(p.CancelPaused(message))
+    elif ending.is_open(m):
+        reason = clean(m, message.reason)
+        m.state.trace.append(events.CancelRequested(m.now, message.by, reason))
+        detail = f"Cancelled by {message.by}" if message.by else "Cancelled"
+        detail = clean(m, detail) + (f": {reason}" if reason else "")
+        ending.stop(m, StopReason.CANCELLED, detail, finish=message.finish)
+    else:
+        ending.wind_down(m, message.finish)
+
+
+def _deadline(m: Machine, _: p.Deadline) -> None:
+    if not m.overdue:
+        ending.hurry(m)
+        if m.state.ending is None:
+            ending.exhaust(m, "seconds")
+
+
+def _tell(m: Machine, message: p.Tell) -> None:
+    if m.state.ending is None:
+        text = clean(m, message.text)
+        m.state.told.append(text)
+        m.state.trace.append(events.Told(m.now, text))
+
+
+def _streamed(m: Machine, message: p.Streamed) -> None:
+    if message.job in m.jobs and m.state.ending is None:
+        replies.streamed(m, message.text)
+
+
+def _verdict(m: Machine, message: p.VerdictGiven) -> None:
+    verdict = message.verdict
+    if isinstance(verdict, Redact):
+        detail = ""  # a later hook may redact more
+    elif isinstance(verdict, Rewrite | Replace):
+        given = arguments.as_text(clean_value(m, verdict.arguments)) if verdict.arguments else ""
+        detail = f"{getattr(verdict, 'tool', '')} {given}".strip()
+    else:
+        detail = verdict.reason
+    name = type(verdict).__name__
+    m.state.trace.append(
+        events.HookVerdict(
+            m.now, message.point, message.hook, name, clean(m, detail), message.call_id
+        )
+    )
+
+
+def _judged(m: Machine, job: p.Consult, report: p.Judged | None) -> None:
+    subject = job.subject
+    if isinstance(subject, ToolResult):
+        results.reviewed(m, subject, report)
+    elif isinstance(subject, Message):
+        replies.judged(m, report)
+    elif report is None or job.closing:  # a pause or an end cannot be vetoed
+        pass
+    elif isinstance(subject, ModelRequest):
+        turns.judged(m, subject, report)
+    else:
+        opening.judged(m, job, report)
+
+
+def _stored(m: Machine, job: p.StoreJob, report: p.Stored) -> None:
+    if isinstance(job, p.Save):
+        ending.saved(m, None if report.accepted else "the store has a later record of this run")
+
+
+def _halted(m: Machine, job: p.Job, report: p.Halted) -> None:
+    if report.abandoned and not isinstance(job, p.StoreJob):
+        m.state.abandoned.append(report.name)
+    if isinstance(job, p.CallModel):
+        turns.halted(m, report)
+    elif isinstance(job, p.Execute):
+        results.halted(m, m.call(job.call_id), report)
+    else:
+        error = "timed out" if report.timed_out else "was interrupted"
+        _lost(m, job, report.name, error, report.in_hook and report.began)
+
+
+def _crashed(m: Machine, job: p.Job, report: p.WorkerCrashed) -> None:
+    _lost(m, job, report.name, f"raised {clean(m, report.error)}", report.in_hook)
+
+
+def _lost(m: Machine, job: p.Job, name: str, error: str, in_hook: bool) -> None:
+    """A hook, a check or the store gave no answer. What depended on one does not happen."""
+    if in_hook:
+        m.state.trace.append(events.HookFailed(m.now, name, error))
+    detail = f"The hook {name} {error}" if in_hook else f"{name} {error}"
+    if isinstance(job, p.Verify):
+        return results.verified(m, m.call(job.call_id), None)
+    if isinstance(job, p.Save):
+        return ending.saved(m, detail)
+    ending.fail(m, detail)
+    if isinstance(job, p.Consult):
+        _judged(m, job, None)
+    elif isinstance(job, p.Intend):
+        results.never_began(m, m.call(job.effect.call_id))
+    return None
+
+
+_MESSAGES: dict[type, Callable[[Machine, Any], None]] = {
+    p.Start: opening.start,
+    p.Resume: opening.resume,
+    p.Expire: lambda m, _: opening.expire(m),
+    p.Admitted: lambda m, _: opening.admitted(m),
+    p.Tell: _tell,
+    p.Cancel: _cancel,
+    p.Deadline: _deadline,
+    p.Streamed: _streamed,
+    p.VerdictGiven: _verdict,
+    p.Stalled: lambda m, s: m.state.trace.append(events.LoopStalled(m.now, s.name, s.seconds)),
+}
+_REPORTS: dict[type, Callable[[Machine, Any, Any], None]] = {
+    p.ModelReplied: lambda m, _, report: replies.received(m, report.reply),
+    p.ModelFailed: lambda m, _, report: turns.failed(m, report),
+    p.Vetted: lambda m, _, report: vetting.finished(m, report),
+    p.Intended: lambda m, job, report: results.intended(
+        m, m.call(job.effect.call_id), report.earlier
+    ),
+    p.ToolReturned: lambda m, job, report: results.returned(m, m.call(job.call_id), report),
+    p.Verified: lambda m, job, report: results.verified(m, m.call(job.call_id), report.applied),
+    p.Judged: _judged,
+    p.Stored: _stored,
+    p.Halted: _halted,
+    p.WorkerCrashed: _crashed,
+}

@@ -1,0 +1,58 @@
+"""Adding to the conversation. Earlier messages never change, so prompt caches stay valid."""
+
+from typing import Literal
+
+from checkrein import events
+from checkrein._loop.state import Call, Machine, State, Status
+from checkrein._vocabulary import limits
+from checkrein._vocabulary.conversation import Message
+
+_TOKENS_PER_MESSAGE = 4
+
+
+def estimate(chars: int) -> int:
+    return -(-chars // limits.CHARS_PER_TOKEN)
+
+
+def append(state: State, message: Message, extra_chars: int = 0) -> None:
+    state.messages.append(message)
+    state.context_tokens += _TOKENS_PER_MESSAGE + estimate(len(message.content) + extra_chars)
+
+
+def notify(
+    m: Machine, kind: Literal["limits", "warning", "report", "nudge", "correction"], text: str
+) -> None:
+    append(m.state, Message("user", text, notice=True))
+    m.state.trace.append(events.Notice(m.now, kind, text))
+
+
+def deliver_told(state: State) -> None:
+    for text in state.told:
+        append(state, Message("user", text))
+    state.told.clear()
+
+
+def capped(text: str) -> str:
+    """Cut clean text to the size of a result."""
+    if (excess := len(text) - limits.RESULT_CHARS) <= 0:
+        return text
+    return f"{text[: limits.RESULT_CHARS]}\n[truncated: {excess} more characters]"
+
+
+def answer(m: Machine, call: Call, status: Status, content: str) -> None:
+    """Give a call its one result, which must be clean."""
+    content = capped(content)
+    m.state.trace.append(events.ToolFinished(m.now, call.id, call.tool, status, content))
+    if call.edited and status != "not_run":
+        content = f"A person changed the arguments to {call.arguments}. Result: {content}"
+    call.running, call.status = False, status
+    call.result = Message("tool", content, (), call.id, status != "ok")
+
+
+def close_batch(state: State) -> None:
+    """Move the results into the conversation, in the order of their calls."""
+    for call in state.batch:
+        assert call.result is not None
+        append(state, call.result)
+    state.batch = []
+    state.failed_in_batch.clear()

@@ -1,0 +1,133 @@
+"""Asking the model: what goes into a turn, and what happens when an attempt fails."""
+
+import math
+
+from checkrein import events
+from checkrein._loop import budgets, ending, transcript
+from checkrein._loop.protocol import CallModel, Consult, Halted, Judged, ModelFailed
+from checkrein._loop.redaction import clean
+from checkrein._loop.state import Machine
+from checkrein._vocabulary import limits
+from checkrein._vocabulary.reasons import StopReason
+from checkrein.hooks._verdicts import Deny, HandOver
+from checkrein.models import ModelRequest, Tokens
+
+_ADVICE = {
+    "transient": "Retrying later may help",
+    "refused": "The model refused; retrying will not help",
+    "overflow": "The conversation overflows the model's context; retrying will not help",
+}
+
+
+def begin(m: Machine) -> None:
+    """Take the next turn, making it the report if a budget leaves room for no other."""
+    state, most_turns = m.state, m.state.budget.turns
+    if state.told:
+        transcript.deliver_told(state)
+    if most_turns is not None and state.turns >= most_turns:
+        return ending.exhaust(m, "turns")
+    if m.rules.tools and state.exhausted is None:
+        length, limit = budgets.room(m, keep_report=True)
+        if length < budgets.SHORTEST_REPLY:
+            state.exhausted = limit
+        elif state.turns + 1 == most_turns:
+            state.exhausted = "turns"
+    if state.exhausted is None:
+        budgets.warn(m)
+    else:
+        transcript.notify(
+            m,
+            "report",
+            f"{budgets.used_up(state, state.exhausted)}. This is your last turn and you cannot "
+            "call tools. Report what was done and what was not.",
+        )
+    state.attempt = 1
+    if (request := _request(m, state.turns + 1)) is None:
+        return None
+    if "before_model" in m.rules.points:
+        remaining = budgets.remaining(state)
+        return m.send(Consult(m.job_id(), "before_model", request, remaining, closing=False))
+    return _call(m, request)
+
+
+def judged(m: Machine, request: ModelRequest, report: Judged) -> None:
+    if isinstance(report.verdict, Deny | HandOver):
+        ending.veto(m, report.verdict, clean(m, report.verdict.reason))
+    elif m.state.ending is None:
+        _call(m, request)
+
+
+def failed(m: Machine, report: ModelFailed) -> None:
+    state, error = m.state, transcript.capped(clean(m, report.error))
+    billed = report.billed or report.streamed_chars > 0
+    _discard(m, error, billed, report.tokens, report.streamed_chars)
+    if state.ending is not None:
+        return
+    if report.kind == "transient" and state.attempt <= m.rules.model_retries:
+        state.attempt += 1
+        if (request := _request(m, state.turns)) is not None:
+            back_off = 0.5 * 2 ** min(state.attempt - 2, 4)
+            given = report.retry_after
+            _call(m, request, back_off if given is None else given, jitter=given is None)
+    elif state.exhausted is not None:
+        ending.exhaust(m, state.exhausted, more=f", and the report failed: {error}")
+    elif report.kind == "malformed":
+        correct(m, error, "Your last tool call was malformed. Try again.")
+    else:
+        advice = _ADVICE.get(report.kind, "Retrying will not help")
+        ending.stop(m, StopReason.MODEL_FAILED, f"{error.rstrip('.')}. {advice}")
+
+
+def halted(m: Machine, report: Halted) -> None:
+    """An interrupted call is still paid for. One that never began is not even a turn."""
+    _discard(
+        m, "interrupted" if report.began else "not sent", report.began, None, report.streamed_chars
+    )
+    if not report.began and m.state.attempt == 1:
+        m.state.turns -= 1
+
+
+def slip(m: Machine, problem: str) -> bool:
+    """Count an unusable reply. Says whether the model may try again."""
+    m.state.slips += 1
+    if m.state.slips > limits.CORRECTIONS:
+        detail = f"{m.state.slips} unusable replies in a row; the last: {problem.rstrip('.')}"
+        ending.stop(m, StopReason.MODEL_FAILED, f"{detail}. Retrying is unlikely to help")
+    return m.state.ending is None
+
+
+def correct(m: Machine, problem: str, feedback: str) -> None:
+    if slip(m, problem):
+        transcript.notify(m, "correction", feedback)
+        begin(m)
+
+
+def _request(m: Machine, turn: int) -> ModelRequest | None:
+    """The next request, or `None` if the run has ended for want of tokens or money."""
+    state, specs = m.state, m.rules.specs
+    length, limit = budgets.room(m)
+    if length < budgets.SHORTEST_REPLY:
+        ending.exhaust(m, state.exhausted or limit)
+        return None
+    return ModelRequest(
+        state.messages[:],
+        m.instructions,
+        () if state.exhausted else specs,
+        specs,
+        None if length == math.inf else int(length),
+        turn,
+        state.attempt,
+    )
+
+
+def _call(m: Machine, request: ModelRequest, delay: float = 0, *, jitter: bool = False) -> None:
+    m.state.turns = request.turn
+    m.state.trace.append(events.ModelCalled(m.now, request.turn, request.attempt, m.rules.model))
+    m.send(CallModel(m.job_id(), request, delay, jitter))
+
+
+def _discard(m: Machine, error: str, billed: bool, tokens: Tokens | None, chars: int) -> None:
+    state = m.state
+    m.held, m.released = [], ""
+    spent = budgets.charge(m, tokens, chars) if billed or tokens else (0, 0.0)
+    state.trace.append(events.ModelFailed(m.now, state.turns, state.attempt, error, *spent))

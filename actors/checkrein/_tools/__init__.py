@@ -1,0 +1,1 @@
+"""Turning functions into tools, and the places where they run."""

@@ -1,0 +1,163 @@
+"""`isolation="process"`: one call in a fresh interpreter, whose process group can be killed."""
+
+import inspect
+import io
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import reduce
+from importlib import import_module
+from typing import Any
+
+import msgspec
+
+from checkrein._tools.rendering import render
+from checkrein._vocabulary.errors import NotApplied, describe
+
+_CHILD = (
+    "import pickle, sys; setup = pickle.load(sys.stdin.buffer); sys.path[:] = setup['sys_path']; "
+    "from checkrein._tools.processes import serve; serve(setup)"
+)
+_loading_main = False
+
+
+class ChildFailed(Exception):
+    """The tool raised in its process, or the process died. The message is ready for the model."""
+
+
+class _Result(msgspec.Struct):
+    text: str
+    is_json: bool = False
+    raised: bool = False
+    not_applied: bool = False
+
+
+def require_portable(name: str, function: Callable[..., Any]) -> None:
+    """Refuse a function that another interpreter could not find."""
+    if not hasattr(os, "killpg"):
+        raise ValueError(f"Tool {name!r}: isolation='process' needs POSIX process groups")
+    try:
+        _dump(function)
+    except Exception as error:
+        raise ValueError(f"Tool {name!r} cannot run in another process: {error}") from error
+
+
+class ProcessCall:
+    """`run` blocks, so it belongs in a thread. `kill` may come from any thread at any time."""
+
+    def __init__(self, function: Callable[..., Any], args: object, kwargs: object) -> None:
+        if _loading_main:
+            raise RuntimeError("put the script's start-up under `if __name__ == '__main__':`")
+        call = _dump((function, args, kwargs))
+        self._request = pickle.dumps(_setup(with_main=b"__main__" in call)) + call
+        self._lock = threading.Lock()
+        self._group: int | None = None
+        self._killed = False
+
+    def run(self) -> tuple[str, bool]:
+        line = b""
+        with (
+            suppress(BrokenPipeError),
+            subprocess.Popen(
+                [sys.executable, "-c", _CHILD],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                start_new_session=True,
+            ) as child,
+        ):
+            assert child.stdin and child.stdout
+            self._group = child.pid
+            try:
+                if not self._killed:
+                    child.stdin.write(self._request)
+                    child.stdin.flush()
+                    line = child.stdout.readline()
+            finally:
+                self.kill()  # with whatever it left running
+        if not line.endswith(b"\n"):
+            raise ChildFailed(f"The tool's process ended with status {child.returncode}")
+        result = msgspec.json.decode(line, type=_Result)
+        if result.raised:
+            raise NotApplied(result.text) if result.not_applied else ChildFailed(result.text)
+        return result.text, result.is_json
+
+    def kill(self) -> None:
+        self._killed = True
+        with self._lock:  # once, and before the child is reaped and its id can be reused
+            group, self._group = self._group, None
+            if group is not None:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(group, signal.SIGKILL)
+
+
+def serve(setup: dict[str, Any]) -> None:
+    """The child's side: read one call, make it, write one line."""
+    from multiprocessing.spawn import prepare
+
+    global _loading_main
+    results = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # what the tool prints must not mix with the result
+    host = os.dup(0)
+    try:
+        _loading_main = True
+        prepare(setup)
+        function, args, kwargs = pickle.load(sys.stdin.buffer)
+        _loading_main = False
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        threading.Thread(target=_die_with_host, args=(host,), daemon=True).start()
+        value = function(*args, **kwargs)
+        if inspect.iscoroutine(value):
+            import anyio
+
+            value = anyio.run(lambda: value)
+        result = _Result(*render(value))
+    except NotApplied as error:
+        result = _Result(str(error), raised=True, not_applied=True)
+    except BaseException as error:
+        result = _Result(describe(error), raised=True)
+    result.text = result.text.encode(errors="replace").decode()
+    sys.stdout.flush()
+    results.write(msgspec.json.encode(result) + b"\n")
+    results.flush()
+
+
+def _die_with_host(pipe: int) -> None:
+    os.read(pipe, 1)
+    os.killpg(0, signal.SIGKILL)
+
+
+def _setup(*, with_main: bool) -> dict[str, Any]:
+    """How the child finds what this process has imported, in the terms of `multiprocessing`."""
+    main = sys.modules["__main__"] if with_main else None
+    setup: dict[str, Any] = {"sys_path": sys.path, "sys_argv": sys.argv}
+    if spec := getattr(main, "__spec__", None):
+        setup["init_main_from_name"] = spec.name
+    elif os.path.isfile(path := getattr(main, "__file__", "")):
+        setup["init_main_from_path"] = os.path.abspath(path)
+    return setup
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: object) -> Any:
+        """Send functions by name, since a decorated function's name now holds its `Tool`."""
+        if not inspect.isfunction(value) or value is _find:
+            return NotImplemented
+        if "<" in value.__qualname__:
+            raise ValueError(f"{value.__qualname__} is not defined at the top level of a module")
+        return _find, (value.__module__, value.__qualname__)
+
+
+def _dump(value: object) -> bytes:
+    buffer = io.BytesIO()
+    _Pickler(buffer).dump(value)
+    return buffer.getvalue()
+
+
+def _find(module: str, name: str) -> Any:
+    found = reduce(getattr, name.split("."), import_module(module))
+    return getattr(found, "_function", found)

@@ -1,0 +1,181 @@
+"""A function's parameters as a JSON Schema, and JSON arguments as its parameters."""
+
+import inspect
+import json
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from hashlib import blake2b
+from types import SimpleNamespace, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+
+import msgspec
+
+from checkrein._tools import pydantic_types
+from checkrein._tools.rendering import plain
+from checkrein._vocabulary.context import Context
+
+_Parameter = inspect.Parameter
+_canonical = msgspec.json.Encoder(enc_hook=plain, order="sorted").encode
+
+
+def underlying(function: Callable[..., Any]) -> Any:
+    """What is left after taking off partials and decorators: it has the name and docstring."""
+    inner = inspect.unwrap(function)
+    return underlying(inner.func) if isinstance(inner, partial) else inner
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    while isinstance(function, partial):
+        function = function.func
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
+        type(function).__call__
+    )
+
+
+class Signature:
+    """Describes and decodes the arguments of one function."""
+
+    def __init__(
+        self, tool: str, function: Callable[..., Any], about: dict[str, str], *, skip_self: bool
+    ) -> None:
+        self.context: str | None = None
+        self._tool = tool
+        self._positional: list[str] = []
+        self._boxed: list[str] = []
+        fields = []
+        for parameter in _open_parameters(function)[skip_self:]:
+            try:
+                field = self._field(parameter, function)
+            except Exception as error:
+                raise TypeError(
+                    f"Tool {tool!r} cannot describe its parameter {parameter.name!r}: {error}"
+                ) from error
+            if field is not None:
+                fields.append(field)
+        arguments = _struct(fields)
+        self._decode = msgspec.json.Decoder(arguments, dec_hook=pydantic_types.decode).decode
+        self.schema = _schema(arguments)
+        for name, schema in self.schema["properties"].items():
+            if about.get(name):
+                schema.setdefault("description", about[name])
+
+    def _field(self, parameter: _Parameter, function: Callable[..., Any]) -> Any:
+        """The struct field for a parameter, or `None` if it takes the context."""
+        name, default = parameter.name, parameter.default
+        if parameter.kind in (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD):
+            raise TypeError("*args and **kwargs have no schema; name each parameter")
+        if parameter.annotation is _Parameter.empty:
+            raise TypeError("it has no type annotation")
+        if parameter.kind is _Parameter.POSITIONAL_ONLY:
+            self._positional.append(name)
+        annotation = _resolve(parameter.annotation, function)
+        if _is_context(annotation):
+            if self.context is not None:
+                raise TypeError(f"{self.context!r} takes the Context already")
+            self.context = name
+            return None
+        if type(default).__name__ == "FieldInfo":
+            raise TypeError("write Annotated[type, Field(...)], not `= Field(...)`")
+        if get_origin(annotation) is Annotated:
+            kind, *notes = get_args(annotation)
+            notes = [msgspec.Meta(description=n) if isinstance(n, str) else n for n in notes]
+            annotation = Annotated[kind, *notes]
+        if pydantic_types.is_pydantic(annotation):
+            annotation = pydantic_types.boxed(annotation)
+            self._boxed.append(name)
+            default = default if default is _Parameter.empty else SimpleNamespace(root=default)
+        if default is _Parameter.empty:
+            field: Any = (name, annotation)
+        elif default is None or isinstance(default, str | int | float):
+            field = (name, annotation, default)
+        else:
+            field = (name, annotation, msgspec.field(default_factory=lambda: default))
+        _schema(_struct([field]))  # on its own, so that a failure names this parameter
+        return field
+
+    def decode(self, arguments: str) -> Any:
+        """Validate a JSON object. Raises `msgspec.ValidationError`."""
+        try:
+            return self._decode(arguments)
+        except msgspec.ValidationError as error:
+            try:  # JSON Schema counts 2.0 as an integer
+                return self._decode(json.dumps(json.loads(arguments, parse_float=_whole)))
+            except (msgspec.DecodeError, ValueError):
+                raise error from None
+
+    def fingerprint(self, arguments: str, *, careful: bool) -> str:
+        """Validate the arguments, and hash them so that every spelling of one call agrees."""
+        canonical = self._canonical(arguments)
+        if careful and canonical != self._canonical(arguments):  # a default such as uuid4()
+            canonical = _canonical(json.loads(arguments, parse_float=_whole))
+        return blake2b(self._tool.encode() + canonical, digest_size=16).hexdigest()
+
+    def _canonical(self, arguments: str) -> bytes:
+        return _canonical(self._values(arguments))
+
+    def _values(self, arguments: str) -> dict[str, Any]:
+        values = msgspec.structs.asdict(self.decode(arguments))
+        for name in self._boxed:
+            values[name] = values[name].root
+        return values
+
+    def bind(self, arguments: str, context: object) -> tuple[list[Any], dict[str, Any]]:
+        """Fresh positional and keyword arguments for the function."""
+        values = self._values(arguments)
+        if self.context is not None:
+            values[self.context] = context
+        return [values.pop(name) for name in self._positional] if self._positional else [], values
+
+
+def _open_parameters(function: Callable[..., Any]) -> list[_Parameter]:
+    """The parameters left to the model: what a partial has bound, it cannot override."""
+    bound: set[str] = set()
+    inner = inspect.unwrap(function)
+    while isinstance(inner, partial):
+        bound.update(inner.keywords)
+        inner = inspect.unwrap(inner.func)
+    return [p for p in inspect.signature(function).parameters.values() if p.name not in bound]
+
+
+def _resolve(annotation: object, function: Callable[..., Any]) -> Any:
+    """Evaluate one annotation, so that no other (such as the return type) can get in the way."""
+    target = underlying(function)
+    if not inspect.isroutine(target) and not inspect.isclass(target):
+        target = inspect.unwrap(type(target).__call__)
+    names = getattr(target, "__globals__", None) or vars(sys.modules[target.__module__])
+    nearby: dict[str, Any] = {}
+    with suppress(TypeError, ValueError):
+        nearby.update(inspect.getclosurevars(target).nonlocals)
+    holder = SimpleNamespace(__annotations__={"it": annotation})
+    return get_type_hints(holder, names, nearby, include_extras=True)["it"]
+
+
+def _is_context(annotation: object) -> bool:
+    origin = get_origin(annotation)
+    if origin in (Union, UnionType, Annotated):
+        return any(map(_is_context, get_args(annotation)))
+    return annotation is Context or origin is Context
+
+
+def _struct(fields: list[Any]) -> type[msgspec.Struct]:
+    return msgspec.defstruct("_Arguments", fields, kw_only=True, forbid_unknown_fields=True)
+
+
+def _schema(arguments: type[msgspec.Struct]) -> dict[str, Any]:
+    definitions: dict[str, Any] = msgspec.json.schema_components(
+        [arguments], schema_hook=lambda kind: pydantic_types.schema(kind, {})
+    )[1]
+    # A second pass, now that the names msgspec takes are known.
+    taken = dict.fromkeys(definitions)
+    hook = partial(pydantic_types.schema, definitions=taken)
+    taken.update(msgspec.json.schema_components([arguments], schema_hook=hook)[1])
+    schema: dict[str, Any] = taken.pop("_Arguments")  # type: ignore[assignment]
+    del schema["title"]
+    return schema | {"$defs": taken} if taken else schema
+
+
+def _whole(text: str) -> float:
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number

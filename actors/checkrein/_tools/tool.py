@@ -1,0 +1,179 @@
+"""`tool`: a function, its description and the rules for running it."""
+
+import copy
+import inspect
+import re
+from collections.abc import Awaitable, Callable
+from functools import partial
+from types import MethodType
+from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, overload
+
+from msgspec import Struct
+
+from checkrein._tools.docstrings import read_docstring
+from checkrein._tools.processes import require_portable
+from checkrein._tools.signature import Signature, is_async, underlying
+from checkrein._vocabulary.budget import require_amount
+from checkrein._vocabulary.context import Context
+from checkrein._vocabulary.conversation import ToolCall
+from checkrein.models import ToolSpec
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+Repeat = Literal["never", "allowed", "safe"]
+Verify = Callable[[ToolCall, Context[Any]], bool | Awaitable[bool | None] | None]
+
+TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+class Traits(Struct, frozen=True, gc=False):
+    """All that the loop knows about a tool."""
+
+    repeat: Repeat | None = None
+    """`None` for a tool that is not an effect."""
+    approval: bool = False
+    polling: bool = False
+    timeout: float | None = None
+    retries: int | None = None
+    cost: float = 0
+    verifiable: bool = False
+    wants_context: bool = False
+
+
+class _Options(TypedDict, total=False):
+    name: str | None
+    effect: bool
+    repeat: Repeat | None
+    key: Callable[[dict[str, Any]], str] | None
+    verify: Verify | None
+    approval: bool
+    polling: bool
+    timeout: float | None
+    retries: int | None
+    cost: float
+    isolation: Literal["process"] | None
+
+
+class Tool(Generic[P, R]):
+    """What `tool` returns. Calling it calls the function directly, with no controls."""
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        *,
+        name: str | None = None,
+        effect: bool = False,
+        repeat: Repeat | None = None,
+        key: Callable[[dict[str, Any]], str] | None = None,
+        verify: Verify | None = None,
+        approval: bool = False,
+        polling: bool = False,
+        timeout: float | None = None,
+        retries: int | None = None,
+        cost: float = 0,
+        isolation: Literal["process"] | None = None,
+    ) -> None:
+        if isinstance(function, Tool):
+            raise TypeError(f"{function.name!r} is a tool already; wrap the plain function")
+        if not callable(function):
+            raise TypeError(f"A tool must be callable, not {function!r}")
+        target = underlying(function)
+        name = name if name is not None else getattr(target, "__name__", type(target).__name__)
+        if not TOOL_NAME.fullmatch(name):
+            raise ValueError(f"Tool name {name!r} must match {TOOL_NAME.pattern}; pass name=")
+        if isinstance(target, Tool):
+            raise TypeError(f"Wrapping the tool {name!r} would drop its rules; wrap its function")
+        if inspect.isgeneratorfunction(target) or inspect.isasyncgenfunction(target):
+            raise TypeError(f"Tool {name!r} is a generator; a tool returns one result")
+        _check_effect(name, effect, repeat, key, verify)
+        for label, amount in ("timeout", timeout), ("retries", retries), ("cost", cost):
+            if amount is not None:
+                require_amount(f"{label} of tool {name!r}", amount, whole=label == "retries")
+        if isolation not in (None, "process"):
+            raise ValueError(f"isolation of tool {name!r} must be 'process' or None")
+
+        self.__doc__ = _docstring(target)
+        description, about = read_docstring(self.__doc__)
+        self._function: Callable[..., Any] = function
+        self._is_async = is_async(function)
+        self._unbound = _is_unbound_method(function)
+        self._signature = Signature(name, function, about, skip_self=self._unbound)
+        self._isolated = isolation == "process"
+        self._key = key
+        self._verify = verify
+        self._traits = Traits(
+            (repeat or "never") if effect else None,
+            approval,
+            polling,
+            timeout,
+            retries,
+            cost,
+            verify is not None,
+            self._signature.context is not None,
+        )
+        self.name: str = name
+        self.spec = ToolSpec(name, description, self._signature.schema)
+        if self._isolated:
+            require_portable(name, function)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R = self._function(*args, **kwargs)
+        return result
+
+    def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":
+        if instance is None or not self._unbound:
+            return self
+        bound = copy.copy(self)
+        bound._function, bound._unbound = MethodType(self._function, instance), False
+        return bound
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"
+
+
+@overload
+def tool(function: Callable[P, R], /, **options: Unpack[_Options]) -> Tool[P, R]: ...
+@overload
+def tool(**options: Unpack[_Options]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(function: Any = None, /, **options: Unpack[_Options]) -> Any:
+    """Make a tool from a function, method, partial or callable object.
+
+    Args:
+        name: What the model calls it. By default, the function's name.
+        effect: It changes the world. It runs alone, and is journalled and listed in the outcome.
+        repeat: For effects. "never" (the default) applies the same arguments at most once;
+            "allowed" makes each request a new effect; "safe" may also retry an unknown result.
+        key: For "never" effects. Maps the arguments to a business key that holds across runs.
+        verify: For effects. `verify(call, ctx)` finds out whether an unknown one was applied.
+        approval: A person must approve each call.
+        polling: The loop guard ignores it.
+        timeout: Seconds for one call.
+        retries: Outranks `Budget.tool_retries`.
+        cost: Charged to `Budget.cost` for each call.
+        isolation: "process" runs each call in a process of its own, which can be killed.
+    """
+    return partial(Tool, **options) if function is None else Tool(function, **options)
+
+
+def _check_effect(name: str, effect: bool, repeat: object, key: object, verify: object) -> None:
+    if repeat not in (None, "never", "allowed", "safe"):
+        raise ValueError(f"repeat of tool {name!r} must be 'never', 'allowed' or 'safe'")
+    for label, value in ("repeat", repeat), ("key", key), ("verify", verify):
+        if value is not None and not effect:
+            raise ValueError(f"Tool {name!r} sets {label}, which needs effect=True")
+        if value is not None and label != "repeat" and not callable(value):
+            raise TypeError(f"{label} of tool {name!r} must be a function")
+    if key is not None and repeat not in (None, "never"):
+        raise ValueError(f"Tool {name!r} sets key, which needs repeat='never'")
+
+
+def _docstring(target: Any) -> str:
+    if inspect.isroutine(target) or inspect.isclass(target):
+        return inspect.getdoc(target) or ""
+    return inspect.cleandoc(type(target).__call__.__doc__ or type(target).__doc__ or "")
+
+
+def _is_unbound_method(function: Callable[..., Any]) -> bool:
+    return inspect.isfunction(function) and [*inspect.signature(function).parameters][:1] == [
+        "self"
+    ]

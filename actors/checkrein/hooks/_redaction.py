@@ -1,0 +1,36 @@
+"""`hooks.redact`: the patterns whose matches a run must not keep."""
+
+import re
+from collections.abc import Iterable
+
+from checkrein.hooks._alphabet import alphabet
+from checkrein.hooks._points import Hook
+
+
+class Redaction(Hook):
+    __slots__ = ("alphabets", "patterns", "restore_for")
+
+    def __init__(self, patterns: list[re.Pattern[str]], restore_for: frozenset[str]) -> None:
+        self.patterns = patterns
+        self.restore_for = restore_for
+        self.alphabets = [alphabet(pattern) for pattern in patterns]
+
+
+def redact(*patterns: str | re.Pattern[str], restore_for: Iterable[str] = ()) -> Hook:
+    """Replace every match with a numbered placeholder before anything sees or keeps it.
+
+    The tools named in `restore_for` get the real values back. For their sake the values are then
+    kept in the run's checkpoint, and nowhere else.
+    """
+    if not patterns:
+        raise ValueError("hooks.redact needs at least one pattern")
+    compiled = []
+    for pattern in patterns:
+        if not isinstance(getattr(pattern, "pattern", pattern), str):
+            raise TypeError(f"hooks.redact takes text patterns, one per argument, not {pattern!r}")
+        try:
+            compiled.append(re.compile(pattern))
+        except re.error as error:
+            raise ValueError(f"hooks.redact: {pattern!r} is not a valid pattern: {error}") from None
+    names = [restore_for] if isinstance(restore_for, str) else restore_for
+    return Redaction(compiled, frozenset(names))
