@@ -38,7 +38,9 @@ class Lane:
     async def send(self, request: httpx2.Request) -> httpx2.Response:
         try:
             return await self.transport.handle_async_request(request)
-        except anyio.get_cancelled_exc_class():
+        except httpx2.TransportError:
+            raise
+        except BaseException:
             # Cancelled between connecting and sending, httpx2 keeps a socket that it never reuses.
             self.close_when_idle = True
             raise

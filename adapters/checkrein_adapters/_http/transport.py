@@ -130,7 +130,7 @@ async def _release(response: httpx2.Response, chunks: AsyncIterator[bytes]) -> N
 def _connection_failure(endpoint: Endpoint, error: BaseException) -> ModelError:
     causes = [error]
     while len(causes) < 10 and (cause := causes[-1].__cause__ or causes[-1].__context__):
-        causes.append(cause)
+        causes.append(cause.exceptions[0] if isinstance(cause, ExceptionGroup) else cause)
     hopeless = (ssl.SSLCertVerificationError, httpx2.LocalProtocolError)
     deepest = next((c for c in reversed(causes) if isinstance(c, OSError) and str(c)), error)
     return ModelError(
