@@ -79,10 +79,11 @@ def _base_url(base_url: str | None, api_key: str | None) -> httpx2.URL:
         return parse_url("base_url", base_url)
     if text := os.environ.get("OPENAI_BASE_URL"):
         return parse_url("OPENAI_BASE_URL", text)
-    if api_key or os.environ.get("OPENAI_API_KEY"):
-        return httpx2.URL("https://api.openai.com/v1")
-    if text := os.environ.get("AZURE_OPENAI_ENDPOINT"):
+    has_openai_key = bool(os.environ.get("OPENAI_API_KEY"))
+    if not has_openai_key and (text := os.environ.get("AZURE_OPENAI_ENDPOINT")):
         return parse_url("AZURE_OPENAI_ENDPOINT", text)
+    if has_openai_key or api_key:
+        return httpx2.URL("https://api.openai.com/v1")
     raise ValueError(
         "OpenAIChat has no server to call. For OpenAI, pass api_key or set OPENAI_API_KEY; "
         "for another server, pass base_url or set OPENAI_BASE_URL"
