@@ -223,9 +223,11 @@ class Runtime:
         Of an ended run the store keeps no messages, and of its trace only who decided what.
         """
         require_type("run_id", run_id, str)
-        live = self._open_gate is not None and self._open_gate.supervisor.live(run_id) is not None
+        live = self._open_gate.supervisor.live(run_id) if self._open_gate else None
+        if live is not None and live.outcome is not None:  # delivered, and about to be saved
+            return live.outcome
         record = await timely(self._store.load(run_id))
-        if record is None and not live:
+        if record is None and live is None:
             raise UnknownRun(f"There is no run {run_id!r}")
         return None if record is None else _records.outcome(record)
 

@@ -25,8 +25,8 @@ class Backend:
         self.checkpoint = token.backend_class.checkpoint
         self.cancelled = token.backend_class.cancelled_exception_class()
         self.clock: Callable[[], float] = token.backend_class.current_time
-        if self.is_asyncio:
-            self.clock = self._native.time
+        if isinstance(token.native_token, asyncio.AbstractEventLoop):
+            self.clock = token.native_token.time
         self.epoch: float = time.time() - self.clock()
         """Add it to the clock for Unix time, which then follows a virtual clock too."""
 

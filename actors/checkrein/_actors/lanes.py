@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from checkrein._actors.leash import Leash
 from checkrein._loop.protocol import Admitted, Report, Stalled
-from checkrein._vocabulary.limits import STALL_SECONDS
+from checkrein._vocabulary.limits import DEADLINE_SECONDS
 
 if TYPE_CHECKING:
     from checkrein._actors.run import RunActor
@@ -103,7 +103,7 @@ class Lane:
                 return report
             finally:
                 stop.busy, error = False, None
-                if (held := perf_counter() - began) > STALL_SECONDS:
+                if (held := perf_counter() - began) > DEADLINE_SECONDS:
                     run.post(Stalled(action.name, held))
             if lower:
                 leash.inner.shield = False

@@ -127,7 +127,8 @@ class RunActor(Actor[p.RunMessage]):
             if message is cancel:
                 return
         if now >= self.deadline and not self._machine.overdue:
-            self._step(p.Deadline(), now)
+            late = now - self.deadline > limits.GRACE_SECONDS
+            self._step(p.Deadline(crowded=late and self.supervisor.timers.crowded), now)
             if type(message) is p.Deadline:
                 return
         self._step(message, now)
@@ -150,6 +151,10 @@ class RunActor(Actor[p.RunMessage]):
                     worker.post(command)
             elif isinstance(command, p.Deliver):
                 self._deliver(command.outcome)
+            elif isinstance(command, p.Close):
+                self._crew = None
+                self._workers.clear()
+                self.supervisor.post(p.Release(self, closed=True))
             elif isinstance(command, p.CancelPaused):
                 self.gate.post(p.Claim(self.id, command.cancel))
             elif isinstance(command, p.Publish) and self._feed is not None:
@@ -163,9 +168,9 @@ class RunActor(Actor[p.RunMessage]):
         return worker
 
     def _deliver(self, outcome: Outcome) -> None:
-        self.outcome, self._crew = outcome, None
-        self._workers.clear()
-        self.supervisor.post(p.Release(self))
+        self.outcome = outcome
+        if self._machine.stage is not Stage.DONE:
+            self.supervisor.post(p.Release(self, closed=False))
         if self._done is not None:
             self._done.set()
 
@@ -193,7 +198,7 @@ class RunActor(Actor[p.RunMessage]):
             return
         with suppress(RuntimeError):  # the loop has finished, and the run with it
             backend.call_soon(self.post, cancel)
-        limit = time.monotonic() + limits.STALL_SECONDS
+        limit = time.monotonic() + limits.DEADLINE_SECONDS
         while stop.busy and time.monotonic() < limit:
             time.sleep(0.0001)
 
@@ -220,7 +225,7 @@ class RunActor(Actor[p.RunMessage]):
     @contextmanager
     def reading(self) -> Iterator[Reader]:
         feed = self._feed = self._feed or Feed(self._first_event)
-        feed.catch_up(self._machine.state.trace, closed=self._machine.stage is Stage.DONE)
+        feed.catch_up(self._machine.state.trace, closed=self.outcome is not None)
         feed.readers += 1
         try:
             yield Reader(feed)

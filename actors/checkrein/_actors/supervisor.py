@@ -73,7 +73,7 @@ class Supervisor(Actor[_Message]):
         if isinstance(message, p.Admit):
             self._admit(message.run, message.needs_place)
         elif isinstance(message, p.Release):
-            self._release(message.run)
+            self._release(message.run, message.closed)
         elif isinstance(message, p.Escalate):
             self.escalated = self.escalated or message.error
             if self.host_scope is not None:
@@ -92,10 +92,15 @@ class Supervisor(Actor[_Message]):
             self._queued[run] = None
             self._fill_places()
 
-    def _release(self, run: RunActor) -> None:
-        if (timer := self._deadlines.pop(run, None)) is not None:
+    def _release(self, run: RunActor, closed: bool) -> None:
+        if not closed:
+            if (timer := self._deadlines.get(run)) is not None:
+                self.timers.cancel(timer)
+            when = self.clock() + limits.DEADLINE_SECONDS
+            self._deadlines[run] = self.timers.send_at(when, run, p.CatchUp())
+        elif (timer := self._deadlines.pop(run, None)) is not None:
             self.timers.cancel(timer)
-        if self._latest.get(run.id) is run:
+        if closed and self._latest.get(run.id) is run:
             del self._latest[run.id]
         self._running.discard(run)
         if self._queued:
@@ -129,7 +134,7 @@ class Supervisor(Actor[_Message]):
         for lane in self._lanes():
             if lane.action is not None:
                 lane.action.force()
-        await self.timers.run_until(settled, limits.STALL_SECONDS)
+        await self.timers.run_until(settled, limits.DEADLINE_SECONDS)
         self.threads.close()
         left = {lane.action.name for lane in self._lanes() if lane.action} | {*self.threads.stuck}
         if left:

@@ -15,7 +15,7 @@ M = TypeVar("M")
 Timer = list[Any]
 """`[when, order, actor, message]`, with no actor once it has fired or been cancelled."""
 
-_BURST = 128
+_BURST = 32
 
 
 class Timers:
@@ -26,6 +26,8 @@ class Timers:
         self._dead = 0
         self._sleep: anyio.CancelScope | None = None
         self._wake_at = -math.inf
+        self.crowded = False
+        """Timers are falling due faster than they are rung."""
 
     def send_at(self, when: float, actor: Actor[M], message: M) -> Timer:
         timer = [when, next(self._order), actor, message]
@@ -63,6 +65,7 @@ class Timers:
                 else:
                     burst -= 1
                     actor.post(timer[3])
+            self.crowded = not burst
             if not burst or done():
                 await self._backend.checkpoint()
                 continue

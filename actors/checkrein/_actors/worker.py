@@ -41,7 +41,7 @@ class Worker(Actor[J | p.Interrupt | p.Alarm], Generic[J]):
             self.crew.assign(action)
         elif isinstance(message, p.Interrupt):
             if message.job.id in self.actions:
-                self.actions[message.job.id].interrupt(message.cancel, message.hurry)
+                self.actions[message.job.id].interrupt(message.cancel, message.patience)
         elif message.job in self.actions:
             self.actions[message.job].escalate()
 
@@ -158,9 +158,10 @@ class Action:
 
     # --- For the worker's handler and the supervisor ---
 
-    def interrupt(self, cancel: bool, hurry: bool) -> None:
-        if hurry:
-            patience = limits.GRACE_SECONDS if cancel else limits.GRACE_SECONDS / 2
+    def interrupt(self, cancel: bool, patience: float | None) -> None:
+        if patience == 0 and not cancel:
+            return self._report(self._halted(abandoned=self.began))
+        if patience is not None:
             self._give_up_at = min(self._give_up_at, self.run.supervisor.clock() + patience)
         if cancel:
             self._ask()

@@ -3,6 +3,7 @@
 from checkrein import events
 from checkrein._loop import budgets, checkpoint, transcript
 from checkrein._loop.protocol import (
+    Close,
     Command,
     Consult,
     Deliver,
@@ -14,12 +15,14 @@ from checkrein._loop.protocol import (
     ToolJob,
 )
 from checkrein._loop.state import Call, Ending, Machine, Stage
+from checkrein._vocabulary import limits
 from checkrein._vocabulary.budget import Limit
 from checkrein._vocabulary.reasons import StopReason
 from checkrein.hooks._points import Point, StateChange, ToolResult
 from checkrein.hooks._verdicts import Deny, HandOver
 from checkrein.stores import RunRecord
 
+_CLOSE = Close()
 _LENIENCY: dict[Finish, int] = {"nothing": 0, "effects": 1, "batch": 2}
 
 
@@ -66,14 +69,25 @@ def wind_down(m: Machine, finish: Finish) -> None:
     if not m.overdue:  # else `hurry` sees to every job
         for job in m.jobs.values():
             if not _job_may_finish(m, job):
-                m.commands.append(Interrupt(job, cancel=True, hurry=False))
+                m.commands.append(Interrupt(job, cancel=True))
 
 
 def hurry(m: Machine) -> None:
     """Time is up: no job may hold back the outcome (G3). Writes are left to finish unwatched."""
     m.overdue, m.finish = True, "nothing"
     for job in m.jobs.values():
-        m.commands.append(Interrupt(job, cancel=not isinstance(job, StoreJob), hurry=True))
+        m.commands.append(Interrupt(job, not isinstance(job, StoreJob), limits.GRACE_SECONDS))
+
+
+def put_off(m: Machine) -> None:
+    """Time is up for a crowd: give up on every job now, and leave all else until `catch_up`."""
+    m.overdue, m.finish, m.put_off = True, "nothing", list(m.jobs.values())
+    m.commands += [Interrupt(job, cancel=False, patience=0) for job in m.put_off]
+
+
+def catch_up(m: Machine) -> None:
+    jobs, m.put_off = m.put_off or [], None
+    m.commands += [Interrupt(job, cancel=True) for job in jobs if not isinstance(job, StoreJob)]
 
 
 def may_finish(m: Machine, call: Call) -> bool:
@@ -95,6 +109,9 @@ def _job_may_finish(m: Machine, job: Job) -> bool:
 def proceed(m: Machine) -> None:
     """With no job out, go through the closing stages until one of them needs a job."""
     while not m.jobs and m.stage is not Stage.DONE:
+        if m.put_off is not None:
+            _seal(m)
+            return _deliver(m)
         if m.stage is Stage.DRAINING:
             m.stage = Stage.HOOKS_BEFORE
             _announce(m, "before_state_change")
@@ -106,7 +123,7 @@ def proceed(m: Machine) -> None:
             m.stage = Stage.HOOKS_AFTER
             _announce(m, "after_state_change")
         else:
-            _deliver(m)
+            _close(m)
 
 
 def saved(m: Machine, problem: str | None) -> None:
@@ -134,7 +151,7 @@ def abort(m: Machine, detail: str) -> list[Command]:
     stop(m, StopReason.CRASHED, detail)
     if m.stage not in (Stage.SAVING, Stage.HOOKS_AFTER):
         _seal(m)
-    _deliver(m)
+    _close(m)
     return m.commands
 
 
@@ -153,6 +170,8 @@ def _seal(m: Machine) -> None:
     """Write the last of the conversation and the trace. Every open call gets its result (G8)."""
     state, ending = m.state, m.state.ending
     assert ending is not None
+    if m.delivered:
+        return
     if not is_pausing(m):
         for call in state.batch:
             if call.running:
@@ -188,6 +207,13 @@ def _record(m: Machine) -> RunRecord:
 
 
 def _deliver(m: Machine) -> None:
+    if not m.delivered:
+        m.delivered = True
+        m.commands.append(Deliver(checkpoint.outcome_of(m.state, persisted=m.persisted)))
+
+
+def _close(m: Machine) -> None:
     m.stage = Stage.DONE
     m.seen.clear()
-    m.commands.append(Deliver(checkpoint.outcome_of(m.state, persisted=m.persisted)))
+    _deliver(m)
+    m.commands.append(_CLOSE)

@@ -71,7 +71,17 @@ class Cancel(_Message, frozen=True):
 
 
 class Deadline(_Message, frozen=True):
-    """The run's time is up, or the runtime's time for shutting down."""
+    """The run's time is up, or the runtime's time for shutting down.
+
+    When it is `crowded`, so many are due that winding each run down first would make the rest
+    late. The outcome then goes out at once, and the winding down waits for `CatchUp`.
+    """
+
+    crowded: bool = False
+
+
+class CatchUp(_Message, frozen=True):
+    pass
 
 
 # --- Jobs: from a run to its workers -----------------------------------------------------------
@@ -141,11 +151,11 @@ class Save(StoreJob, frozen=True):
 
 
 class Interrupt(_Message, frozen=True):
-    """With `cancel`, cancel the job. With `hurry`, wait only a moment more for its report."""
+    """With `cancel`, cancel the job. With `patience`, give up on its report after that long."""
 
     job: Job
     cancel: bool
-    hurry: bool
+    patience: float | None = None
 
 
 class Alarm(_Message, frozen=True):
@@ -264,6 +274,10 @@ class Deliver(_Message, frozen=True):
     outcome: Outcome
 
 
+class Close(_Message, frozen=True):
+    """The stretch has nothing left to do."""
+
+
 class CancelPaused(_Message, frozen=True):
     """A cancel came after the pause was saved, so it is the approval gate's to carry out."""
 
@@ -281,7 +295,10 @@ class Admit(_Message, frozen=True):
 
 
 class Release(_Message, frozen=True):
+    """The run gives up its place. Once it is `closed`, it needs no watching either."""
+
     run: "RunActor"
+    closed: bool
 
 
 class Escalate(_Message, frozen=True):
@@ -326,9 +343,10 @@ RunMessage = (
     | Tell
     | Cancel
     | Deadline
+    | CatchUp
     | Report
     | Streamed
     | VerdictGiven
     | Stalled
 )
-Command = Job | Interrupt | Publish | Deliver | CancelPaused
+Command = Job | Interrupt | Publish | Deliver | Close | CancelPaused

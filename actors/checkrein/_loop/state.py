@@ -174,6 +174,9 @@ class Machine(Struct):
     last_job: int = 0
     finish: Finish = "batch"
     overdue: bool = False
+    put_off: list[Job] | None = None
+    """After a crowded deadline, the jobs that have yet to be cancelled."""
+    delivered: bool = False
     expired: bool = False
     persisted: bool = False
     draft: Draft | None = None

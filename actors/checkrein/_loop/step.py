@@ -18,6 +18,7 @@ from checkrein._loop import (
 from checkrein._loop import protocol as p
 from checkrein._loop.redaction import clean, clean_value
 from checkrein._loop.state import Machine, Stage
+from checkrein._vocabulary import limits
 from checkrein._vocabulary.conversation import Message
 from checkrein._vocabulary.reasons import StopReason
 from checkrein.hooks._points import ToolResult
@@ -31,7 +32,7 @@ def step(m: Machine, message: p.RunMessage, now: float) -> list[p.Command]:
     m.commands, state, last_job = commands, m.state, m.last_job
     if m.stage is Stage.DONE and type(message) is not p.Cancel:
         return commands
-    if not m.persisted:
+    if not (m.persisted or m.delivered):
         state.seconds += now - m.now
     m.now = now
 
@@ -42,15 +43,15 @@ def step(m: Machine, message: p.RunMessage, now: float) -> list[p.Command]:
     else:
         _MESSAGES[type(message)](m, message)
 
-    if m.unsaved:
+    if m.unsaved and m.put_off is None:
         effects.flush(m)
     if state.batch and m.stage is Stage.ACTIVE and m.vetted:
         batches.proceed(m)
     if state.ending is not None:
         ending.proceed(m)
-    if m.overdue:
+    if m.overdue and not m.delivered:
         new = [job for job in m.jobs.values() if job.id > last_job]
-        commands += [p.Interrupt(job, cancel=False, hurry=True) for job in new]
+        commands += [p.Interrupt(job, False, limits.GRACE_SECONDS / 2) for job in new]
     return commands
 
 
@@ -68,9 +69,9 @@ def _cancel(m: Machine, message: p.Cancel) -> None:
         ending.wind_down(m, message.finish)
 
 
-def _deadline(m: Machine, _: p.Deadline) -> None:
+def _deadline(m: Machine, message: p.Deadline) -> None:
     if not m.overdue:
-        ending.hurry(m)
+        ending.put_off(m) if message.crowded and m.state.ending is None else ending.hurry(m)
         if m.state.ending is None:
             ending.exhaust(m, "seconds")
 
@@ -164,6 +165,7 @@ _MESSAGES: dict[type, Callable[[Machine, Any], None]] = {
     p.Tell: _tell,
     p.Cancel: _cancel,
     p.Deadline: _deadline,
+    p.CatchUp: lambda m, _: ending.catch_up(m),
     p.Streamed: _streamed,
     p.VerdictGiven: _verdict,
     p.Stalled: lambda m, s: m.state.trace.append(events.LoopStalled(m.now, s.name, s.seconds)),

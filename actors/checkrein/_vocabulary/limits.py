@@ -21,8 +21,8 @@ THREADS: Final = 2_048
 PROCESSES_PER_TOOL: Final = 32
 
 GRACE_SECONDS: Final = 0.02
-"""The wait for each closing stage once the deadline has passed."""
+"""The wait for work in flight at the deadline. Each closing stage then gets half as long."""
 CLOSING_SECONDS: Final = 10.0
 """The wait for a store operation, or for a hook while the run is stopping."""
-STALL_SECONDS: Final = 0.1
-"""Holding the event loop this long is recorded in the trace."""
+DEADLINE_SECONDS: Final = 0.1
+"""How late an outcome may be. Code that holds the event loop for longer is named in the trace."""
