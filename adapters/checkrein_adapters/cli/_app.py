@@ -1,0 +1,61 @@
+"""The commands, gathered into one program."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from checkrein import StopReason
+from checkrein_adapters.cli._commands.demo import demo
+from checkrein_adapters.cli._commands.run import run
+from checkrein_adapters.cli._errors import EXIT_CODES, USAGE, CommandError
+from checkrein_adapters.cli._screen import Screen
+from checkrein_adapters.cli._signals import Interrupted
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,  # they can show locals, and locals can hold keys
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(run)
+app.command()(demo)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        Screen(1).say(f"checkrein {version('checkrein')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Run LLM agents that are bounded, cancellable and traced."""
+
+
+def _fill_closed_streams() -> None:
+    """Otherwise the next file or socket to be opened would become stdin, stdout or stderr."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+
+
+def main() -> None:
+    """Run the command in `sys.argv`, and exit."""
+    _fill_closed_streams()
+    try:
+        app(prog_name="checkrein")
+    except CommandError as error:
+        Screen(2).error(str(error))
+        sys.exit(USAGE)
+    except Interrupted:
+        sys.exit(EXIT_CODES[StopReason.CANCELLED])

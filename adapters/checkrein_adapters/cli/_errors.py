@@ -1,0 +1,26 @@
+"""How the process ends. Scripts depend on these numbers, so they never change."""
+
+from typing import Final
+
+from checkrein import StopReason
+
+FAILURE: Final = 1
+USAGE: Final = 2
+EXIT_CODES: Final = {
+    StopReason.COMPLETED: 0,
+    StopReason.AWAITING_APPROVAL: 10,
+    StopReason.ESCALATED_TO_PERSON: 11,
+    StopReason.POLICY_DENIED: 12,
+    StopReason.BUDGET_EXHAUSTED: 13,
+    StopReason.TOOL_FAILED: 14,
+    StopReason.LOOP_DETECTED: 15,
+    StopReason.EFFECT_ALREADY_APPLIED: 16,
+    StopReason.EFFECT_UNKNOWN: 17,
+    StopReason.MODEL_FAILED: 18,
+    StopReason.CRASHED: 19,
+    StopReason.CANCELLED: 130,
+}
+
+
+class CommandError(Exception):
+    """The command cannot start. It ends as a usage error, with a message and no traceback."""
