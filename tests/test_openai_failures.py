@@ -158,7 +158,8 @@ async def test_a_long_retry_after_is_not_waited_for(wait):
     wait = formatdate(time.time() + 3600, usegmt=True) if wait == "date" else wait
     outcome, server = await converse(error(429, headers={"Retry-After": wait}))
     assert (outcome.reason, len(server.requests)) == (StopReason.MODEL_FAILED, 1)
-    assert "over the limit of 120 s; try again later" in outcome.detail
+    assert "over the limit of 120 s" in outcome.detail
+    assert outcome.detail.endswith("Retrying later may help")
 
 
 async def test_transient_failures_are_retried_as_often_as_allowed_and_no_more():

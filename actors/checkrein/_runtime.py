@@ -1,14 +1,12 @@
 """`Runtime`: the host of many runs."""
 
 import contextvars
-import logging
 import os
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from types import TracebackType
 from typing import Literal, Self
-from weakref import WeakValueDictionary
 
 import anyio
 import msgspec
@@ -28,10 +26,8 @@ from checkrein._vocabulary.conversation import Message, require_paired
 from checkrein._vocabulary.decisions import Approve, Decline, require_name
 from checkrein._vocabulary.errors import NotResumable, UnknownRun
 from checkrein._vocabulary.outcome import Outcome
-from checkrein.models import Model
 from checkrein.stores import MemoryStore, Store
 
-_log = logging.getLogger("checkrein")
 _WEEK = 7 * 24 * 3600
 
 
@@ -69,12 +65,10 @@ class Runtime:
         self._store = MemoryStore() if store is None else store
         require_type("store", self._store, Store)
         self._agents: dict[str, Agent] = {}
-        self._models: WeakValueDictionary[int, Model] = WeakValueDictionary()
         for agent in agents:
             require_type("Each of agents", agent, Agent)
             if self._agents.setdefault(agent.name, agent) is not agent:
                 raise ValueError(f"Two agents are named {agent.name!r}")
-            self._models[id(agent.model)] = agent.model
         self._new_supervisor = partial(
             Supervisor,
             max_running=max_running,
@@ -109,17 +103,15 @@ class Runtime:
     async def _supervised(self) -> AsyncIterator[None]:
         """The block's own exception never enters the task group, so it is not wrapped in one."""
         supervisor = self._new_supervisor()
-        try:
-            async with anyio.create_task_group() as group:
-                supervisor.host_scope = group.cancel_scope
-                group.start_soon(supervisor.serve, name="checkrein supervisor")
-                gate = ApprovalGate(supervisor, self._store, self._agents, self._patience)
-                gate.post(p.Sweep())
-                self._open_gate = gate
+        async with anyio.create_task_group() as group:
+            supervisor.host_scope = group.cancel_scope
+            group.start_soon(supervisor.serve, name="checkrein supervisor")
+            self._open_gate = ApprovalGate(supervisor, self._store, self._agents, self._patience)
+            self._open_gate.post(p.Sweep())
+            try:
                 yield
+            finally:
                 supervisor.post(p.Shutdown())
-        finally:
-            await self._close_models()
         if supervisor.escalated is not None:
             raise supervisor.escalated from None
 
@@ -152,8 +144,6 @@ class Runtime:
             if stored is not None or gate.supervisor.live(run_id) is not None:
                 raise ValueError(f"There is a run {run_id!r} already")
         gate.supervisor.check_room()
-        if id(agent.model) not in self._models:
-            self._models[id(agent.model)] = agent.model
         state = State(run_id or nonce, agent.name, owner, budget or agent.budget, nonce[-10:])
         run = RunActor(gate, agent, state, deps=deps, variables=contextvars.copy_context())
         run.open(p.Start(prompt, history))
@@ -201,21 +191,28 @@ class Runtime:
         by: str = "",
         reason: str = "",
         finish: Literal["batch", "effects", "nothing"] = "effects",
-    ) -> None:
-        """End a running or paused run, as `Run.cancel` does. One that has ended is left alone."""
+    ) -> Run | None:
+        """End a running or paused run, as `Run.cancel` does, or raise `UnknownRun`.
+
+        Returns the stretch in which it ends, or `None` if it had ended already.
+        """
         require_type("run_id", run_id, str)
         gate, cancel = self._gate, cancel_message(by, reason, finish)
         if (live := gate.supervisor.live(run_id)) is not None and not live.is_paused:
-            return live.cancel(cancel)
+            live.cancel(cancel)
+            return Run(live)
         answer: Answer[RunActor] = Answer()
         gate.post(p.Claim(run_id, cancel, answer, variables=contextvars.copy_context()))
         try:
-            await (await answer.take()).wait()
+            run = await answer.take()
         except NotResumable as refusal:
             if refusal.why == "unknown":
                 raise UnknownRun(str(refusal)) from None
             if refusal.why not in ("ended", "expired"):
                 raise
+            return None
+        await run.wait()  # it was paused, so there is little to do but write its record
+        return Run(run)
 
     async def outcome(self, run_id: str) -> Outcome | None:
         """How the run stopped, or `None` while it runs. Raises `UnknownRun`.
@@ -253,14 +250,6 @@ class Runtime:
         if self._open_gate is None:
             raise RuntimeError("This Runtime is not open; use `async with Runtime() as runtime`")
         return self._open_gate
-
-    async def _close_models(self) -> None:
-        with anyio.move_on_after(1, shield=True):
-            for model in list(self._models.values()):
-                try:
-                    await model.aclose()
-                except Exception as error:
-                    _log.warning("Could not close model %r: %s", model.name, type(error).__name__)
 
 
 def _own_copy(decision: Approve | Decline) -> Approve | Decline:

@@ -138,6 +138,7 @@ class ToolStarted(_Event, frozen=True):
     call_id: str
     tool: str
     arguments: dict[str, Any]
+    effect: bool
     attempt: int
     approved_by: str | None
 

@@ -3,7 +3,7 @@
 import contextvars
 import logging
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
@@ -61,22 +61,12 @@ class ApprovalGate(Actor[p.Claim | p.Paused | p.Sweep]):
         elif isinstance(message, p.Sweep):
             self._sweep_at = math.inf
             if not self.supervisor.closing:
-                self._spawn(self._sweep)
+                self.supervisor.spawn(self._sweep)
         elif message.run_id in self._claims:
             self._claims[message.run_id].append(message)
         else:
             self._claims[message.run_id] = [message]
-            self._spawn(partial(self._serve, message.run_id))
-
-    def _spawn(self, chore: Callable[[], Awaitable[None]]) -> None:
-        async def tracked() -> None:
-            try:
-                await chore()
-            finally:
-                self.supervisor.forget(task)
-
-        task = self.supervisor.backend.spawn(tracked, contextvars.Context())
-        self.supervisor.adopt(task)
+            self.supervisor.spawn(partial(self._serve, message.run_id))
 
     async def _serve(self, run_id: str) -> None:
         for claim in self._claims[run_id]:  # more may be added meanwhile

@@ -7,6 +7,7 @@ outer one is cancelled; once the code has seen that, the inner one shields it fr
 
 import math
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any
 
 import anyio
@@ -53,21 +54,23 @@ class Leash:
     def pull(self, *, force: bool = False) -> None:
         """Cancel the task's current await. Code behind a shield of its own gets it afterwards."""
         self.pulled, self._forced = True, force
+        before = self._task.cancelling() if self._backend.is_asyncio else 0
+        self.inner.shield = False
+        self.outer.cancel(_REASON)
         if self._backend.is_asyncio:
-            before = self._task.cancelling()
-            self.inner.shield = False
-            self.outer.cancel(_REASON)
-            reached = self._task.cancelling() > before
-        else:
-            groups = [g for g in self._task.child_nurseries if not g.cancel_scope.cancel_called]
-            self.inner.shield = False
-            self.outer.cancel(_REASON)
-            # A task that waits for its nursery is not woken. Behind the shield, that nursery would
-            # absorb the cancellation and carry on as if its tasks had finished.
-            if reached := bool(groups) and groups[-1].cancel_scope.cancel_called:
-                groups[-1].start_soon(_interrupt)
-        if reached:
-            self.felt = self.inner.shield = True
+            if self._task.cancelling() > before:
+                self.felt = self.inner.shield = True
+        elif self._task.child_nurseries:
+            with suppress(RuntimeError):  # it is closing
+                self._task.child_nurseries[0].start_soon(self._interrupt_nursery)
+
+    async def _interrupt_nursery(self) -> None:
+        """Behind the shield, a trio nursery would absorb a cancellation and carry on."""
+        try:
+            await self._backend.checkpoint()
+        except self._backend.cancelled:
+            self.felt, self.inner.shield = True, not self._forced
+            raise Interrupted from None
 
     def intercept(
         self, coroutine: Coroutine[Any, Any, Any], value: Any, error: BaseException | None
@@ -97,10 +100,6 @@ class Leash:
         if self._backend.is_asyncio:
             return _REASON not in str(thrown)
         return anyio.current_effective_deadline() == -math.inf
-
-
-async def _interrupt() -> None:
-    raise Interrupted
 
 
 def _keep_for_ever(coroutine: object) -> None:

@@ -1,9 +1,11 @@
 """The supervisor: admission, every deadline, and a shutdown that takes a bounded time."""
 
+import contextvars
 import logging
 import math
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 import anyio
 
@@ -16,8 +18,11 @@ from checkrein._loop import protocol as p
 from checkrein._tools.threads import Threads
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.errors import Overloaded
+from checkrein.models import Model
 
 _log = logging.getLogger("checkrein")
+_OPEN_MODELS = 100
+_LAST_WAIT = 0.5
 _DEADLINE = p.Deadline()
 _Message = p.Admit | p.Release | p.Escalate | p.Shutdown
 
@@ -43,6 +48,8 @@ class Supervisor(Actor[_Message]):
         self._running: set[RunActor] = set()
         self._queued: OrderedDict[RunActor, None] = OrderedDict()
         self._tasks: dict[object, None] = {}
+        self._models: OrderedDict[int, Model] = OrderedDict()
+        """Those used most recently, which may hold connections."""
 
     def live(self, run_id: str) -> RunActor | None:
         return self._latest.get(run_id)
@@ -59,6 +66,18 @@ class Supervisor(Actor[_Message]):
                 f"The runtime is full: {len(self._running)} runs are running (max_running) "
                 f"and {len(self._queued)} are queued (max_queued)"
             )
+
+    def spawn(self, chore: Callable[[], Awaitable[None]]) -> None:
+        """Run a chore, which must not raise, in a task that no caller's cancellation reaches."""
+
+        async def tracked() -> None:
+            try:
+                await chore()
+            finally:
+                self.forget(task)
+
+        task = self.backend.spawn(tracked, contextvars.Context())
+        self.adopt(task)
 
     def adopt(self, task: object) -> None:
         """Keep a task alive, and wait for it at shutdown."""
@@ -92,6 +111,12 @@ class Supervisor(Actor[_Message]):
             self._queued[run] = None
             self._fill_places()
 
+    def _keep(self, model: Model) -> None:
+        self._models[id(model)] = model
+        self._models.move_to_end(id(model))
+        if len(self._models) > _OPEN_MODELS:
+            self.spawn(partial(_close, self._models.popitem(last=False)[1]))
+
     def _release(self, run: RunActor, closed: bool) -> None:
         if not closed:
             if (timer := self._deadlines.get(run)) is not None:
@@ -102,7 +127,9 @@ class Supervisor(Actor[_Message]):
             self.timers.cancel(timer)
         if closed and self._latest.get(run.id) is run:
             del self._latest[run.id]
-        self._running.discard(run)
+        if run in self._running:
+            self._running.remove(run)
+            self._keep(run.agent.model)
         if self._queued:
             self._queued.pop(run, None)
             self._fill_places()
@@ -126,19 +153,31 @@ class Supervisor(Actor[_Message]):
 
     async def _shut_down(self) -> None:
         """The runs have been asked to stop. Wait, give up, record."""
-        settled: Callable[[], bool] = lambda: not self._deadlines and not self._tasks  # noqa: E731
-        await self.timers.run_until(settled, self._shutdown_timeout)
+        await self.timers.run_until(self._is_idle, self._shutdown_timeout)
         for run in self.runs():
             run.post(_DEADLINE)
         await self.timers.run_until(lambda: not self._deadlines, limits.CLOSING_SECONDS)
         for lane in self._lanes():
             if lane.action is not None:
                 lane.action.force()
-        await self.timers.run_until(settled, limits.DEADLINE_SECONDS)
+        while self._models:
+            self.spawn(partial(_close, self._models.popitem()[1]))
+        await self.timers.run_until(self._is_idle, _LAST_WAIT)
         self.threads.close()
         left = {lane.action.name for lane in self._lanes() if lane.action} | {*self.threads.stuck}
         if left:
             _log.warning("Still running as the runtime closes: %s", ", ".join(sorted(left)))
 
+    def _is_idle(self) -> bool:
+        return not self._deadlines and not self._tasks
+
     def _lanes(self) -> list[Lane]:
         return [task for task in self._tasks if isinstance(task, Lane)]
+
+
+async def _close(model: Model) -> None:
+    try:
+        with anyio.move_on_after(_LAST_WAIT):
+            await model.aclose()
+    except Exception as error:
+        _log.warning("Could not close model %r: %s", model.name, type(error).__name__)

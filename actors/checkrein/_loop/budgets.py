@@ -134,4 +134,5 @@ def _warn(m: Machine, limit: Limit) -> None:
 
 
 def _amount(number: float, limit: Limit) -> str:
-    return f"{int(number) if number == int(number) else f'{number:.4g}'} {_UNITS[limit]}"
+    unit = _UNITS[limit].replace("s of", " of").removesuffix("s") if number == 1 else _UNITS[limit]
+    return f"{int(number) if number == int(number) else f'{number:.4g}'} {unit}"

@@ -49,7 +49,8 @@ def resume(m: Machine, message: Resume) -> None:
         batches.pause(m)
     else:
         m.expires_at = None
-        m.change = StateChange("resume", decisions=message.decisions)
+        m.change = StateChange("resume", decisions=tuple(state.decisions))
+        state.decisions = []
 
 
 def expire(m: Machine) -> None:
@@ -98,8 +99,10 @@ def _decide(m: Machine, call: Call, approval: Approval, decision: Decision) -> N
         if decision.arguments is not None:
             edited = clean_value(m, decision.arguments)
             approval.edit = arguments.as_text(edited)
+        state.decisions.append(replace(decision, arguments=edited))
     else:
         reason = clean(m, decision.reason)
+        state.decisions.append(replace(decision, reason=reason))
     shown, approved = arguments.as_dict(call.arguments), isinstance(decision, Approve)
     state.trace.append(
         events.ApprovalDecided(

@@ -24,7 +24,9 @@ def execute(m: Machine, call: Call) -> None:
     approver = call.approval.approved_by if call.approval else None
     shown = arguments.as_dict(call.arguments)
     m.state.trace.append(
-        events.ToolStarted(m.now, call.id, call.tool, shown, call.attempt, approver)
+        events.ToolStarted(
+            m.now, call.id, call.tool, shown, _is_effect(m, call), call.attempt, approver
+        )
     )
     m.send(_job(m, Execute, call))
 

@@ -9,6 +9,7 @@ from checkrein._loop.protocol import Command, Finish, Job, Vault
 from checkrein._tools.tool import Traits
 from checkrein._vocabulary.budget import Budget, Limit, LoopGuard
 from checkrein._vocabulary.conversation import Message
+from checkrein._vocabulary.decisions import Decision
 from checkrein._vocabulary.outcome import Effect
 from checkrein._vocabulary.reasons import StopReason
 from checkrein.events import Event
@@ -126,6 +127,8 @@ class State(Struct):
     told: list[str] = []
     calls_made: int = 0
     batch: list[Call] = []
+    decisions: list[Decision] = []
+    """Those made in the present pause."""
     nudges: list[str] = []
     failures: dict[str, int] = {}
     failed_in_batch: list[tuple[str, int]] = []

@@ -74,7 +74,8 @@ def failed(m: Machine, report: ModelFailed) -> None:
     elif report.kind == "malformed":
         correct(m, error, "Your last tool call was malformed. Try again.")
     else:
-        advice = _ADVICE.get(report.kind, "Retrying will not help")
+        kind = report.kind if report.retry_after is None else "transient"
+        advice = _ADVICE.get(kind, "Retrying will not help")
         ending.stop(m, StopReason.MODEL_FAILED, f"{error.rstrip('.')}. {advice}")
 
 

@@ -60,7 +60,7 @@ class StateChange(Struct, frozen=True):
     prompt: str = ""
     """What the run starts with."""
     decisions: tuple[Decision, ...] = ()
-    """What the run resumes with."""
+    """Every decision made during the pause that the run resumes from."""
 
 
 class Hook:

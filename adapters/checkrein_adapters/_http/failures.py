@@ -56,7 +56,8 @@ def from_status(status: int, headers: Mapping[str, str], body: bytes) -> ModelEr
     if wait is not None and wait > limits.RETRY_AFTER_SECONDS:
         return ModelError(
             f"the provider asks for a wait of {wait:.0f} s, over the limit of "
-            f"{limits.RETRY_AFTER_SECONDS:.0f} s; try again later. {message}"
+            f"{limits.RETRY_AFTER_SECONDS:.0f} s. {message}",
+            retry_after=wait,
         )
     return ModelError(message, kind="transient", retry_after=wait)
 
