@@ -44,6 +44,7 @@ class World:
             tool_retries=random.randint(0, 3),
         )
         self.rules = make(["x"], *TOOLS, hooks=[hooks.redact(SECRET), *given])._rules
+        self.names = random.sample([t.name for t in TOOLS] + ["invented"], random.randint(1, 6))
         self.calm = random.choice([0.8, 0.95, 1])
         self.turns, self.executed = set(), Counter()
         self.in_the_world, self.intents, self.approved = set(), set(), Counter()
@@ -150,8 +151,9 @@ class World:
             return pick(halted, failed) if self.stopped else failed
         match job:
             case p.CallModel():
-                names = [tool.name for tool in TOOLS] + ["invented"]
-                calls = [call(pick(*names), n=pick(1, 2)) for _ in range(pick(0, *[1] * 8, 2, 4))]
+                calls = [
+                    call(pick(*self.names), n=pick(1, 2)) for _ in range(pick(0, *[1] * 8, 2, 4))
+                ]
                 calls += [RawCall("read", "{")] * self.trouble()
                 return p.ModelReplied(job.id, Reply(pick("", SECRET), calls, None, self.trouble()))
             case p.Vet():

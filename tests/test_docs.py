@@ -1,0 +1,63 @@
+"""The manual: its examples run, its links lead somewhere, and its lists are complete."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from checkrein import StopReason, events
+from checkrein._loop import protocol
+from mock_openai import MockOpenAI
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = [
+    pytest.param(code, id=f"{page.name}-{number}")
+    for page in PAGES
+    for number, code in enumerate(
+        re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M)
+    )
+]
+
+
+@pytest.mark.parametrize("code", EXAMPLES)
+def test_example_runs(code, tmp_path):
+    (tmp_path / "example.py").write_text(code)
+    with MockOpenAI() as server:
+        done = subprocess.run(
+            [sys.executable, "-W", "error", "example.py"],
+            cwd=tmp_path,
+            env=os.environ | {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "test"},
+            capture_output=True,
+            text=True,
+        )
+    assert (done.returncode, done.stderr) == (0, "")
+    for promised in re.findall(r"^ *print\(.*\)  # (.*)$", code, re.M):
+        assert promised in done.stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_named_files_exist(page):
+    text = page.read_text()
+    for link in re.findall(r"\]\(([^)#]+)[^)]*\)", text):
+        assert (page.parent / link).exists(), link
+    for path in re.findall(r"`((?:tests|bench|actors|adapters)/[\w/.]+)", text):
+        assert (ROOT / path).exists(), path
+    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
+
+
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [
+        ("budgets.md", list(StopReason)),
+        ("runs.md", set(events.__all__) - {"Event"}),
+        ("architecture.md", [kind.__name__ for kind in protocol.Report.__subclasses__()]),
+        ("architecture.md", [kind.__name__ for kind in protocol._Message.__subclasses__()]),
+    ],
+)
+def test_lists_are_complete(page, names):
+    text = (ROOT / "docs" / page).read_text()
+    assert [name for name in names if f"`{name}`" not in text] == []
