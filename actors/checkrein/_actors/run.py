@@ -127,7 +127,7 @@ class RunActor(Actor[p.RunMessage]):
             if message is cancel:
                 return
         if now >= self.deadline and not self._machine.overdue:
-            late = now - self.deadline > limits.GRACE_SECONDS
+            late = now - self.deadline > limits.GRACE_SECONDS / 2
             self._step(p.Deadline(crowded=late and self.supervisor.timers.crowded), now)
             if type(message) is p.Deadline:
                 return
