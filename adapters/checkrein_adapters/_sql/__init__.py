@@ -1,0 +1,1 @@
+"""The store that SQLite and PostgreSQL share. Each supplies only a `Connection`."""

@@ -1,0 +1,96 @@
+"""What differs between the databases."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, ClassVar, TypeVar
+
+from checkrein_adapters._sql import limits
+
+Row = Sequence[Any]
+_Item = TypeVar("_Item")
+
+
+class Connection(ABC):
+    """One thread's connection. Statements mark their parameters with `?`."""
+
+    TYPES: ClassVar[dict[str, str]]
+    """This database's names for the column types in the schema."""
+    NOW: ClassVar[str]
+    """An expression for the Unix time."""
+    ROWS_AS_JSON: ClassVar[str]
+    """An aggregate of the columns `{}` into the text of a JSON array of arrays."""
+    BEGIN_WRITE: ClassVar[str]
+    BEGIN_SNAPSHOT: ClassVar[str]
+    LOCK_ROW: ClassVar[str]
+    """Ends a `SELECT` in a transaction, to keep out other writers until the commit."""
+
+    in_doubt = False
+    """A commit was sent and has not been answered."""
+
+    @abstractmethod
+    def query(self, sql: str, parameters: Row = ()) -> Sequence[Row]:
+        """Run a statement and give its rows, if any."""
+
+    @abstractmethod
+    def stream(self, sql: str, parameters: Row = ()) -> Generator[Row, None, None]:
+        """Give the rows of a query a few at a time. Needs a transaction."""
+
+    @abstractmethod
+    def set_up(self, schema: Sequence[tuple[str, Row]]) -> None:
+        """Run these statements if the store does not exist yet, whoever else is trying to."""
+
+    @abstractmethod
+    def reclaim(self) -> None:
+        """Free the space of deleted rows."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @contextmanager
+    def transaction(self, begin: str) -> Iterator[None]:
+        self.query(begin)
+        try:
+            yield
+        except BaseException:
+            with suppress(Exception):  # the database may have rolled back, or gone
+                self.query("ROLLBACK")
+            raise
+        self.in_doubt = True
+        self.query("COMMIT")
+        self.in_doubt = False
+
+    def insert(self, into: str, rows: Sequence[Row], on_conflict: str = "") -> None:
+        for chunk in chunks(rows):
+            values = ",".join([marks(chunk[0])] * len(chunk))
+            parameters = [value for row in chunk for value in row]
+            self.query(f"INSERT INTO {into} VALUES {values} {on_conflict}", parameters)
+
+
+class Database(ABC):
+    """Where a store is, and what its driver's errors mean."""
+
+    name: str
+    """For messages. It holds no secret."""
+
+    @abstractmethod
+    def connect(self) -> Connection: ...
+
+    @abstractmethod
+    def explain(self, error: Exception) -> str: ...
+
+    @abstractmethod
+    def is_outage(self, error: Exception) -> bool:
+        """Whether the driver's error would have met any statement, whatever its values."""
+
+    def is_disconnection(self, error: Exception) -> bool:
+        return False
+
+
+def marks(values: Row) -> str:
+    return f"({','.join('?' * len(values))})"
+
+
+def chunks(items: Sequence[_Item]) -> Iterator[Sequence[_Item]]:
+    for start in range(0, len(items), limits.STATEMENT_ROWS):
+        yield items[start : start + limits.STATEMENT_ROWS]

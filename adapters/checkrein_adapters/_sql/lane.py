@@ -1,0 +1,148 @@
+"""A queue, a daemon thread and a connection, which any number of event loops can call on."""
+
+import asyncio
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import anyio
+from anyio.lowlevel import current_token
+
+from checkrein.stores import StoreError
+from checkrein_adapters._sql import limits
+from checkrein_adapters._sql.link import Link
+
+_CLOSE = object()
+
+
+class Call:
+    __slots__ = ("abandoned", "done", "loop", "result", "work")
+
+    def __init__(self, work: Any) -> None:
+        self.work = work
+        self.result: Any = None
+        """What to return, or the exception that says why not."""
+        self.abandoned = False
+        self.done = anyio.Event()
+        self.loop = current_token().native_token
+
+
+class Lane:
+    """`serve` is given up to `batch` calls at once, in their order, and sets their results."""
+
+    def __init__(
+        self,
+        name: str,
+        new_link: Callable[[], Link],
+        serve: Callable[[Link, Sequence[Call]], None],
+        batch: int = 1,
+    ) -> None:
+        self._name = name
+        self._new_link = new_link
+        self._serve = serve
+        self._batch = batch
+        self._queue: deque[Call] = deque()
+        self._changed = threading.Condition(threading.Lock())
+        self._thread: threading.Thread | None = None
+        self._serving = 0
+
+    @property
+    def load(self) -> int:
+        return len(self._queue) + self._serving
+
+    async def call(self, work: Any, *, patient: bool = False) -> Any:
+        if len(self._queue) >= limits.QUEUED_CALLS:
+            raise StoreError(
+                f"{self._name}: {limits.QUEUED_CALLS} calls are waiting for it already"
+            )
+        return await self._wait(self._put(work), patient)
+
+    async def close(self) -> None:
+        """Wait for the calls made so far, and close the connection. A later call opens another."""
+        if self._thread is not None:
+            await self._wait(self._put(_CLOSE), patient=False)
+
+    def _put(self, work: Any) -> Call:
+        call = Call(work)
+        with self._changed:
+            if self._thread is None or not self._thread.is_alive():
+                thread = threading.Thread(target=self._work, name="checkrein-store", daemon=True)
+                try:
+                    thread.start()
+                except RuntimeError as error:
+                    raise StoreError(f"{self._name}: {error}") from None
+                self._thread = thread
+            self._queue.append(call)
+            self._changed.notify()
+        return call
+
+    async def _wait(self, call: Call, patient: bool) -> Any:
+        try:
+            with anyio.move_on_after(None if patient else limits.ANSWER_SECONDS):
+                await call.done.wait()
+        finally:
+            call.abandoned = not call.done.is_set()
+        if call.abandoned:
+            raise StoreError(
+                f"{self._name}: no answer in {limits.ANSWER_SECONDS:g} s "
+                "(a change may or may not be saved)"
+            )
+        if isinstance(call.result, Exception):  # a new one, as a whole batch may share it
+            raise StoreError(str(call.result))
+        return call.result
+
+    def _work(self) -> None:
+        link = self._new_link()
+        while True:
+            calls = self._take()
+            if not calls or calls[0].work is _CLOSE:
+                link.close()
+                with self._changed:
+                    self._serving = 0
+                    if finished := not self._queue:
+                        self._thread = None
+                _wake(calls)
+                if finished:
+                    return
+                continue
+            try:
+                self._serve(link, calls)
+            except Exception as error:
+                for call in calls:
+                    call.result = error
+            self._serving = 0
+            _wake(calls)
+            calls.clear()
+
+    def _take(self) -> list[Call]:
+        """A batch, or a request to close on its own, or nothing after a long wait."""
+        queue, calls = self._queue, list[Call]()
+        with self._changed:
+            if not queue:
+                self._changed.wait(limits.IDLE_SECONDS)
+            while queue and len(calls) < self._batch and queue[0].work is not _CLOSE:
+                calls.append(queue.popleft())
+            if queue and not calls:
+                calls.append(queue.popleft())
+            self._serving = len(calls)
+        return calls
+
+
+def _wake(calls: Sequence[Call]) -> None:
+    """Each event loop once."""
+    waiting: defaultdict[Any, list[anyio.Event]] = defaultdict(list)
+    for call in calls:
+        waiting[call.loop].append(call.done)
+    for loop, events in waiting.items():
+        with suppress(RuntimeError):  # the loop has finished
+            if isinstance(loop, asyncio.AbstractEventLoop):
+                loop.call_soon_threadsafe(_set_all, events)
+            else:
+                loop.run_sync_soon(_set_all, events)
+
+
+def _set_all(events: list[anyio.Event]) -> None:
+    for event in events:
+        event.set()

@@ -1,0 +1,25 @@
+"""The bounds of every queue and wait."""
+
+LOCK_SECONDS = 20.0
+"""How long a transaction waits for another process's."""
+
+ANSWER_SECONDS = 60.0
+"""How long a caller waits for an answer, queueing included."""
+
+IDLE_SECONDS = 30.0
+"""How long an unused connection and its thread are kept."""
+
+QUEUED_CALLS = 50_000
+"""Calls waiting for one connection. One more is refused."""
+
+BATCH_CALLS = 5_000
+"""Calls committed together."""
+
+STATEMENT_ROWS = 1_000
+"""Rows in one statement, which keeps it under both databases' limits on parameters."""
+
+PRUNED_RUNS = 200
+"""Runs pruned in one transaction, so that hosts can write in between."""
+
+PROBLEMS = 100
+"""Problems that a verification lists."""

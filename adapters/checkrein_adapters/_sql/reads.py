@@ -1,0 +1,108 @@
+"""The queries. Each is one statement, and has an index that fits it exactly."""
+
+from typing import Any, get_args
+
+from checkrein.stores import CancelRequest, EffectRecord, RunRecord, StoredRun
+from checkrein_adapters._sql import rows
+from checkrein_adapters._sql.connection import Connection
+from checkrein_adapters._sql.text import escape, unescape
+
+_STATUSES = get_args(RunRecord.__annotations__["status"])
+
+
+def load(run_id: str, connection: Connection) -> StoredRun | None:
+    found = connection.query(
+        f"""SELECT run_id, host, token, {rows.EVENT_COUNT}, {rows.orphaned(connection.NOW)},
+        cancel, {rows.RECORD} FROM checkrein_runs r WHERE run_id = ?""",
+        (escape(run_id),),
+    )
+    if not found:
+        return None
+    run_id, host, token, count, orphaned, cancel, *record = found[0]
+    request = rows.cancel_from(run_id, cancel) if cancel else None
+    return StoredRun(
+        rows.record_from(run_id, record), unescape(host), token, count, bool(orphaned), request
+    )
+
+
+def runs(
+    status: str | None,
+    reason: str | None,
+    agent: str | None,
+    since: float | None,
+    until: float | None,
+    before: tuple[float, str] | None,
+    limit: int,
+    connection: Connection,
+) -> list[RunRecord]:
+    """Every index begins with the status, so without one this merges a page of each."""
+    if before is not None and until is not None:  # an index is entered at only one upper bound
+        before, until = min(before, (until, "")), None
+    filters: dict[str, tuple[Any, ...]] = {
+        "reason = ?": (escape(reason),),
+        "agent = ?": (escape(agent),),
+        "started_at >= ?": (since,),
+        "started_at < ?": (until,),
+        "(started_at, run_id) < (?, ?)": (before[0], escape(before[1])) if before else (None,),
+    }
+    filters = {sql: values for sql, values in filters.items() if values[0] is not None}
+    where = " AND ".join(["status = ?", *filters])
+    values = [value for group in filters.values() for value in group]
+    newest, limit = "ORDER BY started_at DESC, run_id DESC LIMIT ?", _count(limit)
+    page = f"SELECT run_id, {rows.RECORD} FROM checkrein_runs WHERE {where} {newest}"
+    if status is not None:
+        found = connection.query(page, (escape(status), *values, limit))
+    else:
+        pages = " UNION ALL ".join([f"SELECT * FROM ({page}) AS page"] * len(_STATUSES))
+        parameters = [value for each in _STATUSES for value in (each, *values, limit)]
+        found = connection.query(f"{pages} {newest}", (*parameters, limit))
+    return [rows.record_from(row[0], row[1:]) for row in found]
+
+
+def cancels(host: str, connection: Connection) -> list[CancelRequest]:
+    found = connection.query(
+        """SELECT run_id, cancel FROM checkrein_runs
+        WHERE status = 'running' AND cancel IS NOT NULL AND host = ?""",
+        (escape(host),),
+    )
+    return [rows.cancel_from(*row) for row in found]
+
+
+def expiring(limit: int, connection: Connection) -> list[tuple[float, str]]:
+    found = connection.query(
+        """SELECT COALESCE(expires_at, 0), run_id FROM checkrein_runs WHERE status = 'paused'
+        ORDER BY COALESCE(expires_at, 0), run_id LIMIT ?""",
+        (_count(limit),),
+    )
+    return [(float(at), unescape(run_id)) for at, run_id in found]
+
+
+def orphans(after: str, limit: int, connection: Connection) -> list[str]:
+    found = connection.query(
+        f"""SELECT run_id FROM checkrein_runs r
+        WHERE {rows.orphaned(connection.NOW)} AND run_id > ? ORDER BY run_id LIMIT ?""",
+        (escape(after), _count(limit)),
+    )
+    return [unescape(run_id) for (run_id,) in found]
+
+
+def events(run_id: str, first: int, connection: Connection) -> list[bytes]:
+    found = connection.query(
+        """SELECT first_event, body FROM checkrein_ledger
+        WHERE run_id = ? AND events > 0 AND first_event + events > ? ORDER BY seq""",
+        (escape(run_id), _count(first)),
+    )
+    return [line for start, body in found for line in body.split(b"\n")[max(0, first - start) :]]
+
+
+def effects(run_id: str, connection: Connection) -> list[EffectRecord]:
+    found = connection.query(
+        f"""SELECT {rows.EFFECT} FROM checkrein_effects
+        WHERE run_id = ? AND seq IS NOT NULL ORDER BY seq""",
+        (escape(run_id),),
+    )
+    return [rows.effect_from(row) for row in found]
+
+
+def _count(number: int) -> int:
+    return max(0, min(number, 1 << 62))

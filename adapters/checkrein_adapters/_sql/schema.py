@@ -1,0 +1,96 @@
+"""The tables. docs/ledger.md describes them; any change to what is stored needs a new version."""
+
+from checkrein.stores import StoreError
+from checkrein_adapters._sql.chain import Chain
+from checkrein_adapters._sql.connection import Connection, Row
+
+VERSION = 1
+
+_TABLES = """
+CREATE TABLE checkrein_meta (
+    version {int} NOT NULL,
+    ledger {text} NOT NULL,
+    key_check {text},
+    base {int} NOT NULL,
+    base_hash {text} NOT NULL,
+    seq {int} NOT NULL,
+    hash {text} NOT NULL,
+    seal {text} NOT NULL
+);
+CREATE TABLE checkrein_ledger (
+    seq {int} PRIMARY KEY,
+    kind {text} NOT NULL,
+    run_id {text},
+    first_event {int} NOT NULL,
+    events {int} NOT NULL,
+    note {text} NOT NULL,
+    hash {text} NOT NULL,
+    body {bytes} NOT NULL
+);
+CREATE INDEX checkrein_ledger_run ON checkrein_ledger (run_id, seq) WHERE run_id IS NOT NULL;
+CREATE TABLE checkrein_runs (
+    run_id {text} NOT NULL PRIMARY KEY,
+    host {text} NOT NULL,
+    token {int} NOT NULL,
+    cancel {text},
+    revision {int} NOT NULL,
+    status {text} NOT NULL,
+    agent {text} NOT NULL,
+    owner {text},
+    started_at {real} NOT NULL,
+    updated_at {real} NOT NULL,
+    reason {text},
+    expires_at {real},
+    data {bytes} NOT NULL
+);
+CREATE INDEX checkrein_runs_status ON checkrein_runs (status, started_at, run_id);
+CREATE INDEX checkrein_runs_agent ON checkrein_runs (status, agent, started_at, run_id);
+CREATE INDEX checkrein_runs_reason ON checkrein_runs (status, reason, started_at, run_id)
+    WHERE reason IS NOT NULL;
+CREATE INDEX checkrein_runs_both ON checkrein_runs (status, agent, reason, started_at, run_id)
+    WHERE reason IS NOT NULL;
+CREATE INDEX checkrein_runs_expiry ON checkrein_runs (status, (COALESCE(expires_at, 0)), run_id)
+    WHERE status = 'paused';
+CREATE INDEX checkrein_runs_live ON checkrein_runs (status, run_id) WHERE status = 'running';
+CREATE INDEX checkrein_runs_cancel ON checkrein_runs (status, host)
+    WHERE status = 'running' AND cancel IS NOT NULL;
+CREATE TABLE checkrein_effects (
+    id {text} NOT NULL PRIMARY KEY,
+    seq {int},
+    key {text} NOT NULL,
+    run_id {text} NOT NULL,
+    call_id {text} NOT NULL,
+    tool {text} NOT NULL,
+    arguments {text} NOT NULL,
+    status {text} NOT NULL,
+    result {text} NOT NULL,
+    shared {int} NOT NULL
+);
+CREATE INDEX checkrein_effects_run ON checkrein_effects (run_id, seq);
+CREATE TABLE checkrein_leases (
+    host {text} NOT NULL PRIMARY KEY,
+    expires_at {real} NOT NULL
+)
+"""
+
+
+def prepare(connection: Connection, chain: Chain) -> None:
+    """Create the store if it is not there, and refuse one that this version cannot use."""
+    statements: list[tuple[str, Row]] = [
+        (sql.strip(), ()) for sql in _TABLES.format_map(connection.TYPES).split(";")
+    ]
+    first = (VERSION, *chain.begin())
+    statements.append(("INSERT INTO checkrein_meta VALUES (?, ?, ?, ?, ?, ?, ?, ?)", first))
+    connection.set_up(statements)
+    for (version,) in connection.query("SELECT version FROM checkrein_meta"):
+        require_version(version)
+
+
+def require_version(version: object) -> None:
+    if isinstance(version, int) and version > VERSION:
+        raise StoreError(
+            f"it has format version {version}, from a newer checkrein, and this one knows only "
+            f"version {VERSION}: upgrade checkrein"
+        )
+    if version != VERSION:
+        raise StoreError(f"it has the unknown format version {version!r}")

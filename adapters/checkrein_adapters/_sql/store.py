@@ -1,0 +1,145 @@
+"""The `Store` interface over a database: one connection writes, and others read."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar, cast
+
+from checkrein.stores import (
+    CancelRequest,
+    EffectRecord,
+    Receipt,
+    RunRecord,
+    Store,
+    StoredRun,
+    Write,
+)
+from checkrein_adapters._sql import commits, holding, limits, pruning, reads, verification
+from checkrein_adapters._sql.chain import Chain
+from checkrein_adapters._sql.connection import Connection, Database, Row
+from checkrein_adapters._sql.lane import Call, Lane
+from checkrein_adapters._sql.link import Link
+from checkrein_adapters._sql.transaction import Transaction, read_head
+from checkrein_adapters._sql.writes import OVER
+from checkrein_adapters.ledger import Verification
+
+_Result = TypeVar("_Result")
+
+
+class SQLStore(Store):
+    def __init__(self, database: Database, key: str | bytes | None) -> None:
+        self._name = database.name
+        self._chain = Chain(key)
+        lane = partial(Lane, database.name, partial(Link, database, self._chain))
+        self._writer = lane(partial(commits.serve, self._chain), limits.BATCH_CALLS)
+        self._readers = [lane(_serve_read), lane(_serve_read)]
+        self._chores = lane(_serve_chore)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self._name}>"
+
+    async def write(self, writes: Sequence[Write]) -> list[Receipt]:
+        return cast(list[Receipt], await self._writer.call(list(writes)))
+
+    async def claim(self, run_id: str, revision: int, host: str) -> int | None:
+        return await self._change(partial(holding.claim, run_id, revision, host))
+
+    async def renew(self, host: str, seconds: float) -> bool:
+        return await self._change(partial(holding.renew, host, seconds))
+
+    async def request_cancel(self, request: CancelRequest) -> bool:
+        return await self._change(partial(holding.request_cancel, request))
+
+    async def cancels(self, host: str) -> list[CancelRequest]:
+        return await self._read(partial(reads.cancels, host))
+
+    async def load(self, run_id: str) -> StoredRun | None:
+        return await self._read(partial(reads.load, run_id))
+
+    async def runs(
+        self,
+        *,
+        status: str | None = None,
+        reason: str | None = None,
+        agent: str | None = None,
+        since: float | None = None,
+        until: float | None = None,
+        before: tuple[float, str] | None = None,
+        limit: int = 100,
+    ) -> list[RunRecord]:
+        query = partial(reads.runs, status, reason, agent, since, until, before, limit)
+        return await self._read(query)
+
+    async def expiring(self, limit: int) -> list[tuple[float, str]]:
+        return await self._read(partial(reads.expiring, limit))
+
+    async def orphans(self, after: str, limit: int) -> list[str]:
+        return await self._read(partial(reads.orphans, after, limit))
+
+    async def events(self, run_id: str, first: int = 0) -> list[bytes]:
+        return await self._read(partial(reads.events, run_id, first))
+
+    async def effects(self, run_id: str) -> list[EffectRecord]:
+        return await self._read(partial(reads.effects, run_id))
+
+    async def head(self) -> str:
+        """One line that pins the ledger so far. Keep it elsewhere, to give to `verify` later."""
+        return (await self._read(read_head)).export()
+
+    async def verify(self, head: str | None = None) -> Verification:
+        """Check the whole ledger, and that it still has `head`. Others may write meanwhile."""
+        work = partial(verification.verify, self._chain, head)
+        return cast(Verification, await self._chores.call(work, patient=True))
+
+    async def prune(self, before: float) -> int:
+        """Remove the runs that are over and were last updated before this Unix time. Say how many.
+
+        Business keys stay, and so do runs with an unknown effect or with altered records.
+        """
+        if math.isnan(before):
+            raise ValueError("before must be a Unix time, not NaN")
+        before, removed = float(before), 0
+        for status in OVER:
+            after: Row = ()
+            while page := await self._read(partial(pruning.candidates, status, before, after)):
+                after, run_ids = page[-1], [run_id for _, run_id in page]
+                removed += await self._change(partial(pruning.remove, status, before, run_ids))
+        while await self._change(pruning.shorten):
+            pass
+        await self._chores.call(lambda _, connection: connection.reclaim(), patient=True)
+        return removed
+
+    async def aclose(self) -> None:
+        """Finish writing and close the connections. The next call opens them again."""
+        await _close(*self._readers, self._writer)
+
+    async def _read(self, query: Callable[[Connection], _Result]) -> _Result:
+        first, second = self._readers
+        return cast(_Result, await (second if second.load < first.load else first).call(query))
+
+    async def _change(self, change: Callable[[Transaction], _Result]) -> _Result:
+        return cast(_Result, await self._writer.call(change))
+
+
+async def _close(first: Lane, *rest: Lane) -> None:
+    """All are told to close, even if the caller is cancelled."""
+    try:
+        await first.close()
+    finally:
+        if rest:
+            await _close(*rest)
+
+
+def _serve_read(link: Link, calls: Sequence[Call]) -> None:
+    (call,) = calls
+    if not call.abandoned:
+        call.result = link.use(call.work)
+
+
+def _serve_chore(link: Link, calls: Sequence[Call]) -> None:
+    """Long work has a connection for just that long, so `aclose` need not wait for it."""
+    (call,) = calls
+    try:
+        call.result = link.use(partial(call.work, lambda: call.abandoned))
+    finally:
+        link.close()

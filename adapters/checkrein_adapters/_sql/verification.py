@@ -1,0 +1,147 @@
+"""Checks one snapshot of the ledger against itself, the runs and an exported head."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import closing
+
+import msgspec
+
+from checkrein.stores import StoreError
+from checkrein_adapters._sql import limits, rows
+from checkrein_adapters._sql.chain import Chain, Head, Record
+from checkrein_adapters._sql.connection import Connection, Row
+from checkrein_adapters._sql.text import unescape
+from checkrein_adapters._sql.transaction import read_head
+from checkrein_adapters.ledger import Verification
+
+_EXPORTED = re.compile(r"checkrein-1:([0-9a-f]{16}):([0-9]{1,18}):([0-9a-f]{64})")
+_LAST = """(SELECT l.{} FROM checkrein_ledger l WHERE l.run_id = r.run_id AND l.kind IN ({})
+    ORDER BY l.seq DESC LIMIT 1)"""
+_RUNS = f"""SELECT run_id, host, token, {_LAST.format("seq", "'record', 'claim'")},
+    {_LAST.format("note", "'record', 'claim'")}, {_LAST.format("note", "'record'")}, {rows.RECORD}
+    FROM checkrein_runs r"""
+_MISSING_RUNS = """SELECT run_id, MIN(seq) FROM checkrein_ledger l WHERE run_id IS NOT NULL
+    AND NOT EXISTS (SELECT 1 FROM checkrein_runs r WHERE r.run_id = l.run_id) GROUP BY run_id"""
+
+
+def verify(
+    chain: Chain, exported: str | None, abandoned: Callable[[], bool], connection: Connection
+) -> Verification:
+    parts = None if exported is None else _EXPORTED.fullmatch(exported.strip())
+    if exported is not None and parts is None:
+        raise StoreError("the head to verify against is not of the form checkrein-1:ID:NUMBER:HASH")
+    with connection.transaction(connection.BEGIN_SNAPSHOT):
+        head = read_head(connection)
+        chain.require_key(head)
+        audit = _Audit(connection, chain, head, abandoned)
+        if parts:
+            audit.check_exported(parts[1], int(parts[2]), parts[3])
+        records, runs = audit.check_chain(), audit.check_runs()
+    if audit.unlisted:
+        audit.problems.append(f"and {audit.unlisted} more problems")
+    return Verification(audit.problems, records, runs, head.export())
+
+
+class _Audit:
+    def __init__(
+        self, connection: Connection, chain: Chain, head: Head, abandoned: Callable[[], bool]
+    ) -> None:
+        self.problems: list[str] = []
+        self.unlisted = 0
+        self._connection = connection
+        self._chain = chain
+        self._head = head
+        self._abandoned = abandoned
+        if not isinstance(head.base, int) or not isinstance(head.seq, int):
+            raise StoreError("the head of its ledger has been altered beyond reading")
+
+    def check_exported(self, ledger: str, seq: int, link: str) -> None:
+        head = self._head
+        found = self._connection.query("SELECT hash FROM checkrein_ledger WHERE seq = ?", (seq,))
+        stored = head.base_hash if seq == head.base else found[0][0] if found else None
+        if ledger != head.ledger:
+            self._report(f"the given head is of ledger {ledger}, and this is ledger {head.ledger}")
+        elif seq > head.seq:
+            self._report(
+                f"the given head is record {seq}, but the ledger ends at {head.seq}: "
+                "it has been rolled back or truncated"
+            )
+        elif seq < head.base:
+            self._report(
+                f"the given head cannot be checked: it is record {seq}, and all up to {head.base} "
+                "have been pruned; give a later head"
+            )
+        elif stored != link:
+            self._report(f"record {seq} is not the given head: the ledger has been rewritten")
+
+    def check_chain(self) -> int:
+        chain, head, count = self._chain, self._head, 0
+        if head != chain.sealed(head):
+            self._report(f"the stored head, at record {head.seq}, has been altered")
+        seq, link = head.base, head.base_hash
+        for row in self._stream(f"SELECT {rows.LEDGER} FROM checkrein_ledger ORDER BY seq"):
+            record = Record(*row)
+            count += record.kind != "pruned"
+            if not head.base < record.seq <= head.seq:
+                self._report(f"{_name(record)} lies outside the chain: it has been added")
+                continue
+            if record.seq != seq + 1:
+                self._report(f"{_missing(seq + 1, record.seq - 1)} before {_name(record)}")
+            elif not chain.follows(link, record):
+                self._report(f"{_name(record)} does not match its hash: edited or out of order")
+            elif record.kind == "pruned" and record != chain.stub(record):
+                self._report(f"{_name(record)} was removed, and not by pruning")
+            seq, link = record.seq, record.hash
+        if seq < head.seq:
+            self._report(f"{_missing(seq + 1, head.seq)} at the end: the ledger is truncated")
+        elif link != head.hash:
+            self._report(f"record {seq} is the last, but is not the stored head")
+        return count
+
+    def check_runs(self) -> int:
+        count = 0
+        for run_id, host, token, seq, latest, saved, *record in self._stream(_RUNS):
+            count += 1
+            if saved is None:
+                self._report(f"{_run(run_id)} is in the runs table but missing from the ledger")
+            elif not _agrees(host, token, record, latest, saved):
+                self._report(f"{_run(run_id)} in the runs table differs from record {seq}")
+        for run_id, seq in self._stream(_MISSING_RUNS):
+            self._report(f"{_run(run_id)} of record {seq} is missing from the runs table")
+        return count
+
+    def _stream(self, sql: str) -> Iterator[Row]:
+        with closing(self._connection.stream(sql)) as found:
+            for row in found:
+                if self._abandoned():
+                    raise StoreError("the verification was cancelled")
+                yield row
+
+    def _report(self, problem: str) -> None:
+        if len(self.problems) < limits.PROBLEMS:
+            self.problems.append(problem)
+        else:
+            self.unlisted += 1
+
+
+def _agrees(host: str, token: int, record: Row, latest: str, saved: str) -> bool:
+    try:
+        note = msgspec.json.decode(latest, type=rows.Note)
+        if msgspec.json.decode(saved, type=rows.Note).state != rows.state_of(record):
+            return False
+    except (TypeError, ValueError, msgspec.DecodeError):
+        return False
+    stored = (host, token, record[0], record[1], record[6])
+    return stored == (note.host, note.token, note.revision, note.status, note.reason)
+
+
+def _run(run_id: object) -> str:
+    return f"run {unescape(str(run_id))[:200]!r}"
+
+
+def _name(record: Record) -> str:
+    return f"record {record.seq}" + ("" if record.run_id is None else f" of {_run(record.run_id)}")
+
+
+def _missing(first: int, last: int) -> str:
+    return f"record {first} is missing" if first == last else f"records {first}-{last} are missing"

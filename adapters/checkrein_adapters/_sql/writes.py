@@ -1,0 +1,125 @@
+"""Applies any number of `Write`s with a fixed number of statements: read, decide, store."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from checkrein.stores import EffectRecord, Receipt, Write
+from checkrein_adapters._sql import rows
+from checkrein_adapters._sql.connection import Row
+from checkrein_adapters._sql.text import escape
+from checkrein_adapters._sql.transaction import Transaction
+
+OVER = ("ended", "expired")
+_ACCEPTED, REFUSED = Receipt(True), Receipt(False)
+
+
+def _replacing(key: str, columns: str) -> str:
+    changes = ", ".join(f"{column} = excluded.{column}" for column in columns.split(", "))
+    return f"ON CONFLICT ({key}) DO UPDATE SET {changes}"
+
+
+_REPLACING_RUN = _replacing("run_id", rows.RECORD)
+_REPLACING_EFFECT = _replacing("id", f"seq, {rows.EFFECT}")
+
+
+@dataclass(slots=True)
+class _Run:
+    host: str
+    token: int
+    revision: int
+    status: str
+    cancel: str | None = None
+    events: int = 0
+
+
+@dataclass(slots=True)
+class _Entry:
+    seq: int | None
+    effect: EffectRecord
+    changed: bool = False
+
+
+def apply(transaction: Transaction, writes: Sequence[Write]) -> list[Receipt]:
+    batch = _Batch(transaction, writes)
+    receipts = [batch.apply(write) for write in writes]
+    batch.store()
+    return receipts
+
+
+class _Batch:
+    def __init__(self, transaction: Transaction, writes: Sequence[Write]) -> None:
+        self._transaction = transaction
+        self._records: dict[str, Row] = {}
+        found = transaction.look_up(
+            f"run_id, host, token, revision, status, cancel, {rows.EVENT_COUNT}",
+            "checkrein_runs r",
+            "run_id",
+            list({escape(write.run_id) for write in writes}),
+        )
+        self._runs = {row[0]: _Run(*row[1:]) for row in found}
+        keys = {effect.key for w in writes for effect in (w.intent, *w.results) if effect}
+        found = transaction.look_up(
+            f"seq, {rows.EFFECT}", "checkrein_effects", "id", [*map(rows.effect_id, keys)]
+        )
+        entries = (_Entry(row[0], rows.effect_from(row[1:])) for row in found)
+        self._journal = {entry.effect.key: entry for entry in entries}
+
+    def apply(self, write: Write) -> Receipt:
+        run_id, host, record = escape(write.run_id), escape(write.host), write.record
+        run = self._runs.get(run_id)
+        if run is None and record is not None:
+            run = _Run(host, 1, record.revision - 1, record.status)
+        if run is None or run.host != host or not _is_allowed(write, run):
+            return REFUSED
+        self._runs[run_id] = run
+        for result in write.results:
+            self._settle(result)
+        intent, earlier = None if run.cancel else write.intent, None
+        if intent and (entry := self._journal.get(intent.key)) and entry.effect.status != "failed":
+            intent, earlier = None, entry.effect
+        events = write.events[run.events - write.first_event :] if write.events else ()
+        note = rows.Note(host, run.token, intent=rows.effect_id(intent.key) if intent else None)
+        if record is not None:
+            row = rows.record_row(record)
+            self._records[run_id] = (run_id, host, run.token, *row)
+            note.revision, note.status = run.revision, run.status = record.revision, record.status
+            note.reason, note.state = escape(record.reason), rows.state_of(row)
+        if record or events or intent:
+            kind = "record" if record else "events"
+            seq = self._transaction.append(kind, run_id, note, run.events, events)
+            run.events += len(events)
+            if intent:
+                self._journal[intent.key] = _Entry(seq, intent, changed=True)
+        if run.cancel:
+            return Receipt(True, rows.cancel_from(run_id, run.cancel))
+        return Receipt(True, None, earlier) if earlier else _ACCEPTED
+
+    def store(self) -> None:
+        insert = self._transaction.connection.insert
+        records = list(self._records.values())
+        insert(f"checkrein_runs (run_id, host, token, {rows.RECORD})", records, _REPLACING_RUN)
+        entries = [
+            (rows.effect_id(key), entry.seq, *rows.effect_row(entry.effect))
+            for key, entry in self._journal.items()
+            if entry.changed
+        ]
+        insert(f"checkrein_effects (id, seq, {rows.EFFECT})", entries, _REPLACING_EFFECT)
+
+    def _settle(self, result: EffectRecord) -> None:
+        entry = self._journal.get(result.key)
+        if entry and (entry.effect.run_id, entry.effect.call_id) == (result.run_id, result.call_id):
+            entry.effect = replace(entry.effect, status=result.status, result=result.result)
+            entry.changed = True
+
+
+def _is_allowed(write: Write, run: _Run) -> bool:
+    new = write.record
+    if new and (new.revision <= run.revision or (run.status in OVER and new.status not in OVER)):
+        return False
+    return (
+        write.token == run.token
+        and (write.intent is None or run.status == "running")
+        and (not write.events or write.first_event <= run.events)
+    )

@@ -1,0 +1,160 @@
+"""A store in PostgreSQL, for hosts on several machines. See docs/ledger.md."""
+
+import os
+import re
+from collections.abc import Generator, Sequence
+from typing import Any, ClassVar
+
+from checkrein.stores import StoreError
+from checkrein_adapters._sql import limits
+from checkrein_adapters._sql.connection import Connection, Database, Row
+from checkrein_adapters._sql.store import SQLStore
+
+try:
+    import psycopg
+    from psycopg.conninfo import conninfo_to_dict
+except ImportError as error:
+    raise ImportError(
+        "checkrein_adapters.postgres needs psycopg 3: pip install 'checkrein[postgres]'"
+    ) from error
+
+__all__ = ["PostgresStore"]
+
+_CREATION_LOCK = int.from_bytes(b"ckrn")
+_FROZEN_SECONDS = 5
+"""The server ends a transaction that is silent for this long, so a frozen host frees the lock."""
+_DEFAULTS = {
+    "fallback_application_name": "checkrein",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "25000",
+}
+_BAD_VALUES = ("22", "23", "54")
+"""The classes of SQLSTATE for bad data, a broken constraint and a value too large."""
+
+
+class PostgresStore(SQLStore):
+    """Keeps runs, their ledger and the effect journal in tables that it makes on first use.
+
+    `url` is any libpq connection string. With a `key` of 16 bytes or more, the ledger cannot be
+    rewritten unnoticed without that key.
+    """
+
+    def __init__(self, url: str, *, key: str | bytes | None = None) -> None:
+        super().__init__(_Server(url), key)
+
+
+class _Server(Database):
+    def __init__(self, url: str) -> None:
+        given = _parse(url)
+        if given is None:
+            raise ValueError(
+                "the PostgreSQL URL is malformed: expected postgresql://user:password@host:port/"
+                "database, with any of @ / % in the password percent-encoded"
+            )
+        timeout = os.environ.get("PGCONNECT_TIMEOUT", "10")
+        self._settings: dict[str, Any] = (
+            _DEFAULTS | {"connect_timeout": timeout} | given | {"client_encoding": "UTF8"}
+        )
+        place = ":".join(given[part] for part in ("host", "port") if part in given)
+        self.name = f"PostgreSQL store {place}/{given.get('dbname', '')}"
+
+    def connect(self) -> Connection:
+        return _Connection(
+            psycopg.connect(autocommit=True, prepare_threshold=None, **self._settings)
+        )
+
+    def explain(self, error: Exception) -> str:
+        text = str(error)
+        if isinstance(error, psycopg.errors.LockNotAvailable):
+            text = f"another process has kept it locked for {limits.LOCK_SECONDS:g} s"
+        elif isinstance(error, psycopg.Error):  # the details can quote a row
+            text = error.diag.message_primary or text
+        for secret in ("password", "sslpassword"):
+            if self._settings.get(secret):
+                text = text.replace(self._settings[secret], "***")
+        return " ".join(text.split())
+
+    def is_outage(self, error: Exception) -> bool:
+        if isinstance(error, psycopg.Error) and error.sqlstate:
+            return not error.sqlstate.startswith(_BAD_VALUES)
+        return isinstance(error, psycopg.OperationalError | psycopg.InterfaceError)
+
+    def is_disconnection(self, error: Exception) -> bool:
+        state = getattr(error, "sqlstate", None)
+        return self.is_outage(error) and (not state or state.startswith(("08", "57P", "25P03")))
+
+
+class _Connection(Connection):
+    TYPES: ClassVar = {
+        "int": "bigint",
+        "real": "double precision",
+        "text": 'text COLLATE "C"',
+        "bytes": "bytea",
+    }
+    NOW = "date_part('epoch', statement_timestamp())"
+    ROWS_AS_JSON = "json_agg(json_build_array({}))::text"
+    BEGIN_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
+    BEGIN_SNAPSHOT = """BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+        SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = '10min'"""
+    LOCK_ROW = "FOR UPDATE"
+
+    def __init__(self, driver: psycopg.Connection[Any]) -> None:
+        self._driver = driver
+
+    def query(self, sql: str, parameters: Row = ()) -> Sequence[Row]:
+        with self._driver.cursor() as cursor:
+            cursor.execute(sql.replace("?", "%s"), parameters or None)
+            return cursor.fetchall() if cursor.description else ()
+
+    def stream(self, sql: str, parameters: Row = ()) -> Generator[Row, None, None]:
+        with self._driver.cursor("checkrein") as cursor:
+            yield from cursor.execute(sql.replace("?", "%s"), parameters or None)
+
+    def set_up(self, schema: Sequence[tuple[str, Row]]) -> None:
+        encoding = self._driver.info.parameter_status("server_encoding")
+        if encoding not in ("UTF8", "SQL_ASCII"):
+            raise StoreError(f"the database's encoding is {encoding}, and must be UTF8")
+        settings = {
+            "lock_timeout": int(limits.LOCK_SECONDS * 1000),
+            "statement_timeout": int(limits.ANSWER_SECONDS * 1000),
+            "idle_in_transaction_session_timeout": _FROZEN_SECONDS * 1000,
+            "extra_float_digits": 3,
+            "jit": "off",
+        }
+        if self.query("SHOW synchronous_commit")[0][0] == "off":
+            settings["synchronous_commit"] = "on"
+        self.query(
+            "SELECT " + ", ".join(["set_config(?, ?, false)"] * len(settings)),
+            [str(part) for setting in settings.items() for part in setting],
+        )
+        if self._is_new():
+            with self.transaction(self.BEGIN_WRITE):
+                self.query("SELECT pg_advisory_xact_lock(?)", (_CREATION_LOCK,))
+                if self._is_new():
+                    for statement in schema:
+                        self.query(*statement)
+
+    def reclaim(self) -> None:
+        self.query("SET statement_timeout = 0")
+        self.query("VACUUM (SKIP_LOCKED) checkrein_ledger, checkrein_runs, checkrein_effects")
+
+    def close(self) -> None:
+        self._driver.close()
+
+    def _is_new(self) -> bool:
+        return not self.query(
+            """SELECT 1 FROM pg_catalog.pg_tables
+            WHERE schemaname = current_schema() AND tablename = 'checkrein_meta'"""
+        )
+
+
+def _parse(url: str) -> dict[str, str] | None:
+    """`None` if it is malformed. libpq's complaint could quote the password."""
+    try:
+        given = {name: str(value) for name, value in conninfo_to_dict(url).items()}
+    except (psycopg.Error, UnicodeError):
+        return None
+    spilled = "@" in given.get("host", "")[1:] or ("://" in url and "@" in given.get("dbname", ""))
+    return given if not spilled and re.fullmatch(r"[\d,]*", given.get("port", "")) else None

@@ -1,0 +1,48 @@
+"""Fixtures that give a test an empty store. Import both, as `store_address` uses the other."""
+
+import os
+import secrets
+from urllib.parse import quote
+
+import psycopg
+import pytest
+
+from checkrein_adapters.postgres import PostgresStore
+from checkrein_adapters.sqlite import SQLiteStore
+
+SERVER = "CHECKREIN_TEST_POSTGRES_URL"
+
+
+@pytest.fixture
+def postgres_url():
+    """The URL of an empty schema, which is dropped afterwards."""
+    server = os.environ.get(SERVER)
+    if not server:
+        pytest.skip(f"needs a PostgreSQL server: set {SERVER}")
+    schema = f"test_{secrets.token_hex(8)}"
+    with psycopg.connect(server, autocommit=True) as connection:
+        connection.execute(f"CREATE SCHEMA {schema}")
+    options = quote(f"-csearch_path={schema}")
+    yield f"{server}{'&' if '?' in server else '?'}options={options}&application_name={schema}"
+    with psycopg.connect(server, autocommit=True) as connection:
+        connection.execute(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = %s",
+            (schema,),
+        )
+        connection.execute(f"DROP SCHEMA {schema} CASCADE")
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store_address(request, tmp_path):
+    """As text: the path of a SQLite file that does not exist yet, or a PostgreSQL URL."""
+    if request.param == "sqlite":
+        return str(tmp_path / "runs.db")
+    return request.getfixturevalue("postgres_url")
+
+
+def is_postgres(address):
+    return str(address).startswith(("postgres://", "postgresql://"))
+
+
+def open_store(address, **options):
+    return (PostgresStore if is_postgres(address) else SQLiteStore)(address, **options)
