@@ -35,17 +35,15 @@ class SlowStore(MemoryStore):
         await self.before("load", run_id)
         return await super().load(run_id)
 
-    async def save(self, record):
-        await self.before(record.status, record)
-        return await super().save(record)
+    async def claim(self, run_id, revision, host):
+        await self.before("claim", run_id)
+        return await super().claim(run_id, revision, host)
 
-    async def begin_effect(self, record, *, shared):
-        await self.before("intent", record)
-        return await super().begin_effect(record, shared=shared)
-
-    async def finish_effect(self, record):
-        await self.before("result", record)
-        return await super().finish_effect(record)
+    async def write(self, writes):
+        for write in writes:
+            kind = "intent" if write.intent else "result" if write.results else "events"
+            await self.before(write.record.status if write.record else kind, write)
+        return await super().write(writes)
 
 
 def make(script, *tools, **options):

@@ -16,7 +16,7 @@ from checkrein import (
     hooks,
     tool,
 )
-from checkrein.stores import MemoryStore
+from checkrein.stores import MemoryStore, Write
 from checkrein.testing import call
 from support import VIRTUAL, SlowStore, approve_all, checked, make, of, probe, results
 
@@ -162,7 +162,7 @@ async def test_a_resume_that_fails_early_can_be_tried_again(pay):
     failures = [OSError("disk full")]
 
     async def before(operation, _):
-        if operation == "claimed" and failures:
+        if operation == "claim" and failures:
             raise failures.pop()
 
     async with Runtime(store=SlowStore(before), max_running=1) as runtime:
@@ -308,7 +308,7 @@ async def test_an_approval_expires_by_itself_and_a_late_one_is_refused(pay):
 
 async def test_a_late_approval_is_refused_even_when_the_sweep_is_failing(pay, caplog):
     class Unsweepable(MemoryStore):
-        async def paused(self, limit):
+        async def expiring(self, limit):
             raise OSError
 
     async with Runtime(store=Unsweepable(), approval_timeout=3600) as runtime:
@@ -334,8 +334,9 @@ async def test_a_checkpoint_that_cannot_be_read_is_refused_with_the_cause(pay, d
     store = MemoryStore()
     async with Runtime(store=store) as runtime:
         paused = await runtime.run(make([call("pay")], pay), "go")
-        record = await store.load(paused.run_id)
-        await store.save(msgspec.structs.replace(record, revision=record.revision + 1, data=data))
+        run = await store.load(paused.run_id)
+        record = msgspec.structs.replace(run.record, revision=run.record.revision + 1, data=data)
+        await store.write([Write(paused.run_id, run.host, run.token, record)])
         with pytest.raises(NotResumable, match=cause):
             await approve_all(runtime, paused)
 

@@ -296,10 +296,10 @@ async def test_a_paused_run_can_be_cancelled_and_is_then_never_resumable(through
 
 @virtual
 async def test_a_cancel_while_the_pause_is_being_saved_wins():
-    store = SlowStore(lambda *_: anyio.sleep(2))
+    store = SlowStore(lambda operation, _: anyio.sleep(2 * (operation == "paused")))
     outcome = await cancel_after(1, make([call("pay")], probe("pay", approval=True)), store=store)
     assert (outcome.reason, outcome.persisted) == ("cancelled", True)
-    assert (await store.load(outcome.run_id)).status == "ended"
+    assert (await store.load(outcome.run_id)).record.status == "ended"
 
 
 @virtual

@@ -43,15 +43,18 @@ class World:
             cost=random.choice([3, None]),
             tool_retries=random.randint(0, 3),
         )
-        self.rules = make(["x"], *TOOLS, hooks=[hooks.redact(SECRET), *given])._rules
+        self.rules = make(
+            ["x"], *TOOLS, hooks=[hooks.redact(SECRET), *given], durable=random.random() < 0.5
+        )._rules
         self.names = random.sample([t.name for t in TOOLS] + ["invented"], random.randint(1, 6))
+        self.recorded = random.random() < 0.5
         self.calm = random.choice([0.8, 0.95, 1])
         self.turns, self.executed = set(), Counter()
         self.in_the_world, self.intents, self.approved = set(), set(), Counter()
         self.now = 0.0
 
     def play(self):
-        state, opening = State("run", "test", None, self.budget, "n"), p.Start(f"go {SECRET}")
+        state, opening = State("run", "test", None, self.budget, "n", 0), p.Start(f"go {SECRET}")
         while (outcome := self.stretch(state, opening)).reason is StopReason.AWAITING_APPROVAL:
             assert outcome.persisted
             state, opening = checkpoint.decode(self.saved.data).state, self.decide(outcome)
@@ -78,7 +81,7 @@ class World:
         return p.Resume(tuple(decisions))
 
     def stretch(self, state, opening):
-        self.machine = Machine(state, self.rules, self.now, patience=60)
+        self.machine = Machine(state, self.rules, self.now, patience=60, recorded=self.recorded)
         self.jobs, self.answered, self.outcomes = {}, [], []
         self.stopped = self.closed = False
         self.send(opening)
@@ -107,11 +110,17 @@ class World:
 
     def send(self, message):
         self.now += 0.01
-        cause = self.machine.state.ending
+        cause, held = self.machine.state.ending, list(self.machine.held_jobs)
         self.stopped |= isinstance(message, p.Cancel | p.Deadline | p.Expire)
         for command in step(self.machine, message, self.now):
             assert isinstance(command, p.CancelPaused) or SECRET not in repr(command)  # G7
-            if isinstance(command, p.Job):
+            if (
+                isinstance(command, p.CallModel | p.Execute)
+                and command in held
+                and self.machine.state.ending
+            ):
+                self.jobs[command.id] = p.Halted(command.id, "", began=False)  # the stop flag is up
+            elif isinstance(command, p.Job):
                 self.jobs[command.id] = command
                 self.dispatched(command)
             elif isinstance(command, p.Deliver):
@@ -135,11 +144,13 @@ class World:
             if job.tool in NEVER:
                 assert job.call_id in self.intents  # G6
                 assert effect not in self.in_the_world
-                assert list(self.jobs.values()) == [job]
+                assert [j for j in self.jobs.values() if isinstance(j, p.Execute)] == [job]
                 self.in_the_world.add(effect)
 
     def report(self, job):
         pick = self.pick
+        if isinstance(job, p.Halted):
+            return job
         if isinstance(job, p.Execute):
             return self.execute(job)
         if self.trouble():
@@ -156,6 +167,8 @@ class World:
                 ]
                 calls += [RawCall("read", "{")] * self.trouble()
                 return p.ModelReplied(job.id, Reply(pick("", SECRET), calls, None, self.trouble()))
+            case p.BackOff():
+                return p.BackedOff(job.id)
             case p.Vet():
                 rulings = []
                 for call_id, name, text in job.calls:
@@ -180,7 +193,7 @@ class World:
                 if effect.tool in NEVER and self.trouble():
                     status = pick("applied", "unknown")
                     return p.Intended(
-                        job.id, EffectRecord(effect.key, "r", "c", "t", status, SECRET)
+                        job.id, EffectRecord(effect.key, "r", "c", "t", "{}", status, SECRET)
                     )
                 self.intents.add(effect.call_id)
                 return p.Intended(job.id, None)

@@ -119,7 +119,7 @@ async def test_the_outcome_is_on_time_when_the_store_hangs(operation, reason, ef
 @virtual
 async def test_the_outcome_is_on_time_when_everything_hangs_at_once():
     async def before(doing, _):
-        if doing != "intent":
+        if doing not in ("running", "intent"):
             await awaits_for_ever()
 
     async def at_the_end(change, ctx):

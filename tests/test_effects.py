@@ -175,7 +175,7 @@ async def test_intent_is_stored_before_the_tool_starts_and_the_result_before_the
 
     async def before(operation, _):
         await anyio.sleep(1)
-        log.append(operation)
+        log.extend([operation] * (operation != "events"))
 
     def script(request):
         log.append("model")
@@ -186,7 +186,7 @@ async def test_intent_is_stored_before_the_tool_starts_and_the_result_before_the
         log.append("send")
 
     await play(make(script, send), store=SlowStore(before))
-    assert log == ["model", "intent", "send", "result", "model", "ended"]
+    assert log == ["running", "model", "intent", "send", "result", "model", "ended"]
 
 
 @pytest.mark.parametrize(("failing", "began"), [("intent", []), ("result", [0])])
@@ -204,7 +204,7 @@ async def test_a_store_failure_around_an_effect_is_a_crash_that_tells_the_truth(
 async def test_an_intent_whose_tool_never_began_blocks_nobody():
     refund = probe("refund", effect=True, key=lambda a: "order-1")
     agent = make([call("refund"), "done"], refund)
-    async with Runtime(store=SlowStore(lambda *_: anyio.sleep(1))) as runtime:
+    async with Runtime(store=SlowStore(lambda doing, _: anyio.sleep(doing == "intent"))) as runtime:
         run = await runtime.start(agent, "go")
         await anyio.sleep(0.5)
         run.cancel()

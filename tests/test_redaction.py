@@ -154,7 +154,9 @@ async def test_only_a_named_tool_gets_real_values_and_only_the_checkpoint_keeps_
         paused = await runtime.run(make(script, sms, log, hooks=given), f"{NUMBER}, hunter2")
         outcome = await approve_all(runtime, paused)
     assert (sent, results(outcome)[-1]) == ([NUMBER], "sent to [redacted-1]")
-    assert {write.status for write in writes if NUMBER in repr(write)} == {"paused", "claimed"}
+    holding = [write for write in writes if NUMBER in repr(write)]
+    assert {write.record.status for write in holding} == {"paused", "running"}
+    assert NUMBER not in repr([(w.events, w.intent, w.results) for w in holding])
     assert NUMBER not in repr([paused, outcome])
     assert "hunter2" not in repr(writes)
 

@@ -95,7 +95,7 @@ async def test_keyboard_interrupt_propagates_and_the_runs_still_end():
 
 @virtual
 async def test_the_first_cause_wins():
-    store = SlowStore(lambda *_: anyio.sleep(3))
+    store = SlowStore(lambda operation, _: anyio.sleep(3 * (operation == "ended")))
     async with Runtime(store=store) as runtime:
         run = await runtime.start(make(["done"], budget=Budget(seconds=2)), "go")
         await anyio.sleep(1)
@@ -311,6 +311,8 @@ async def test_objects_tasks_and_threads_level_off():
             for run in runs[2::4]:
                 run.cancel()
             await anyio.sleep(20)  # the paused ones expire
+        await anyio.sleep(0.123)  # between two renewals of the lease
+        await anyio.wait_all_tasks_blocked()
         gc.collect()
         return len(gc.get_objects()), len(anyio.get_running_tasks()), threading.active_count()
 

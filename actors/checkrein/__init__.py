@@ -1,6 +1,6 @@
 """Host thousands of LLM agent runs in one process, each bounded, cancellable and traced."""
 
-from checkrein import events, hooks
+from checkrein import approvers, events, hooks
 from checkrein._agent import Agent
 from checkrein._run import Run
 from checkrein._runtime import Runtime
@@ -45,6 +45,7 @@ __all__ = [
     "ToolCall",
     "UnknownRun",
     "Usage",
+    "approvers",
     "events",
     "hooks",
     "tool",

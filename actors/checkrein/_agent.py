@@ -8,12 +8,14 @@ from typing import Any
 import anyio
 import msgspec
 
+from checkrein._loop.redaction import blank_out_spec
 from checkrein._loop.state import Rules
 from checkrein._loop.transcript import estimate
 from checkrein._tools.tool import Tool
 from checkrein._vocabulary.budget import Budget, LoopGuard
 from checkrein._vocabulary.conversation import Message
 from checkrein._vocabulary.outcome import Outcome
+from checkrein.approvers import Rule
 from checkrein.hooks._points import DenyList, FunctionHook, Hook, Point
 from checkrein.hooks._redaction import Redaction
 from checkrein.models import Model, ModelError, ModelRequest, Reply
@@ -34,6 +36,12 @@ class Agent:
     hooks: Sequence[Hook] = field(default=(), repr=False)
     budget: Budget = _BUDGET
     loop_guard: LoopGuard | None = _LOOP_GUARD
+    approvers: Sequence[Rule] = field(default=(), repr=False)
+    """Who may decide on its pending calls. By default, anybody who gives a name."""
+    durable: bool = False
+    """Checkpoint every step, so that another host can go on if this one is lost."""
+    observe: Budget | None = None
+    """A budget on trial: it stops nothing, and the trace notes where it would have."""
 
     _tools: dict[str, Tool[..., Any]] = field(init=False, repr=False)
     _hooks: dict[Point, list[FunctionHook]] = field(init=False, repr=False)
@@ -47,6 +55,11 @@ class Agent:
         if self.loop_guard is not None:
             require_type("loop_guard", self.loop_guard, LoopGuard)
         self._check_budget(self.budget)
+        if self.observe is not None:
+            self._check_budget(self.observe)
+        approvers = tuple(self.approvers)
+        if not all(map(callable, approvers)):
+            raise TypeError("approvers must be rules, such as approvers.role('supervisor')")
         tools, hooks = _index(self.tools), tuple(self.hooks)
         by_point: dict[Point, list[FunctionHook]] = {}
         for hook in hooks:
@@ -57,10 +70,11 @@ class Agent:
         redactions = tuple(hook for hook in hooks if isinstance(hook, Redaction))
         if unknown := {name for rule in redactions for name in rule.restore_for} - tools.keys():
             raise ValueError(f"restore_for names no tool of this agent: {sorted(unknown)}")
-        specs = tuple(tool.spec for tool in tools.values())
+        specs = tuple(blank_out_spec(redactions, tool.spec) for tool in tools.values())
         settle = partial(object.__setattr__, self)
         settle("tools", tuple(tools.values()))
         settle("hooks", hooks)
+        settle("approvers", approvers)
         settle("_tools", tools)
         settle("_hooks", by_point)
         settle("_denied", frozenset(n for h in hooks if isinstance(h, DenyList) for n in h.names))
@@ -77,6 +91,8 @@ class Agent:
                 model=self.model.name,
                 price=self.model.price,
                 model_retries=self.model.retries,
+                durable=self.durable,
+                observe=self.observe,
             ),
         )
 

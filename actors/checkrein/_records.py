@@ -1,16 +1,17 @@
 """Reading and amending what the store holds about a stopped run."""
 
+import msgspec
 from msgspec.structs import replace
 
 from checkrein._loop import checkpoint
 from checkrein._vocabulary.errors import UnknownRun
 from checkrein._vocabulary.outcome import EffectStatus, Outcome
 from checkrein.events import EffectSettled
-from checkrein.stores import EffectRecord, RunRecord, Store
+from checkrein.stores import EffectRecord, RunRecord, Store, Write
 
 
 def outcome(record: RunRecord) -> Outcome | None:
-    if record.status == "claimed":
+    if record.status == "running":
         return None
     try:
         stored = checkpoint.decode(record.data)
@@ -22,27 +23,32 @@ def outcome(record: RunRecord) -> Outcome | None:
 async def settle(
     store: Store, run_id: str, call_id: str, applied: bool, by: str, now: float
 ) -> Outcome:
-    """The run's record goes first: of two people who disagree, only one reaches the journal."""
+    """One write changes the record, the ledger and the journal, so of two people one prevails."""
     status: EffectStatus = "applied" if applied else "failed"
+    result = "A person confirmed that it was applied." if applied else ""
     while True:
-        if (record := await store.load(run_id)) is None:
-            raise UnknownRun(f"There is no ended run {run_id!r}")
+        if (stored := await store.load(run_id)) is None:
+            raise UnknownRun(f"There is no run {run_id!r}")
+        record = stored.record
         if record.status not in ("ended", "expired") or (before := outcome(record)) is None:
             raise ValueError(f"Run {run_id} has not ended")
         found = [e for e in before.effects if e.call_id == call_id and e.status == "unknown"]
         if not found:
             raise ValueError(f"Run {run_id} has no unknown effect with the call id {call_id!r}")
-        after = replace(
-            before,
-            effects=[replace(e, status=status) if e in found else e for e in before.effects],
-            trace=[*before.trace, EffectSettled(now, call_id, found[0].tool, applied, by)],
-        )
+        event = EffectSettled(now, call_id, found[0].tool, applied, by)
+        effects = [replace(e, status=status) if e in found else e for e in before.effects]
+        after = replace(before, effects=effects, trace=[*before.trace, event])
         data = checkpoint.encode_outcome(after)
-        if await store.save(replace(record, revision=record.revision + 1, data=data)):
-            break
-    for effect in found:
-        result = "A person confirmed that it was applied." if applied else ""
-        await store.finish_effect(
-            EffectRecord(effect.key, run_id, call_id, effect.tool, status, result)
+        write = Write(
+            run_id,
+            stored.host,
+            stored.token,
+            replace(record, revision=record.revision + 1, updated_at=now, data=data),
+            stored.events,
+            [msgspec.json.encode(event)],
+            results=[
+                EffectRecord(e.key, run_id, call_id, e.tool, "", status, result) for e in found
+            ],
         )
-    return after
+        if (await store.write([write]))[0].accepted:
+            return after

@@ -3,7 +3,7 @@
 import contextvars
 import os
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 from types import TracebackType
 from typing import Literal, Self
@@ -12,19 +12,20 @@ import anyio
 import msgspec
 
 from checkrein import _records
-from checkrein._actors.approval_gate import ApprovalGate, timely
+from checkrein._actors.host import Host
 from checkrein._actors.mailbox import Answer
 from checkrein._actors.run import RunActor
 from checkrein._actors.supervisor import Supervisor
+from checkrein._actors.waiting import timely
 from checkrein._agent import Agent, require_id, require_type
 from checkrein._loop import arguments
 from checkrein._loop import protocol as p
 from checkrein._loop.state import State
 from checkrein._run import Run, cancel_message, require_prompt
 from checkrein._vocabulary.budget import Budget, require_amount
-from checkrein._vocabulary.conversation import Message, require_paired
+from checkrein._vocabulary.conversation import Message, checked_history
 from checkrein._vocabulary.decisions import Approve, Decline, require_name
-from checkrein._vocabulary.errors import NotResumable, UnknownRun
+from checkrein._vocabulary.errors import NotResumable, Overloaded, UnknownRun
 from checkrein._vocabulary.outcome import Outcome
 from checkrein.stores import MemoryStore, Store
 
@@ -34,11 +35,13 @@ _WEEK = 7 * 24 * 3600
 class Runtime:
     """Hosts runs while its `async with` block is open, and may be used from any task meanwhile.
 
-    Leaving the block cancels live runs and keeps paused ones.
+    Leaving the block cancels live runs, and keeps paused and durable ones.
 
     Args:
         agents: Those whose paused runs it may resume, besides those it started.
-        store: Where pauses, outcomes and effects are kept. By default, in memory.
+        store: Where runs, their ledger and their effects are kept. With none, pauses and outcomes
+            stay in memory and there is no ledger.
+        lease: Seconds of silence after which other hosts may take over this one's runs.
         max_running: Runs that may act at once.
         max_queued: Runs that may wait for a place. Past both limits, `Overloaded` is raised.
         approval_timeout: Seconds that a paused run waits for its decisions.
@@ -51,6 +54,7 @@ class Runtime:
         agents: Iterable[Agent] = (),
         *,
         store: Store | None = None,
+        lease: float = 30,
         max_running: int = 10_000,
         max_queued: int = 0,
         approval_timeout: float = _WEEK,
@@ -62,6 +66,8 @@ class Runtime:
         require_amount("approval_timeout", approval_timeout)
         require_amount("cleanup", cleanup)
         require_amount("shutdown_timeout", shutdown_timeout)
+        require_amount("lease", lease, least=0.1)
+        self._lease = None if store is None else lease
         self._store = MemoryStore() if store is None else store
         require_type("store", self._store, Store)
         self._agents: dict[str, Agent] = {}
@@ -77,14 +83,18 @@ class Runtime:
             shutdown_timeout=shutdown_timeout,
         )
         self._patience = approval_timeout
-        self._open_gate: ApprovalGate | None = None
+        self._open_host: Host | None = None
         self._block: AbstractAsyncContextManager[None] | None = None
 
     async def __aenter__(self) -> Self:
         if self._block is not None:
             raise RuntimeError("This Runtime is open already")
         self._block = self._supervised()
-        await self._block.__aenter__()
+        try:
+            await self._block.__aenter__()
+        except BaseException:
+            self._block = None
+            raise
         return self
 
     async def __aexit__(
@@ -97,21 +107,27 @@ class Runtime:
         try:
             await self._block.__aexit__(None, None, None)
         finally:
-            self._block = self._open_gate = None
+            self._block = self._open_host = None
 
     @asynccontextmanager
     async def _supervised(self) -> AsyncIterator[None]:
         """The block's own exception never enters the task group, so it is not wrapped in one."""
         supervisor = self._new_supervisor()
-        async with anyio.create_task_group() as group:
-            supervisor.host_scope = group.cancel_scope
-            group.start_soon(supervisor.serve, name="checkrein supervisor")
-            self._open_gate = ApprovalGate(supervisor, self._store, self._agents, self._patience)
-            self._open_gate.post(p.Sweep())
-            try:
-                yield
-            finally:
-                supervisor.post(p.Shutdown())
+        host = Host(
+            supervisor, self._store, self._agents, lease=self._lease, patience=self._patience
+        )
+        try:
+            await host.open()
+            async with anyio.create_task_group() as group:
+                supervisor.host_scope = group.cancel_scope
+                group.start_soon(supervisor.serve, name="checkrein supervisor")
+                self._open_host = host
+                try:
+                    yield
+                finally:
+                    supervisor.post(p.Shutdown())
+        finally:
+            await host.close()
         if supervisor.escalated is not None:
             raise supervisor.escalated from None
 
@@ -124,29 +140,42 @@ class Runtime:
         deps: object = None,
         budget: Budget | None = None,
         owner: str | None = None,
+        requester: str | None = None,
         run_id: str | None = None,
     ) -> Run:
-        """Start a run, or raise `Overloaded`. The caller's context variables go with it."""
-        gate = self._gate
+        """Start a run, or raise `Overloaded`. The caller's context variables go with it.
+
+        A durable run, or one with a `run_id` of your own, is in the store when this returns.
+        """
+        host = self._host
         require_type("agent", agent, Agent)
         require_prompt("prompt", prompt)
-        history = tuple(history)
-        if history:
-            require_paired(history)
+        history = checked_history(history) if history else ()
         if budget is not None:
             agent._check_budget(budget)
-        if owner is not None:
-            require_id("owner", owner)
-        nonce = os.urandom(16).hex()
+        for name, value in ("owner", owner), ("requester", requester), ("run_id", run_id):
+            if value is not None:
+                require_id(name, value)
         if run_id is not None:
-            require_id("run_id", run_id)
             stored = await timely(self._store.load(run_id))
-            if stored is not None or gate.supervisor.live(run_id) is not None:
-                raise ValueError(f"There is a run {run_id!r} already")
-        gate.supervisor.check_room()
-        state = State(run_id or nonce, agent.name, owner, budget or agent.budget, nonce[-10:])
-        run = RunActor(gate, agent, state, deps=deps, variables=contextvars.copy_context())
-        run.open(p.Start(prompt, history))
+            if stored is not None or host.supervisor.live(run_id) is not None:
+                raise _taken(run_id)
+        host.supervisor.check_room()
+        nonce, budget = os.urandom(16).hex(), budget or agent.budget
+        state = State(
+            run_id or nonce, agent.name, owner, budget, nonce[-10:], host.now(), requester
+        )
+        run = RunActor(host, agent, state, deps=deps, variables=contextvars.copy_context())
+        held = host.is_shared and (agent.durable or run_id is not None)
+        run.open(p.Start(prompt, history), held=held)
+        if held:
+            try:
+                await run.let_go()
+            except BaseException:
+                run.cancel(p.Cancel("", "its caller was cancelled"))
+                raise
+            if run.is_parked and not host.supervisor.closing:  # another host was quicker
+                raise _taken(run.id)
         return Run(run)
 
     async def run(
@@ -158,11 +187,19 @@ class Runtime:
         deps: object = None,
         budget: Budget | None = None,
         owner: str | None = None,
+        requester: str | None = None,
         run_id: str | None = None,
     ) -> Outcome:
         """`start`, then wait. If the caller is cancelled, so is the run."""
         run = await self.start(
-            agent, prompt, history=history, deps=deps, budget=budget, owner=owner, run_id=run_id
+            agent,
+            prompt,
+            history=history,
+            deps=deps,
+            budget=budget,
+            owner=owner,
+            requester=requester,
+            run_id=run_id,
         )
         try:
             return await run.wait()
@@ -179,10 +216,33 @@ class Runtime:
     ) -> Run:
         """Give a paused run its decisions, or raise `NotResumable`. `owner` must be the run's."""
         require_type("run_id", run_id, str)
-        opening = p.Resume(tuple(map(_own_copy, decisions)))
+        host, wanted = self._host, p.Resume(tuple(map(_own_copy, decisions)))
         answer: Answer[RunActor] = Answer()
-        self._gate.post(p.Claim(run_id, opening, answer, owner, deps, contextvars.copy_context()))
-        return Run(await answer.take())
+        host.gate.post(p.Claim(run_id, wanted, answer, owner, deps, contextvars.copy_context()))
+        try:
+            run = await answer.take()
+        except anyio.get_cancelled_exc_class():  # the decisions stand, even with nobody waiting
+            host.supervisor.spawn(partial(_let_go, answer))
+            raise
+        await run.let_go()
+        return Run(run)
+
+    async def recover(self, *, deps: object = None) -> list[Run]:
+        """Take over the runs of hosts whose lease has lapsed.
+
+        Those with a checkpoint go on, if this runtime has their agent and room for them; else they
+        are left for another call. Those without one are ended. Returns the runs that it took.
+        """
+        host, taken, after = self._host, list[Run](), ""
+        while run_ids := await timely(self._store.orphans(after, 100)):
+            after, variables = run_ids[-1], contextvars.copy_context()
+            answers = [Answer[RunActor]() for _ in run_ids]
+            for run_id, answer in zip(run_ids, answers, strict=True):
+                host.gate.post(p.Claim(run_id, None, answer, None, deps, variables))
+            for answer in answers:
+                with suppress(NotResumable, Overloaded):
+                    taken.append(Run(await answer.take()))
+        return taken
 
     async def cancel(
         self,
@@ -194,24 +254,27 @@ class Runtime:
     ) -> Run | None:
         """End a running or paused run, as `Run.cancel` does, or raise `UnknownRun`.
 
-        Returns the stretch in which it ends, or `None` if it had ended already.
+        Returns the stretch in which it ends, or `None` if it had ended already or runs on another
+        host. That host hears within a second, and records no new effect once this has returned.
         """
         require_type("run_id", run_id, str)
-        gate, cancel = self._gate, cancel_message(by, reason, finish)
-        if (live := gate.supervisor.live(run_id)) is not None and not live.is_paused:
+        host, cancel = self._host, cancel_message(by, reason, finish)
+        if (live := host.supervisor.live(run_id)) is not None and not live.is_parked:
             live.cancel(cancel)
             return Run(live)
         answer: Answer[RunActor] = Answer()
-        gate.post(p.Claim(run_id, cancel, answer, variables=contextvars.copy_context()))
+        host.gate.post(p.Claim(run_id, cancel, answer, variables=contextvars.copy_context()))
         try:
             run = await answer.take()
         except NotResumable as refusal:
             if refusal.why == "unknown":
                 raise UnknownRun(str(refusal)) from None
-            if refusal.why not in ("ended", "expired"):
+            if refusal.why == "incompatible":
                 raise
+            if refusal.why == "claimed":
+                await self._give_holder_a_second(run_id)
             return None
-        await run.wait()  # it was paused, so there is little to do but write its record
+        await run.wait()  # it was not running, so there is little to do but write its record
         return Run(run)
 
     async def outcome(self, run_id: str) -> Outcome | None:
@@ -220,36 +283,49 @@ class Runtime:
         Of an ended run the store keeps no messages, and of its trace only who decided what.
         """
         require_type("run_id", run_id, str)
-        live = self._open_gate.supervisor.live(run_id) if self._open_gate else None
+        live = self._open_host.supervisor.live(run_id) if self._open_host else None
         if live is not None and live.outcome is not None:  # delivered, and about to be saved
             return live.outcome
-        record = await timely(self._store.load(run_id))
-        if record is None and live is None:
+        stored = await timely(self._store.load(run_id))
+        if stored is None and live is None:
             raise UnknownRun(f"There is no run {run_id!r}")
-        return None if record is None else _records.outcome(record)
+        return None if stored is None else _records.outcome(stored.record)
 
     async def settle(self, run_id: str, call_id: str, *, applied: bool, by: str) -> Outcome:
         """Record what a person found out about an unknown effect of an ended run."""
         require_name(by)
         require_type("applied", applied, bool)
-        supervisor = self._gate.supervisor
-        now = supervisor.clock() + supervisor.backend.epoch
+        now = self._host.now()
         return await timely(_records.settle(self._store, run_id, call_id, applied, by, now))
 
     async def drain(self, seconds: float) -> None:
         """Admit no more runs, and give the live ones up to `seconds` to stop by themselves."""
         require_amount("seconds", seconds)
-        supervisor = self._gate.supervisor
+        supervisor = self._host.supervisor
         supervisor.draining = True
         with anyio.move_on_after(seconds):
             for run in supervisor.runs():
                 await run.wait()
 
+    async def _give_holder_a_second(self, run_id: str) -> None:
+        with anyio.move_on_after(1):
+            while (run := await self._store.load(run_id)) and run.record.status == "running":
+                await anyio.sleep(0.05)
+
     @property
-    def _gate(self) -> ApprovalGate:
-        if self._open_gate is None:
+    def _host(self) -> Host:
+        if self._open_host is None:
             raise RuntimeError("This Runtime is not open; use `async with Runtime() as runtime`")
-        return self._open_gate
+        return self._open_host
+
+
+async def _let_go(answer: Answer[RunActor]) -> None:
+    with suppress(Exception):
+        (await answer.take()).admit()
+
+
+def _taken(run_id: str) -> ValueError:
+    return ValueError(f"There is a run {run_id!r} already")
 
 
 def _own_copy(decision: Approve | Decline) -> Approve | Decline:

@@ -5,13 +5,14 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from checkrein._vocabulary.budget import Budget, Limit
+from checkrein._vocabulary.budget import Budget, Limit, Usage
 from checkrein._vocabulary.conversation import ToolCall
 from checkrein._vocabulary.reasons import StopReason
 
 __all__ = [
     "ApprovalDecided",
     "ApprovalRequested",
+    "BudgetExceeded",
     "CancelRequested",
     "EffectSettled",
     "Event",
@@ -22,6 +23,7 @@ __all__ = [
     "ModelFailed",
     "ModelReplied",
     "Notice",
+    "RunRecovered",
     "RunResumed",
     "RunStarted",
     "RunStopped",
@@ -41,10 +43,22 @@ class RunStarted(_Event, frozen=True):
     prompt: str
     owner: str | None
     budget: Budget
+    requester: str | None
 
 
 class RunResumed(_Event, frozen=True):
     """Every pending call has a decision, and the run goes on."""
+
+
+class RunRecovered(_Event, frozen=True):
+    """The run's host was lost, and another has taken it over: to go on with it, or to end it."""
+
+
+class BudgetExceeded(_Event, frozen=True):
+    """A limit of the agent's observe-only budget would have stopped the run here."""
+
+    limit: Limit | Literal["tool_retries"]
+    allowed: float
 
 
 class Told(_Event, frozen=True):
@@ -127,6 +141,7 @@ class ApprovalDecided(_Event, frozen=True):
     """What the person was shown."""
     approved: bool
     by: str
+    roles: tuple[str, ...]
     edited: dict[str, Any] | None
     """What the person put in place of `arguments`."""
     reason: str
@@ -179,11 +194,14 @@ class RunStopped(_Event, frozen=True):
     reason: StopReason
     limit: Limit | None
     detail: str
+    usage: Usage
 
 
 Event = (
     RunStarted
     | RunResumed
+    | RunRecovered
+    | BudgetExceeded
     | Told
     | Notice
     | ModelCalled

@@ -99,6 +99,11 @@ class ModelError(Exception):
     `billed` or streamed any text.
     """
 
+    kind: _ErrorKind = "permanent"
+    retry_after: float | None = None
+    tokens: Tokens | None = None
+    billed: bool = False
+
     def __init__(
         self,
         message: str,

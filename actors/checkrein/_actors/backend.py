@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Any
 
 from anyio.lowlevel import current_token
@@ -19,7 +20,11 @@ class Backend:
         self._native: Any = token.native_token
         self._thread = threading.get_ident()
         self.is_asyncio = isinstance(self._native, asyncio.AbstractEventLoop)
-        self._trio: Any = None if self.is_asyncio else sys.modules["trio"]
+        trio: Any = sys.modules.get("trio")
+        self._trio = trio
+        self.current_task: Callable[[], Any] = (
+            asyncio.current_task if self.is_asyncio else self._trio.lowlevel.current_task
+        )
         self.new_event = token.backend_class.create_event
         self.new_scope = token.backend_class.create_cancel_scope
         self.checkpoint = token.backend_class.checkpoint
@@ -32,6 +37,13 @@ class Backend:
 
     def in_loop_thread(self) -> bool:
         return threading.get_ident() == self._thread
+
+    def in_task(self) -> bool:
+        """False in another thread, and in a signal handler that found the loop asleep."""
+        try:
+            return self.in_loop_thread() and self.current_task() is not None
+        except RuntimeError:
+            return False
 
     def call_soon(self, function: Callable[..., object], *args: object) -> None:
         """From any thread. Raises `RuntimeError` if the loop has finished."""
@@ -50,4 +62,10 @@ class Backend:
         """
         if self.is_asyncio:  # not create_task, which an eager task factory would run right here
             return asyncio.Task(function(), loop=self._native, context=variables, name="checkrein")
-        return self._trio.lowlevel.spawn_system_task(function, name="checkrein", context=variables)
+        return self._trio.lowlevel.spawn_system_task(self._contain, function, context=variables)
+
+    async def _contain(self, function: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Trio blames the parent of a task that leaves a nursery open, so give it one to spare."""
+        with suppress(Exception):
+            async with self._trio.open_nursery() as nursery:
+                nursery.start_soon(function, name="checkrein")

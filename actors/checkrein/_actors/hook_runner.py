@@ -46,7 +46,7 @@ async def consult(
         verdict = await verdict
     else:
         function = partial(hook.function, subject, context)
-        verdict = await action.in_thread(hook.name, function, in_hook=True)
+        verdict = await action.in_thread(hook.name, hook.origin, function, in_hook=True)
     if verdict is None:
         return None
     allowed = ALLOWED[hook.point]

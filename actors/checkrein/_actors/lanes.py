@@ -1,6 +1,7 @@
 """The tasks on which a run's workers ride: one as a rule, and more only for parallel jobs."""
 
 import contextvars
+import logging
 import types
 from collections.abc import Coroutine, Generator
 from time import perf_counter
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from checkrein._actors.run import RunActor
     from checkrein._actors.worker import Action
 
+_log = logging.getLogger("checkrein")
 _JOBS_WITHOUT_YIELDING = 16
 
 
@@ -58,7 +60,7 @@ class Lane:
                 crew.run.post(Admitted())
                 crew.free = None
             while self.action is not None:
-                leash = Leash(supervisor.backend, self._task)
+                leash = Leash(supervisor.backend)
                 with leash.outer, leash.inner:
                     while (action := self.action) is not None and not leash.pulled:
                         result: Report | BaseException
@@ -76,7 +78,11 @@ class Lane:
                         del result
         except RuntimeError:
             if not leash.broken:
-                raise
+                _log.warning(
+                    "A tool, hook or model of run %r left a cancel scope open", crew.run.id
+                )
+            if self.action is not None:
+                Lane(crew, self.action)
         finally:
             self._task = None
             supervisor.forget(self)

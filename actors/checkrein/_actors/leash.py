@@ -38,9 +38,9 @@ class Leash:
         "pulled",
     )
 
-    def __init__(self, backend: Backend, task: Any) -> None:
+    def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._task = task
+        self._task = backend.current_task()
         self._forced = False
         self._throws = 0
         self.outer = backend.new_scope()

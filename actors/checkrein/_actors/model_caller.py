@@ -11,10 +11,13 @@ from checkrein._vocabulary.errors import describe
 from checkrein.models import ModelError, RawCall, Reply, Tokens
 
 
-class ModelCaller(Worker[p.CallModel]):
+class ModelCaller(Worker[p.CallModel | p.BackOff]):
     __slots__ = ()
 
-    async def perform(self, job: p.CallModel, action: Action) -> p.Report:
+    async def perform(self, job: p.CallModel | p.BackOff, action: Action) -> p.Report:
+        if isinstance(job, p.BackOff):
+            await anyio.sleep(job.seconds * (random.uniform(0.75, 1) if job.jitter else 1))
+            return p.BackedOff(job.id)
         run = action.run
         model = run.agent.model
         unsent: list[str] | None = []
@@ -30,15 +33,15 @@ class ModelCaller(Worker[p.CallModel]):
                 text, unsent = "".join(unsent), None
             run.post(p.Streamed(job.id, text))
 
-        if job.delay:
-            await anyio.sleep(job.delay * (random.uniform(0.75, 1) if job.jitter else 1))
         action.begin(model.name)
         reply = _checked(await model.reply(job.request, on_text))
         if reply.text and unsent is not None and run.is_watched:
             run.post(p.Streamed(job.id, reply.text))
         return p.ModelReplied(job.id, reply)
 
-    def report_error(self, job: p.CallModel, action: Action, error: BaseException) -> p.Report:
+    def report_error(
+        self, job: p.CallModel | p.BackOff, action: Action, error: BaseException
+    ) -> p.Report:
         if not isinstance(error, ModelError):
             error = ModelError(describe(error))
         wait = error.retry_after

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from checkrein._actors.feed import Feed, Reader
+from checkrein._actors.hold import Hold
 from checkrein._actors.hook_runner import HookRunner
 from checkrein._actors.lanes import Crew
 from checkrein._actors.mailbox import Actor
@@ -28,14 +29,16 @@ from checkrein._loop.step import step
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.errors import NotRunning, Overloaded
 from checkrein._vocabulary.outcome import Outcome
+from checkrein.stores import StoredRun
 
 if TYPE_CHECKING:
-    from checkrein._actors.approval_gate import ApprovalGate
+    from checkrein._actors.host import Host
     from checkrein._agent import Agent
 
 _log = logging.getLogger("checkrein")
 _WORKERS: dict[type, type[Worker[Any]]] = {
     p.CallModel: ModelCaller,
+    p.BackOff: ModelCaller,
     p.Vet: ToolExecutor,
     p.Execute: ToolExecutor,
     p.Verify: ToolExecutor,
@@ -62,6 +65,7 @@ class RunActor(Actor[p.RunMessage]):
     """One stretch of a run."""
 
     __slots__ = (
+        "_awaited",
         "_crew",
         "_done",
         "_feed",
@@ -72,7 +76,8 @@ class RunActor(Actor[p.RunMessage]):
         "agent",
         "deadline",
         "deps",
-        "gate",
+        "hold",
+        "host",
         "id",
         "outcome",
         "owner",
@@ -82,24 +87,25 @@ class RunActor(Actor[p.RunMessage]):
 
     def __init__(
         self,
-        gate: "ApprovalGate",
+        host: "Host",
         agent: "Agent",
         state: State,
         *,
         deps: object,
         variables: contextvars.Context,
-        revision: int = 0,
-        expires_at: float | None = None,
+        stored: StoredRun | None = None,
     ) -> None:
         super().__init__()
-        self.gate, self.supervisor = gate, gate.supervisor
+        self.host, self.supervisor = host, host.supervisor
         self.id, self.owner, self.agent, self.deps = state.run_id, state.owner, agent, deps
         self.stop = StopFlag()
         self.outcome: Outcome | None = None
         now, seconds = self.supervisor.clock(), state.budget.seconds
         self.deadline = math.inf if seconds is None else now + seconds - state.seconds
         unix_time = now + self.supervisor.backend.epoch
-        self._machine = Machine(state, agent._rules, unix_time, gate.patience, revision, expires_at)
+        self._machine = Machine(state, agent._rules, unix_time, host.patience, host.is_shared)
+        self.hold = Hold(self._machine, stored)
+        self._awaited = 1
         self._crew: Crew | None = Crew(self, variables)
         self._workers: dict[type, Worker[Any]] = {}
         self._heard: p.Cancel | None = None
@@ -107,16 +113,27 @@ class RunActor(Actor[p.RunMessage]):
         self._feed: Feed | None = None
         self._first_event = len(state.trace)
 
-    def open(self, opening: p.Start | p.Resume | p.Cancel | p.Expire) -> None:
-        """Take the first message, and ask the supervisor for a place."""
+    def open(self, opening: p.RunMessage, *, held: bool = False) -> None:
+        """Take the first message and ask for a place. If `held`, wait for `let_go` as well."""
+        if held:
+            self._awaited, self.hold.heard = 2, self.supervisor.backend.new_event()
         self._step(opening, self.supervisor.clock())
         if self.outcome is None:
             self.supervisor.post(p.Admit(self, needs_place=not self.stop.halted))
 
     def admit(self) -> None:
         """`Admitted` is posted from the run's own task, so nothing happens inside `start`."""
-        if self._crew is not None:
+        self._awaited -= 1
+        if self._crew is not None and not self._awaited:
             self._crew.assign(None)
+
+    async def let_go(self) -> None:
+        """Wait until the store has heard of this stretch, and only then let it act."""
+        try:
+            if self.hold.heard is not None and self.host.is_shared:
+                await self.hold.heard.wait()
+        finally:
+            self.admit()
 
     def receive(self, message: p.RunMessage) -> None:
         """The stop flag and the clock are read first, so what they say outranks the message."""
@@ -154,11 +171,15 @@ class RunActor(Actor[p.RunMessage]):
             elif isinstance(command, p.Close):
                 self._crew = None
                 self._workers.clear()
+                if not self.is_parked:
+                    self.host.cancelled.pop(self.id, None)
                 self.supervisor.post(p.Release(self, closed=True))
             elif isinstance(command, p.CancelPaused):
-                self.gate.post(p.Claim(self.id, command.cancel))
+                self.host.gate.post(p.Claim(self.id, command.cancel))
             elif isinstance(command, p.Publish) and self._feed is not None:
                 self._feed.events.append(command.delta)
+        if machine.recorded:
+            self.hold.note_news(self)
         if self._feed is not None:
             self._feed.catch_up(machine.state.trace, closed=self.outcome is not None)
 
@@ -171,8 +192,9 @@ class RunActor(Actor[p.RunMessage]):
         self.outcome = outcome
         if self._machine.stage is not Stage.DONE:
             self.supervisor.post(p.Release(self, closed=False))
-        if self._done is not None:
-            self._done.set()
+        for event in self._done, self.hold.heard:
+            if event is not None:
+                event.set()
 
     # --- For callers ---
 
@@ -181,25 +203,28 @@ class RunActor(Actor[p.RunMessage]):
         return self._feed is not None
 
     @property
-    def is_paused(self) -> bool:
-        """The pause is saved, so the run is the store's now, even if its hooks are not done."""
-        return self._machine.persisted and ending.is_pausing(self._machine)
+    def is_parked(self) -> bool:
+        """The run is the store's now, or another host's, even if this stretch is not quite over."""
+        machine = self._machine
+        return machine.detached or (machine.persisted and ending.is_pausing(machine))
 
     def cancel(self, cancel: p.Cancel) -> None:
         """From any thread. When it returns, nothing more is dispatched (G2)."""
         stop, backend = self.stop, self.supervisor.backend
         stop.cancel = stop.cancel or cancel
         stop.halted = True
-        later = self.supervisor.live(self.id)
-        if later is not None and later is not self and ending.is_pausing(self._machine):
+        if self.supervisor.closed or (self.outcome is not None and not self.is_parked):
+            return
+        self.host.cancelled.setdefault(self.id, cancel)
+        if (later := self.supervisor.live(self.id)) and later.hold.token > self.hold.token:
             later.cancel(cancel)
-        if backend.in_loop_thread():
+        if backend.in_task():
             self.post(cancel)
             return
         with suppress(RuntimeError):  # the loop has finished, and the run with it
             backend.call_soon(self.post, cancel)
         limit = time.monotonic() + limits.DEADLINE_SECONDS
-        while stop.busy and time.monotonic() < limit:
+        while stop.busy and not backend.in_loop_thread() and time.monotonic() < limit:
             time.sleep(0.0001)
 
     def tell(self, text: str) -> None:

@@ -6,6 +6,7 @@ import math
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import TypeVar
 
 import anyio
 
@@ -20,6 +21,7 @@ from checkrein._vocabulary import limits
 from checkrein._vocabulary.errors import Overloaded
 from checkrein.models import Model
 
+M = TypeVar("M")
 _log = logging.getLogger("checkrein")
 _OPEN_MODELS = 100
 _LAST_WAIT = 0.5
@@ -40,13 +42,14 @@ class Supervisor(Actor[_Message]):
         self.host_scope: anyio.CancelScope | None = None
         self.escalated: BaseException | None = None
         self.draining = False
-        self.closing = False
+        self.closing = self.closed = False
         self._max_running, self._max_queued = max_running, max_queued
         self._shutdown_timeout = shutdown_timeout
         self._deadlines: dict[RunActor, Timer | None] = {}
         self._latest: dict[str, RunActor] = {}
         self._running: set[RunActor] = set()
         self._queued: OrderedDict[RunActor, None] = OrderedDict()
+        self._on_next_run: list[Callable[[], None]] = []
         self._tasks: dict[object, None] = {}
         self._models: OrderedDict[int, Model] = OrderedDict()
         """Those used most recently, which may hold connections."""
@@ -57,11 +60,21 @@ class Supervisor(Actor[_Message]):
     def runs(self) -> list[RunActor]:
         return list(self._deadlines)
 
+    def has_runs(self) -> bool:
+        return bool(self._deadlines)
+
+    def on_next_run(self, actor: Actor[M], message: M) -> None:
+        self._on_next_run.append(partial(actor.post, message))
+
+    def has_room(self) -> bool:
+        """Whether an `Admit` posted now would find a place."""
+        full = len(self._running) >= self._max_running and len(self._queued) >= self._max_queued
+        return not (full or self.draining or self.closing)
+
     def check_room(self) -> None:
-        """Raise `Overloaded` unless an `Admit` posted now would find a place."""
         if self.draining or self.closing:
             raise Overloaded("The runtime is shutting down and admits no more runs")
-        if len(self._running) >= self._max_running and len(self._queued) >= self._max_queued:
+        if not self.has_room():
             raise Overloaded(
                 f"The runtime is full: {len(self._running)} runs are running (max_running) "
                 f"and {len(self._queued)} are queued (max_queued)"
@@ -101,12 +114,14 @@ class Supervisor(Actor[_Message]):
             self.closing = True
             self.timers.wake()
             for run in self.runs():
-                run.post(p.Cancel("", "the runtime is shutting down", keep_paused=True))
+                run.post(p.Cancel("", "the runtime is shutting down", shutdown=True))
 
     def _admit(self, run: RunActor, needs_place: bool) -> None:
         timed = run.deadline < math.inf
         self._deadlines[run] = self.timers.send_at(run.deadline, run, _DEADLINE) if timed else None
         self._latest[run.id] = run
+        while self._on_next_run:
+            self._on_next_run.pop()()
         if needs_place:
             self._queued[run] = None
             self._fill_places()
@@ -163,8 +178,9 @@ class Supervisor(Actor[_Message]):
         while self._models:
             self.spawn(partial(_close, self._models.popitem()[1]))
         await self.timers.run_until(self._is_idle, _LAST_WAIT)
+        self.closed = True
         self.threads.close()
-        left = {lane.action.name for lane in self._lanes() if lane.action} | {*self.threads.stuck}
+        left = {lane.action.name for lane in self._lanes() if lane.action} | self.threads.stuck
         if left:
             _log.warning("Still running as the runtime closes: %s", ", ".join(sorted(left)))
 

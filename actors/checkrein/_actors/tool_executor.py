@@ -32,7 +32,8 @@ class ToolExecutor(Worker[p.Vet | p.ToolJob]):
             return _vet(job, action)
         action.name = job.tool
         tool = action.run.agent._tools[job.tool]
-        action.limit(tool._traits.timeout)
+        action.needs_lease = type(job) is p.Execute and tool._traits.repeat is not None
+        action.timeout = tool._traits.timeout
         return _execute(job, action, tool) if type(job) is p.Execute else _verify(job, action, tool)
 
     def report_error(
@@ -54,13 +55,17 @@ async def _execute(job: p.ToolJob, action: Action, tool: Tool[..., Any]) -> p.Re
     if tool._isolated:
         process = ProcessCall(tool._function, args, kwargs)
         share = limits.PROCESSES_PER_TOOL
-        result = await action.in_thread(job.tool, process.run, share=share, kill=process.kill)
+        result = await action.in_thread(
+            job.tool, tool._origin, process.run, share=share, kill=process.kill
+        )
         return p.ToolReturned(job.id, "returned", *result)
     if tool._is_async:
         action.begin(job.tool)
         value = await tool._function(*args, **kwargs)
     else:
-        value = await action.in_thread(job.tool, partial(tool._function, *args, **kwargs))
+        value = await action.in_thread(
+            job.tool, tool._origin, partial(tool._function, *args, **kwargs)
+        )
     return p.ToolReturned(job.id, "returned", *render(value))
 
 
@@ -73,7 +78,7 @@ async def _verify(job: p.ToolJob, action: Action, tool: Tool[..., Any]) -> p.Rep
         action.begin(name, in_hook=True)
         found = await check()
     else:
-        found = await action.in_thread(name, check, in_hook=True)
+        found = await action.in_thread(name, tool._origin, check, in_hook=True)
     return p.Verified(job.id, found if isinstance(found, bool) else None)
 
 
@@ -104,8 +109,9 @@ def _validate(job: p.Vet, action: Action, call_id: str, name: str, text: str) ->
     try:
         real = restore(name, text, job.vault)
         fingerprint = tool._signature.fingerprint(real, careful=tool._traits.repeat is not None)
-    except (msgspec.DecodeError, ValueError) as error:
-        return p.Ruling(name, text, problem=f"invalid arguments for {name}: {error}")
+    except Exception as error:  # the types' own checks may raise anything
+        why = str(error) if isinstance(error, msgspec.DecodeError | ValueError) else describe(error)
+        return p.Ruling(name, text, problem=f"invalid arguments for {name}: {why}")
     if tool._key is None:
         return p.Ruling(name, text, fingerprint)
     action.name = f"{name}.key"

@@ -12,6 +12,7 @@ from checkrein._actors.leash import Leash
 from checkrein._actors.mailbox import Actor
 from checkrein._actors.timers import Timer
 from checkrein._loop import protocol as p
+from checkrein._loop.ending import goes_on_unwatched
 from checkrein._tools.threads import ThreadStuck
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.budget import Budget
@@ -71,8 +72,10 @@ class Action:
         "closing",
         "in_hook",
         "name",
+        "needs_lease",
         "run",
         "streamed_chars",
+        "timeout",
     )
 
     def __init__(self, worker: Worker[Any], job: p.Job) -> None:
@@ -84,7 +87,9 @@ class Action:
         self._reported = self._timed_out = False
         self.run = worker.crew.run
         self.name = "checkrein"
-        self.began = self.cancelled = self.closing = self.in_hook = False
+        self.began = self.cancelled = self.closing = self.in_hook = self.needs_lease = False
+        self.timeout: float | None = None
+        """Counted from `begin`, so that the wait for a thread is not held against a tool."""
         self.streamed_chars = 0
 
     # --- For `Worker.perform` ---
@@ -98,11 +103,15 @@ class Action:
         )
         if not self.began:
             raise _Refused
+        if self.needs_lease and not run.host.lease.is_held():
+            self.began = False
+            raise NotApplied("this host's lease on the run has lapsed")
+        if self.timeout is not None:
+            self.limit(self.timeout)
 
-    def limit(self, seconds: float | None) -> None:
-        if seconds is not None:
-            self._timeout_at = self.run.supervisor.clock() + seconds
-            self._arm()
+    def limit(self, seconds: float) -> None:
+        self._timeout_at = self.run.supervisor.clock() + seconds
+        self._arm()
 
     def context(self, remaining: Budget | None, key: str = "") -> Context[Any]:
         run = self.run
@@ -120,6 +129,7 @@ class Action:
     async def in_thread(
         self,
         name: str,
+        origin: object,
         function: Callable[[], Any],
         *,
         in_hook: bool = False,
@@ -128,7 +138,7 @@ class Action:
     ) -> Any:
         self.name, self.in_hook, self.began = name, in_hook, False
         begin = partial(self.begin, name, in_hook=in_hook)
-        result = await self.run.supervisor.threads.run(name, function, begin, share, kill)
+        result = await self.run.supervisor.threads.run((name, origin), function, begin, share, kill)
         return await result if inspect.isawaitable(result) else result
 
     # --- For the lane ---
@@ -154,7 +164,11 @@ class Action:
         ):
             self._report(self._halted(abandoned=isinstance(result, ThreadStuck)))
         else:
-            self._report(self._worker.report_error(self._job, self, result))
+            try:
+                report = self._worker.report_error(self._job, self, result)
+            except Exception:  # even reading the exception fails
+                report = self._worker.report_error(self._job, self, RuntimeError(describe(result)))
+            self._report(report)
 
     # --- For the worker's handler and the supervisor ---
 
@@ -176,7 +190,7 @@ class Action:
             self.force()
         elif now >= self._give_up_at:
             self._give_up_at = math.inf
-            if not isinstance(self._job, p.StoreJob):
+            if not goes_on_unwatched(self._job):
                 self._ask()
             self._report(self._halted(abandoned=self.began))
         if self._job.id in self._worker.actions:

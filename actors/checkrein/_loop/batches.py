@@ -1,37 +1,48 @@
 """Running a vetted batch: calls go side by side, effects go alone, and a gated call pauses."""
 
-from checkrein._loop import checkpoint, effects, ending, repeats, results, transcript, turns
+from checkrein._loop import (
+    budgets,
+    checkpoint,
+    effects,
+    ending,
+    repeats,
+    results,
+    transcript,
+    turns,
+)
 from checkrein._loop.state import Machine
 from checkrein._vocabulary.reasons import StopReason
 
 
 def proceed(m: Machine) -> None:
     """Start every call that may start now. With all of them answered, take the next turn."""
-    state, tools = m.state, m.rules.tools
+    state = m.state
     for call in state.batch:
         if call.result is not None:
             continue
-        is_effect = tools[call.tool].repeat is not None if call.tool in tools else False
         if call.running:
-            if is_effect:
+            if call.effect:
                 return
             continue
         gated = call.approval is not None and call.approval.approved_by is None
         looping = call.attempt == 1 and repeats.is_looping(m, call)
-        if (is_effect or gated or looping) and m.jobs:
+        if (call.effect or gated or looping) and m.jobs:
             return
+        if looping and repeats.is_unwarned(m, call):
+            budgets.refuse(m, call, "it repeats an earlier call in this reply.")
+            continue
         if looping:
             return ending.stop(m, StopReason.LOOP_DETECTED, repeats.evidence(m, call))
         if gated:
             return pause(m)
-        if is_effect and effects.is_applied(m, call):
+        if call.effect and effects.is_applied(m, call):
             effects.refuse_repeat(m, call)
             if state.ending is not None:
                 return
             continue
         repeats.note(m, call)
         call.running = True
-        if is_effect:
+        if call.effect:
             return effects.intend(m, call)
         results.execute(m, call)
     if not m.jobs:

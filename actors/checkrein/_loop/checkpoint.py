@@ -20,6 +20,8 @@ class _Version(Struct):
 class Stored(_Version, omit_defaults=True):
     state: State | None = None
     outcome: Outcome | None = None
+    redacts: bool = False
+    """Alone, for a running run with no checkpoint: text for it must not be stored as it is."""
 
 
 _encode = msgspec.json.Encoder().encode
@@ -27,6 +29,10 @@ _encode = msgspec.json.Encoder().encode
 
 def encode_state(state: State) -> bytes:
     return _encode(Stored(VERSION, state))
+
+
+def encode_stub(state: State) -> bytes:
+    return _encode(Stored(VERSION, redacts=state.redacts))
 
 
 def encode_outcome(outcome: Outcome) -> bytes:
@@ -52,6 +58,13 @@ def undecided(state: State) -> list[tuple[Call, Approval]]:
     ]
 
 
+def pending_calls(state: State) -> list[PendingCall]:
+    return [
+        PendingCall(approval.id, call.tool, arguments.as_dict(call.arguments), approval.reason)
+        for call, approval in undecided(state)
+    ]
+
+
 def outcome_of(state: State, *, persisted: bool, short: bool = False) -> Outcome:
     """The outcome of a stopped run. The `short` one keeps of its past only who decided what."""
     ending = state.ending
@@ -59,10 +72,7 @@ def outcome_of(state: State, *, persisted: bool, short: bool = False) -> Outcome
     messages, pending = [] if short else state.messages, []
     if ending.reason is StopReason.AWAITING_APPROVAL:
         messages = messages + [call.result for call in state.batch if call.result]
-        pending = [
-            PendingCall(approval.id, call.tool, arguments.as_dict(call.arguments), approval.reason)
-            for call, approval in undecided(state)
-        ]
+        pending = pending_calls(state)
     return Outcome(
         state.run_id,
         ending.reason,

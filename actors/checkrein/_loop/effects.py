@@ -4,9 +4,9 @@ from hashlib import blake2b
 
 from msgspec.structs import replace
 
-from checkrein._loop import arguments, budgets, ending, transcript
+from checkrein._loop import arguments, budgets, ending, saving, transcript
 from checkrein._loop.protocol import Intend, Record
-from checkrein._loop.redaction import PLACEHOLDER, clean
+from checkrein._loop.redaction import clean, unnumbered
 from checkrein._loop.state import Applied, Call, Machine
 from checkrein._vocabulary.outcome import Effect, EffectStatus
 from checkrein._vocabulary.reasons import StopReason
@@ -27,25 +27,25 @@ def is_applied(m: Machine, call: Call) -> bool:
 
 
 def refuse_repeat(m: Machine, call: Call) -> None:
-    """The first repeat gets the earlier result. The second ends the run."""
+    """A repeat gets the earlier result. One more, after the model has seen that, ends the run."""
     applied = m.state.applied[idempotency_key(m, call)]
     call.running = False
     budgets.refuse(m, call, f"this was already applied. Its result was: {applied.result}")
-    if applied.asked_again:
+    if 0 < applied.told_in_turn < m.state.turns:
         detail = f"The model keeps asking for {call.tool}, which was already applied"
         ending.stop(m, StopReason.EFFECT_ALREADY_APPLIED, detail)
-    applied.asked_again = True
+    applied.told_in_turn = m.state.turns
 
 
 def intend(m: Machine, call: Call) -> None:
-    m.send(Intend(m.job_id(), _record(m, call, "unknown"), call.business_key is not None))
+    first = None if m.revision else saving.running_record(m)
+    m.send(Intend(m.job_id(), _record(m, call, "unknown"), first))
 
 
 def found(m: Machine, call: Call, earlier: EffectRecord) -> None:
     """The journal has this effect already, from another run with the same business key."""
     if earlier.status == "applied":
-        result = PLACEHOLDER.sub("[redacted]", earlier.result)  # its numbers mean nothing here
-        m.state.applied[earlier.key] = Applied(clean(m, result))
+        m.state.applied[earlier.key] = Applied(clean(m, unnumbered(earlier.result)))
         refuse_repeat(m, call)
     else:
         detail = f"Run {earlier.run_id} began this {call.tool}, and its result is not known"
@@ -89,4 +89,7 @@ def _journal_key(m: Machine, call: Call) -> str:
 
 def _record(m: Machine, call: Call, status: EffectStatus, result: str = "") -> EffectRecord:
     key = _journal_key(m, call)
-    return EffectRecord(key, m.state.run_id, call.id, call.tool, status, result)
+    shared = call.business_key is not None
+    return EffectRecord(
+        key, m.state.run_id, call.id, call.tool, call.arguments, status, result, shared
+    )

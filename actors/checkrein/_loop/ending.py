@@ -1,8 +1,10 @@
 """Stopping: the first cause wins (G1), work in flight is wound down, and the outcome goes out."""
 
 from checkrein import events
-from checkrein._loop import budgets, checkpoint, transcript
+from checkrein._loop import budgets, checkpoint, saving, transcript
 from checkrein._loop.protocol import (
+    Cancel,
+    CancelPaused,
     Close,
     Command,
     Consult,
@@ -14,13 +16,13 @@ from checkrein._loop.protocol import (
     StoreJob,
     ToolJob,
 )
+from checkrein._loop.redaction import clean
 from checkrein._loop.state import Call, Ending, Machine, Stage
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.budget import Limit
 from checkrein._vocabulary.reasons import StopReason
 from checkrein.hooks._points import Point, StateChange, ToolResult
 from checkrein.hooks._verdicts import Deny, HandOver
-from checkrein.stores import RunRecord
 
 _CLOSE = Close()
 _LENIENCY: dict[Finish, int] = {"nothing": 0, "effects": 1, "batch": 2}
@@ -49,7 +51,36 @@ def stop(
     if is_open(m):
         m.state.ending = Ending(reason, transcript.capped(detail), limit, output)
         m.stage = Stage.DRAINING
+        saving.release(m)
         wind_down(m, finish)
+        m.changed = m.checkpointing and bool(m.jobs)  # so that a crash now cannot revive the run
+
+
+def cancel(m: Machine, message: Cancel) -> None:
+    if m.detached or (is_pausing(m) and (message.shutdown or m.persisted)):
+        if not message.shutdown:
+            m.commands.append(CancelPaused(message))
+        if m.detached:
+            wind_down(m, message.finish)
+    elif not is_open(m):
+        wind_down(m, message.finish)
+    elif message.shutdown and m.rules.durable and m.checkpointing:
+        m.detached = True
+        stop(m, StopReason.CRASHED, "The runtime shut down. The run is kept for Runtime.recover")
+    else:
+        reason = clean(m, message.reason)
+        m.state.trace.append(events.CancelRequested(m.now, message.by, reason))
+        detail = clean(m, f"Cancelled by {message.by}") if message.by else "Cancelled"
+        detail += f": {reason}" if reason else ""
+        stop(m, StopReason.CANCELLED, detail, finish=message.finish)
+
+
+def lose(m: Machine) -> None:
+    """Another host has the run. That came before any ending that this one could not save."""
+    if not (m.persisted or m.delivered or m.detached):
+        m.detached, m.state.ending = True, None
+        detail = "Another host has taken the run over; Runtime.outcome will say how it ends"
+        stop(m, StopReason.CRASHED, detail, finish="nothing")
 
 
 def exhaust(m: Machine, limit: Limit, output: str | None = None, more: str = "") -> None:
@@ -70,29 +101,40 @@ def wind_down(m: Machine, finish: Finish) -> None:
         for job in m.jobs.values():
             if not _job_may_finish(m, job):
                 m.commands.append(Interrupt(job, cancel=True))
+            elif isinstance(job, Consult):
+                m.commands.append(Interrupt(job, False, limits.CLOSING_SECONDS))
 
 
 def hurry(m: Machine) -> None:
-    """Time is up: no job may hold back the outcome (G3). Writes are left to finish unwatched."""
+    """Time is up: no job may hold back the outcome (G3). Some go on unwatched."""
     m.overdue, m.finish = True, "nothing"
+    saving.release(m)
     for job in m.jobs.values():
-        m.commands.append(Interrupt(job, not isinstance(job, StoreJob), limits.GRACE_SECONDS))
+        m.commands.append(Interrupt(job, not goes_on_unwatched(job), limits.GRACE_SECONDS))
 
 
 def put_off(m: Machine) -> None:
     """Time is up for a crowd: give up on every job now, and leave all else until `catch_up`."""
     m.overdue, m.finish, m.put_off = True, "nothing", list(m.jobs.values())
+    saving.release(m)
     m.commands += [Interrupt(job, cancel=False, patience=0) for job in m.put_off]
 
 
 def catch_up(m: Machine) -> None:
     jobs, m.put_off = m.put_off or [], None
-    m.commands += [Interrupt(job, cancel=True) for job in jobs if not isinstance(job, StoreJob)]
+    m.commands += [Interrupt(job, cancel=True) for job in jobs if not goes_on_unwatched(job)]
+
+
+def goes_on_unwatched(job: Job) -> bool:
+    """Writes, and the hooks that hear of a stop, are not cut short for the outcome's sake."""
+    if isinstance(job, Consult):
+        return job.closing and isinstance(job.subject, StateChange)
+    return isinstance(job, StoreJob)
 
 
 def may_finish(m: Machine, call: Call) -> bool:
     if m.finish == "effects":
-        return m.rules.tools[call.tool].repeat is not None
+        return call.effect
     return m.finish == "batch"
 
 
@@ -112,13 +154,16 @@ def proceed(m: Machine) -> None:
         if m.put_off is not None:
             _seal(m)
             return _deliver(m)
+        if m.detached:
+            _seal(m)
+            return _close(m)
         if m.stage is Stage.DRAINING:
             m.stage = Stage.HOOKS_BEFORE
             _announce(m, "before_state_change")
         elif m.stage is Stage.HOOKS_BEFORE:
             m.stage = Stage.SAVING
             _seal(m)
-            m.send(Save(m.job_id(), _record(m)))
+            m.send(Save(m.job_id(), saving.stopped_record(m, paused=is_pausing(m))))
         elif m.stage is Stage.SAVING:
             m.stage = Stage.HOOKS_AFTER
             _announce(m, "after_state_change")
@@ -182,27 +227,8 @@ def _seal(m: Machine) -> None:
                 transcript.answer(m, call, "not_run", why)
         transcript.close_batch(state)
         transcript.deliver_told(state)
-    state.trace.append(events.RunStopped(m.now, ending.reason, ending.limit, ending.detail))
-
-
-def _record(m: Machine) -> RunRecord:
-    state = m.state
-    m.revision += 1
-    if is_pausing(m):
-        expires_at = m.expires_at = m.expires_at or m.now + m.patience
-        data = checkpoint.encode_state(state)
-        return RunRecord(
-            state.run_id, m.revision, "paused", state.agent, state.owner, expires_at, data
-        )
-    data = checkpoint.encode_outcome(checkpoint.outcome_of(state, persisted=True, short=True))
-    return RunRecord(
-        state.run_id,
-        m.revision,
-        "expired" if m.expired else "ended",
-        state.agent,
-        state.owner,
-        None,
-        data,
+    state.trace.append(
+        events.RunStopped(m.now, ending.reason, ending.limit, ending.detail, budgets.usage(state))
     )
 
 

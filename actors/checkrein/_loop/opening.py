@@ -9,12 +9,13 @@ from checkrein._loop import (
     budgets,
     checkpoint,
     ending,
+    results,
     transcript,
     turns,
     vetting,
 )
 from checkrein._loop.protocol import Consult, Judged, Resume, Start
-from checkrein._loop.redaction import clean, clean_value, skip_placeholders_in
+from checkrein._loop.redaction import clean, clean_instructions, clean_value, skip_placeholders_in
 from checkrein._loop.state import Approval, Call, Machine, Stage
 from checkrein._vocabulary.conversation import Message
 from checkrein._vocabulary.decisions import Approve, Decision
@@ -27,15 +28,19 @@ def start(m: Machine, message: Start) -> None:
     state = m.state
     state.context_tokens = m.rules.fixed_tokens
     if m.rules.redactions:
+        state.redacts = True
         skip_placeholders_in(m, f"{message.history} {message.prompt}")
     for earlier in message.history:
         transcript.append(state, _cleaned(m, earlier), len(str(earlier.calls or "")))
     prompt = clean(m, message.prompt)
-    state.trace.append(events.RunStarted(m.now, state.agent, prompt, state.owner, state.budget))
+    state.trace.append(
+        events.RunStarted(m.now, state.agent, prompt, state.owner, state.budget, state.requester)
+    )
     transcript.append(state, Message("user", prompt))
     if limits := budgets.opening_notice(state.budget, bool(m.rules.tools)):
         transcript.notify(m, "limits", limits)
     m.change = StateChange("start", None, prompt)
+    m.changed, m.checkpointing = m.recorded, m.recorded and m.rules.durable
 
 
 def resume(m: Machine, message: Resume) -> None:
@@ -50,7 +55,7 @@ def resume(m: Machine, message: Resume) -> None:
     else:
         m.expires_at = None
         m.change = StateChange("resume", decisions=tuple(state.decisions))
-        state.decisions = []
+        m.changed = m.checkpointing = m.recorded and state.ending is None
 
 
 def expire(m: Machine) -> None:
@@ -61,7 +66,7 @@ def expire(m: Machine) -> None:
 def admitted(m: Machine) -> None:
     if m.stage is Stage.QUEUED:
         m.stage = Stage.ACTIVE
-        m.instructions = clean(m, m.rules.instructions)
+        m.instructions = clean_instructions(m)
         if not _announce(m, "before_state_change"):
             _changed(m)
 
@@ -82,14 +87,20 @@ def _announce(m: Machine, point: Point) -> bool:
 
 
 def _changed(m: Machine) -> None:
-    if m.state.batch:
+    if m.state.decisions:
+        m.state.decisions = []
         m.state.trace.append(events.RunResumed(m.now))
     if not _announce(m, "after_state_change"):
         _act(m)
 
 
 def _act(m: Machine) -> None:
-    vetting.begin(m) if m.state.batch else turns.begin(m)
+    if not m.state.batch:
+        return turns.begin(m)
+    for call in m.state.batch:
+        if call.running:  # an effect that a lost host had in flight
+            results.doubt(m, call, "The host was lost")
+    return vetting.begin(m)
 
 
 def _decide(m: Machine, call: Call, approval: Approval, decision: Decision) -> None:
@@ -106,7 +117,15 @@ def _decide(m: Machine, call: Call, approval: Approval, decision: Decision) -> N
     shown, approved = arguments.as_dict(call.arguments), isinstance(decision, Approve)
     state.trace.append(
         events.ApprovalDecided(
-            m.now, approval.id, call.tool, shown, approved, decision.by, edited, reason
+            m.now,
+            approval.id,
+            call.tool,
+            shown,
+            approved,
+            decision.by,
+            decision.roles,
+            edited,
+            reason,
         )
     )
     if isinstance(decision, Approve):

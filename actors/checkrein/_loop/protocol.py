@@ -16,11 +16,11 @@ from checkrein._vocabulary.budget import Budget
 from checkrein._vocabulary.conversation import Message
 from checkrein._vocabulary.decisions import Decision
 from checkrein._vocabulary.outcome import Outcome
-from checkrein.events import TextDelta
+from checkrein.events import Event, TextDelta
 from checkrein.hooks._points import Point, StateChange, ToolResult
 from checkrein.hooks._verdicts import Deny, HandOver, Verdict
 from checkrein.models import ModelRequest, Reply, Tokens
-from checkrein.stores import EffectRecord, RunRecord
+from checkrein.stores import EffectRecord, RunRecord, Write
 
 if TYPE_CHECKING:
     from contextvars import Context as Variables
@@ -55,6 +55,19 @@ class Expire(_Message, frozen=True):
     """Nobody decided in time."""
 
 
+class Recover(_Message, frozen=True):
+    """The run's host was lost. Here is what it wrote after its checkpoint, if it had one."""
+
+    from_checkpoint: bool
+    events: list[Event]
+    effects: list[EffectRecord]
+    cancel: "Cancel | None"
+
+
+class Lost(_Message, frozen=True):
+    """Another host holds the run now."""
+
+
 class Admitted(_Message, frozen=True):
     """The run has a place and may act."""
 
@@ -67,7 +80,8 @@ class Cancel(_Message, frozen=True):
     by: str
     reason: str
     finish: Finish = "effects"
-    keep_paused: bool = False
+    shutdown: bool = False
+    """It spares a run that is pausing or durable."""
 
 
 class Deadline(_Message, frozen=True):
@@ -93,7 +107,10 @@ class Job(_Message, frozen=True):
 
 class CallModel(Job, frozen=True):
     request: ModelRequest
-    delay: float
+
+
+class BackOff(Job, frozen=True):
+    seconds: float
     jitter: bool
 
 
@@ -102,7 +119,7 @@ class Vet(Job, frozen=True):
 
     calls: list[tuple[str, str, str]]
     problems: dict[str, str]
-    """Why the arguments of these calls could not be read."""
+    """Why the arguments of some could not be read."""
     vault: Vault | None
     remaining: Budget | None
 
@@ -139,7 +156,8 @@ class StoreJob(Job, frozen=True):
 
 class Intend(StoreJob, frozen=True):
     effect: EffectRecord
-    shared: bool
+    record: RunRecord | None
+    """If the store has none yet."""
 
 
 class Record(StoreJob, frozen=True):
@@ -173,6 +191,10 @@ class Report(_Message, frozen=True):
 
 class ModelReplied(Report, frozen=True):
     reply: Reply
+
+
+class BackedOff(Report, frozen=True):
+    pass
 
 
 class ModelFailed(Report, frozen=True):
@@ -279,7 +301,7 @@ class Close(_Message, frozen=True):
 
 
 class CancelPaused(_Message, frozen=True):
-    """A cancel came after the pause was saved, so it is the approval gate's to carry out."""
+    """A cancel came after the run was left to the store, so it is the gate's to carry out."""
 
     cancel: Cancel
 
@@ -315,10 +337,10 @@ class Shutdown(_Message, frozen=True):
 
 
 class Claim(_Message, frozen=True):
-    """Take a paused run out of the store and give it `opening`."""
+    """Take a paused or orphaned run from the store. With nothing `wanted`, just recover it."""
 
     run_id: str
-    opening: Resume | Cancel | Expire
+    wanted: Resume | Cancel | Expire | None
     answer: "Answer[RunActor] | None" = None
     owner: str | None = None
     deps: object = None
@@ -335,10 +357,37 @@ class Sweep(_Message, frozen=True):
     """End the paused runs that have expired."""
 
 
+# --- To the lease keeper and the ledger writer -------------------------------------------------
+
+
+class Renew(_Message, frozen=True):
+    pass
+
+
+class Poll(_Message, frozen=True):
+    """Look in the store for cancels."""
+
+
+class Unwritten(_Message, frozen=True):
+    """The run has events that the ledger lacks."""
+
+    run: "RunActor"
+
+
+class WriteAgain(_Message, frozen=True):
+    write: Write
+
+
+class Flush(_Message, frozen=True):
+    pass
+
+
 RunMessage = (
     Start
     | Resume
     | Expire
+    | Recover
+    | Lost
     | Admitted
     | Tell
     | Cancel

@@ -1,7 +1,8 @@
 """The one way in for outside text: all of it passes through `clean` before it is kept."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -9,9 +10,15 @@ import msgspec
 
 from checkrein._loop.protocol import Vault
 from checkrein._loop.state import Machine
+from checkrein._loop.transcript import capped
+from checkrein._vocabulary import limits
 from checkrein.hooks._redaction import Redaction
+from checkrein.models import ToolSpec
 
-PLACEHOLDER = re.compile(r"\[redacted-(\d{1,9})\]")
+PLACEHOLDER = re.compile(r"\[redacted-(\d{1,12})\]")
+_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+_PROSE = ("description", "default")
+_SEARCH_CHARS = 1_000
 
 
 def clean(m: Machine, text: str) -> str:
@@ -21,7 +28,7 @@ def clean(m: Machine, text: str) -> str:
     if not m.rules.redactions:
         return text
     pieces, position = [], 0
-    for start, end, rules in _matches(m, text):
+    for start, end, rules in _matches(m.rules.redactions, text):
         pieces += [text[position:start], _placeholder(m, text[start:end], rules)]
         position = end
     return "".join(pieces) + text[position:]
@@ -41,13 +48,75 @@ def clean_json(m: Machine, text: str) -> str:
     return text if cleaned == value else msgspec.json.encode(cleaned).decode()
 
 
+def clean_result(m: Machine, text: str, is_json: bool) -> str:
+    """Clean a tool's result. Of a long one, only as much is read as can be kept."""
+    if not m.rules.redactions:
+        return clean(m, text)
+    if len(text) <= limits.RESULT_CHARS:
+        with suppress(ValueError, RecursionError):  # then only the text is left to clean
+            text = clean_json(m, text) if is_json else text
+        return clean(m, text)
+    unread = 0
+    if is_json:  # escapes could hide a match, so each string is cleaned on its own first
+        pieces, position = [], 0
+        for string in _JSON_STRING.finditer(text):
+            pieces += [text[position : string.start()], clean_json(m, string[0])]
+            position = string.end()
+            if position > limits.RESULT_CHARS + _SEARCH_CHARS:
+                break
+        else:
+            pieces.append(text[position:])
+            position = len(text)
+        text, unread = "".join(pieces), len(text) - position
+    places = range(limits.RESULT_CHARS, min(limits.RESULT_CHARS + _SEARCH_CHARS, len(text)))
+    cut = next((place + 1 for place in places if _is_barrier(m, text, place)), len(text))
+    return capped(clean(m, text[:cut]), unread + len(text) - cut)
+
+
+def clean_instructions(m: Machine) -> str:
+    text = clean(m, m.rules.instructions)
+    if m.rules.redactions and text != m.rules.instructions:
+        if unnumbered(text) != unnumbered(m.state.instructions):
+            m.state.instructions = text
+        return m.state.instructions
+    return text
+
+
+def blank_out(rules: Sequence[Redaction], text: str) -> str:
+    """Redact text that belongs to no run, and so has no numbers for its placeholders."""
+    text = text.encode(errors="replace").decode()
+    for start, end, _ in reversed(_matches(rules, text)):
+        text = f"{text[:start]}[redacted]{text[end:]}"
+    return text
+
+
+def blank_out_spec(rules: Sequence[Redaction], spec: ToolSpec) -> ToolSpec:
+    """Names and choices must stay as they are, or the model could not call the tool."""
+
+    def visit(node: Any) -> Any:
+        if isinstance(node, list):
+            return [visit(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        return {
+            key: blank_out(rules, value) if key in _PROSE and type(value) is str else visit(value)
+            for key, value in node.items()
+        }
+
+    return ToolSpec(spec.name, blank_out(rules, spec.description), visit(spec.parameters))
+
+
+def unnumbered(text: str) -> str:
+    """For text that goes where this run's placeholder numbers mean nothing."""
+    return PLACEHOLDER.sub("[redacted]", text)
+
+
 def clean_piece(m: Machine, piece: str) -> str:
     """Take a piece of a stream, and give back as much cleaned text as is safe to show."""
     if not m.rules.redactions:
         return clean(m, piece)
-    alphabets = [alphabet for rule in m.rules.redactions for alphabet in rule.alphabets]
     for cut in range(len(piece), 0, -1):
-        if not any(alphabet.match(piece, cut - 1) for alphabet in alphabets):
+        if _is_barrier(m, piece, cut - 1):
             m.held.append(piece[:cut])
             text = flush(m)
             m.held, m.released = [piece[cut:]], piece[cut - 1]
@@ -65,7 +134,8 @@ def flush(m: Machine) -> str:
 
 def skip_placeholders_in(m: Machine, text: str) -> None:
     """Never give a new value the number that an earlier run gave to another."""
-    m.state.placeholders = max([m.state.placeholders, *map(int, PLACEHOLDER.findall(text))])
+    numbers = [int(digits) for digits in PLACEHOLDER.findall(text) if len(digits) < 10]
+    m.state.placeholders = max([m.state.placeholders, *numbers])
 
 
 def restore(tool: str, arguments: str, vault: Vault | None) -> str:
@@ -92,11 +162,17 @@ def vault_for(m: Machine) -> Vault | None:
     return {tool: dict(values) for tool, values in m.state.vault.items() if tool in allowed}
 
 
-def _matches(m: Machine, text: str) -> list[tuple[int, int, list[Redaction]]]:
+def _is_barrier(m: Machine, text: str, place: int) -> bool:
+    """Whether no match can span this character."""
+    rules = m.rules.redactions
+    return not any(alphabet.match(text, place) for rule in rules for alphabet in rule.alphabets)
+
+
+def _matches(rules: Sequence[Redaction], text: str) -> list[tuple[int, int, list[Redaction]]]:
     """Spans to replace, in order. All patterns see the same text, and overlaps are joined."""
     found = [
         (*match.span(), rule)
-        for rule in m.rules.redactions
+        for rule in rules
         for pattern in rule.patterns
         for match in pattern.finditer(text)
         if match[0]

@@ -13,6 +13,11 @@ def is_looping(m: Machine, call: Call) -> bool:
     return state.recent[1 - guard.window :].count(call.fingerprint) + 1 >= guard.repeats
 
 
+def is_unwarned(m: Machine, call: Call) -> bool:
+    """Whether the nudge about this call is still to be sent, after the present batch."""
+    return any(m.call(call_id).fingerprint == call.fingerprint for call_id in m.state.nudges)
+
+
 def evidence(m: Machine, call: Call) -> str:
     times = m.state.recent.count(call.fingerprint) + 1
     return (

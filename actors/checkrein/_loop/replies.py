@@ -74,28 +74,29 @@ def _draft(m: Machine, reply: Reply, tokens: int, cost: float) -> Draft:
         flaw = f"had more than {limits.CALLS_PER_REPLY} tool calls, so none was run"
     elif not reply.calls and not text.strip():
         flaw = "was empty"
-    calls, batch, problems = [], [], {}
+    calls, batch = [], []
     intact = flaw is None and text == reply.text
     for raw in reply.calls if flaw is None else ():
         state.calls_made += 1
         call_id = f"call_{state.nonce}_{state.calls_made}"
         tool = raw.tool if raw.tool in m.rules.tools else clean(m, raw.tool)[:_NAME_CHARS]
         given: dict[str, Any] = {}
+        problem = None
         try:
             given = arguments.parse(raw.arguments)
         except ValueError as error:
-            problems[call_id] = str(error)
+            problem = str(error)
         kept = clean_value(m, given)
         intact = intact and (kept is given or kept == given)
         calls.append(ToolCall(call_id, tool, kept))
-        batch.append(Call(call_id, tool, arguments.as_text(kept)))
+        batch.append(Call(call_id, tool, arguments.as_text(kept), problem))
     # Signed reasoning cannot be edited, so it goes whenever anything beside it was.
     opaque = reply.opaque if intact else None
     if opaque is not None and clean_value(m, opaque) != opaque:
         opaque = None
     message = Message("assistant", text, tuple(calls), opaque=opaque)
     estimated = reply.tokens is None or not reply.tokens.input
-    return Draft(message, batch, problems, flaw, tokens, cost, estimated)
+    return Draft(message, batch, flaw, tokens, cost, estimated)
 
 
 def _accept(m: Machine, draft: Draft) -> None:
@@ -108,7 +109,7 @@ def _accept(m: Machine, draft: Draft) -> None:
     if state.exhausted is not None:
         return ending.exhaust(m, state.exhausted, text or None)
     if draft.batch:
-        return vetting.begin(m, draft.problems)
+        return vetting.begin(m)
     if draft.flaw is not None:
         length, limit = budgets.room(m)
         if length < budgets.SHORTEST_REPLY:

@@ -1,11 +1,9 @@
 """One call, from its dispatch to its result: executed, verified, reviewed and perhaps retried."""
 
-from contextlib import suppress
-
 from checkrein import events
 from checkrein._loop import arguments, budgets, effects, ending, repeats, transcript
 from checkrein._loop.protocol import Consult, Execute, Halted, Judged, ToolJob, ToolReturned, Verify
-from checkrein._loop.redaction import clean, clean_json, vault_for
+from checkrein._loop.redaction import clean, clean_result, vault_for
 from checkrein._loop.state import Call, Machine, Status
 from checkrein._vocabulary.conversation import ToolCall
 from checkrein._vocabulary.reasons import StopReason
@@ -24,11 +22,9 @@ def execute(m: Machine, call: Call) -> None:
     approver = call.approval.approved_by if call.approval else None
     shown = arguments.as_dict(call.arguments)
     m.state.trace.append(
-        events.ToolStarted(
-            m.now, call.id, call.tool, shown, _is_effect(m, call), call.attempt, approver
-        )
+        events.ToolStarted(m.now, call.id, call.tool, shown, call.effect, call.attempt, approver)
     )
-    m.send(_job(m, Execute, call))
+    (m.send_now if call.effect else m.send)(_job(m, Execute, call))
 
 
 def intended(m: Machine, call: Call, earlier: EffectRecord | None) -> None:
@@ -44,20 +40,16 @@ def intended(m: Machine, call: Call, earlier: EffectRecord | None) -> None:
 def never_began(m: Machine, call: Call) -> None:
     """The call goes back to waiting, and the run's ending will answer it."""
     call.running = False
-    if _is_effect(m, call):
+    if call.effect:
         effects.withdraw(m, call)
 
 
 def returned(m: Machine, call: Call, report: ToolReturned) -> None:
-    content = report.content
-    if report.is_json and m.rules.redactions:
-        with suppress(ValueError, RecursionError):  # then only the text is left to clean
-            content = clean_json(m, content)
-    content = clean(m, content)
+    content = clean_result(m, report.content, report.is_json)
     if report.how == "returned":
         _conclude(m, call, "ok", content)
-    elif report.how == "raised" and _is_effect(m, call):
-        _doubt(m, call, content)
+    elif report.how == "raised" and call.effect:
+        doubt(m, call, content)
     else:
         _conclude(m, call, "failed", content)
 
@@ -68,9 +60,9 @@ def halted(m: Machine, call: Call, report: Halted) -> None:
     what = "Interrupted"
     if report.timed_out:
         what = f"Timed out after {m.rules.tools[call.tool].timeout:g} seconds"
-    if report.began and _is_effect(m, call):
+    if report.began and call.effect:
         call.still_running = report.abandoned
-        return _doubt(m, call, what)
+        return doubt(m, call, what)
     if report.timed_out:
         return _conclude(m, call, "failed", what)
     call.reserved = None
@@ -96,9 +88,9 @@ def reviewed(m: Machine, result: ToolResult, report: Judged | None) -> None:
         content = f"{content} {reason}"
         if isinstance(verdict, HandOver) or verdict.stop:
             ending.veto(m, verdict, reason)
-    elif report is not None:
+    elif report is not None and not (isinstance(verdict, Retry) and call.status == "ok"):
         content = result.content if report.text is None else clean(m, report.text)
-    if call.status == "ok" and _is_effect(m, call):
+    if call.status == "ok" and call.effect:
         effects.mark(m, call, "applied", content)
     _settle(m, call, content, retry=isinstance(verdict, Retry))
 
@@ -117,7 +109,7 @@ def count_failure(m: Machine, call: Call, error: str) -> None:
         ending.stop(m, StopReason.TOOL_FAILED, f"{tool} failed {how_often}: {error[:500]}")
 
 
-def _doubt(m: Machine, call: Call, error: str) -> None:
+def doubt(m: Machine, call: Call, error: str) -> None:
     """An effect began and did not return. Ask the world, if the tool knows how."""
     call.error = error.rstrip(".")
     if m.rules.tools[call.tool].verifiable and m.state.ending is None:
@@ -139,7 +131,7 @@ def _conclude(m: Machine, call: Call, status: Status, content: str) -> None:
     """The attempt is over. Journal it at once; its text must still pass the hooks."""
     call.status, call.reserved = status, None
     has_hooks = "after_tool" in m.rules.points
-    if status != "unknown" and _is_effect(m, call):
+    if status != "unknown" and call.effect:
         if status == "ok":
             effects.mark(m, call, "applied", _WITHHELD["ok"] if has_hooks else content)
         else:
@@ -176,10 +168,6 @@ def _may_retry(m: Machine, call: Call) -> bool:
     """An approval is good for one execution (G5), and an effect repeats only if safe (G6)."""
     repeat = m.rules.tools[call.tool].repeat
     return call.approval is None and (repeat in (None, "safe") or call.status == "failed")
-
-
-def _is_effect(m: Machine, call: Call) -> bool:
-    return m.rules.tools[call.tool].repeat is not None
 
 
 def _job(m: Machine, kind: type[ToolJob], call: Call) -> ToolJob:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from checkrein._loop.protocol import Command, Finish, Job, Vault
+from checkrein._loop.protocol import CallModel, Command, Execute, Finish, Intend, Job, Vault
 from checkrein._tools.tool import Traits
 from checkrein._vocabulary.budget import Budget, Limit, LoopGuard
 from checkrein._vocabulary.conversation import Message
@@ -18,6 +18,7 @@ from checkrein.hooks._redaction import Redaction
 from checkrein.models import Price, ToolSpec
 from checkrein.stores import EffectRecord
 
+_ACTIONS = (CallModel, Execute, Intend)
 Status = Literal["ok", "failed", "unknown", "not_run"]
 
 
@@ -36,6 +37,8 @@ class Rules(Struct, frozen=True):
     model: str
     price: Price | None
     model_retries: int
+    durable: bool
+    observe: Budget | None
 
 
 class Approval(Struct):
@@ -54,7 +57,10 @@ class Call(Struct):
     id: str
     tool: str
     arguments: str
+    problem: str | None = None
+    """Why the model's arguments could not be read."""
     fingerprint: str = ""
+    effect: bool = False
     business_key: str | None = None
     approval: Approval | None = None
     questions: int = 0
@@ -75,7 +81,6 @@ class Draft(Struct):
 
     message: Message
     batch: list[Call]
-    problems: dict[str, str]
     flaw: str | None
     tokens: int
     cost: float
@@ -86,7 +91,7 @@ class Applied(Struct):
     """A `"never"` effect that is in the world."""
 
     result: str
-    asked_again: bool = False
+    told_in_turn: int = 0
 
 
 class Ending(Struct, frozen=True):
@@ -103,6 +108,8 @@ class State(Struct):
     budget: Budget
     nonce: str
     """Keeps this run's call ids apart from those of other runs."""
+    started_at: float
+    requester: str | None = None
     messages: list[Message] = []
     trace: list[Event] = []
     ending: Ending | None = None
@@ -118,6 +125,8 @@ class State(Struct):
     context_tokens: int = 0
     """The estimated input of the next model call."""
     warned: list[Limit] = []
+    exceeded: list[str] = []
+    """The limits of the observe-only budget that it has passed."""
     exhausted: Limit | None = None
     """Once set, the next model call is the report."""
 
@@ -143,6 +152,9 @@ class State(Struct):
     """Nudged calls with no new call since: one more of these ends the run."""
 
     # Redaction
+    redacts: bool = False
+    instructions: str = ""
+    """As last redacted, so that their placeholders stay the same after a pause."""
     placeholders: int = 0
     vault: Vault = {}
 
@@ -166,6 +178,8 @@ class Machine(Struct):
     """Unix time, as told with the latest message."""
     patience: float
     """How long a pause waits for its decisions."""
+    recorded: bool
+    """Whether the store outlives this host, and so must hear of the run before it acts."""
     revision: int = 0
     expires_at: float | None = None
     stage: Stage = Stage.QUEUED
@@ -192,11 +206,31 @@ class Machine(Struct):
     """Streamed text that may yet turn out to hold a match."""
     released: str = ""
 
+    # See saving.py
+    checkpointing: bool = False
+    has_checkpoint: bool = False
+    changed: bool = False
+    saving: bool = False
+    held_jobs: list[Job] = []
+    covered: int = 0
+    detached: bool = False
+    """The run is no longer this host's to end: it was lost, or is being left for another."""
+
     def job_id(self) -> int:
         self.last_job += 1
         return self.last_job
 
     def send(self, job: Job) -> None:
+        self.jobs[job.id] = job
+        if (
+            self.checkpointing or self.has_checkpoint or self.saving or self.changed
+        ) and isinstance(job, _ACTIONS):
+            self.held_jobs.append(job)
+        else:
+            self.commands.append(job)
+
+    def send_now(self, job: Job) -> None:
+        """For an action that the store covers already."""
         self.jobs[job.id] = job
         self.commands.append(job)
 

@@ -9,9 +9,12 @@ from checkrein._loop import (
     batches,
     effects,
     ending,
+    observing,
     opening,
+    recovery,
     replies,
     results,
+    saving,
     turns,
     vetting,
 )
@@ -20,7 +23,6 @@ from checkrein._loop.redaction import clean, clean_value
 from checkrein._loop.state import Machine, Stage
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.conversation import Message
-from checkrein._vocabulary.reasons import StopReason
 from checkrein.hooks._points import ToolResult
 from checkrein.hooks._verdicts import Redact, Replace, Rewrite
 from checkrein.models import ModelRequest
@@ -47,6 +49,10 @@ def step(m: Machine, message: p.RunMessage, now: float) -> list[p.Command]:
         effects.flush(m)
     if state.batch and m.stage is Stage.ACTIVE and m.vetted:
         batches.proceed(m)
+    if m.rules.observe is not None and m.stage.value <= Stage.DRAINING.value and not m.delivered:
+        observing.check(m, m.rules.observe)
+    if (m.changed or m.held_jobs) and (state.ending is None or _is_waiting_to_end(m)):
+        saving.progress(m)
     if state.ending is not None:
         ending.proceed(m)
     if m.overdue and not m.delivered:
@@ -55,18 +61,13 @@ def step(m: Machine, message: p.RunMessage, now: float) -> list[p.Command]:
     return commands
 
 
-def _cancel(m: Machine, message: p.Cancel) -> None:
-    if ending.is_pausing(m) and (message.keep_paused or m.persisted):
-        if not message.keep_paused:
-            m.commands.append(p.CancelPaused(message))
-    elif ending.is_open(m):
-        reason = clean(m, message.reason)
-        m.state.trace.append(events.CancelRequested(m.now, message.by, reason))
-        detail = f"Cancelled by {message.by}" if message.by else "Cancelled"
-        detail = clean(m, detail) + (f": {reason}" if reason else "")
-        ending.stop(m, StopReason.CANCELLED, detail, finish=message.finish)
-    else:
-        ending.wind_down(m, message.finish)
+def _is_waiting_to_end(m: Machine) -> bool:
+    return m.stage is Stage.DRAINING and bool(m.jobs) and not (m.overdue or ending.is_pausing(m))
+
+
+def _returned(m: Machine, job: p.Execute, report: p.ToolReturned) -> None:
+    results.returned(m, m.call(job.call_id), report)
+    m.changed = m.changed or m.checkpointing
 
 
 def _deadline(m: Machine, message: p.Deadline) -> None:
@@ -80,6 +81,7 @@ def _tell(m: Machine, message: p.Tell) -> None:
     if m.state.ending is None:
         text = clean(m, message.text)
         m.state.told.append(text)
+        m.changed = m.changed or m.checkpointing
         m.state.trace.append(events.Told(m.now, text))
 
 
@@ -120,8 +122,10 @@ def _judged(m: Machine, job: p.Consult, report: p.Judged | None) -> None:
 
 
 def _stored(m: Machine, job: p.StoreJob, report: p.Stored) -> None:
-    if isinstance(job, p.Save):
-        ending.saved(m, None if report.accepted else "the store has a later record of this run")
+    if not report.accepted:
+        ending.lose(m)
+    elif isinstance(job, p.Save):
+        saving.saved(m) if job.record.status == "running" else ending.saved(m, None)
 
 
 def _halted(m: Machine, job: p.Job, report: p.Halted) -> None:
@@ -147,7 +151,7 @@ def _lost(m: Machine, job: p.Job, name: str, error: str, in_hook: bool) -> None:
     detail = f"The hook {name} {error}" if in_hook else f"{name} {error}"
     if isinstance(job, p.Verify):
         return results.verified(m, m.call(job.call_id), None)
-    if isinstance(job, p.Save):
+    if isinstance(job, p.Save) and job.record.status != "running":
         return ending.saved(m, detail)
     ending.fail(m, detail)
     if isinstance(job, p.Consult):
@@ -163,7 +167,9 @@ _MESSAGES: dict[type, Callable[[Machine, Any], None]] = {
     p.Expire: lambda m, _: opening.expire(m),
     p.Admitted: lambda m, _: opening.admitted(m),
     p.Tell: _tell,
-    p.Cancel: _cancel,
+    p.Cancel: ending.cancel,
+    p.Recover: recovery.recover,
+    p.Lost: lambda m, _: ending.lose(m),
     p.Deadline: _deadline,
     p.CatchUp: lambda m, _: ending.catch_up(m),
     p.Streamed: _streamed,
@@ -173,11 +179,12 @@ _MESSAGES: dict[type, Callable[[Machine, Any], None]] = {
 _REPORTS: dict[type, Callable[[Machine, Any, Any], None]] = {
     p.ModelReplied: lambda m, _, report: replies.received(m, report.reply),
     p.ModelFailed: lambda m, _, report: turns.failed(m, report),
+    p.BackedOff: lambda m, _, __: turns.ask(m),
     p.Vetted: lambda m, _, report: vetting.finished(m, report),
     p.Intended: lambda m, job, report: results.intended(
         m, m.call(job.effect.call_id), report.earlier
     ),
-    p.ToolReturned: lambda m, job, report: results.returned(m, m.call(job.call_id), report),
+    p.ToolReturned: _returned,
     p.Verified: lambda m, job, report: results.verified(m, m.call(job.call_id), report.applied),
     p.Judged: _judged,
     p.Stored: _stored,

@@ -8,6 +8,7 @@ from checkrein._vocabulary import limits
 from checkrein._vocabulary.conversation import Message
 
 _TOKENS_PER_MESSAGE = 4
+_CUT = " more characters]"
 
 
 def estimate(chars: int) -> int:
@@ -32,11 +33,12 @@ def deliver_told(state: State) -> None:
     state.told.clear()
 
 
-def capped(text: str) -> str:
-    """Cut clean text to the size of a result."""
-    if (excess := len(text) - limits.RESULT_CHARS) <= 0:
+def capped(text: str, dropped: int = 0) -> str:
+    """Cut clean text to the size of a result. It may have lost `dropped` characters already."""
+    excess = max(len(text) - limits.RESULT_CHARS, 0)
+    if not dropped and (not excess or (excess < 50 and text.endswith(_CUT))):
         return text
-    return f"{text[: limits.RESULT_CHARS]}\n[truncated: {excess} more characters]"
+    return f"{text[: limits.RESULT_CHARS]}\n[truncated: {excess + dropped}{_CUT}"
 
 
 def answer(m: Machine, call: Call, status: Status, content: str) -> None:

@@ -4,7 +4,7 @@ import math
 
 from checkrein import events
 from checkrein._loop import budgets, ending, transcript
-from checkrein._loop.protocol import CallModel, Consult, Halted, Judged, ModelFailed
+from checkrein._loop.protocol import BackOff, CallModel, Consult, Halted, Judged, ModelFailed
 from checkrein._loop.redaction import clean
 from checkrein._loop.state import Machine
 from checkrein._vocabulary import limits
@@ -42,17 +42,29 @@ def begin(m: Machine) -> None:
             "call tools. Report what was done and what was not.",
         )
     state.attempt = 1
-    if (request := _request(m, state.turns + 1)) is None:
-        return None
+    return ask(m)
+
+
+def ask(m: Machine) -> None:
+    """Make an attempt at the turn, with whatever the run has been told by now."""
+    state = m.state
+    if state.ending is not None:
+        return
+    transcript.deliver_told(state)
+    if (request := _request(m, state.turns + (state.attempt == 1))) is None:
+        return
     if "before_model" in m.rules.points:
         remaining = budgets.remaining(state)
-        return m.send(Consult(m.job_id(), "before_model", request, remaining, closing=False))
-    return _call(m, request)
+        m.send(Consult(m.job_id(), "before_model", request, remaining, closing=False))
+    else:
+        _call(m, request)
 
 
 def judged(m: Machine, request: ModelRequest, report: Judged) -> None:
     if isinstance(report.verdict, Deny | HandOver):
         ending.veto(m, report.verdict, clean(m, report.verdict.reason))
+    elif m.state.told:
+        ask(m)
     elif m.state.ending is None:
         _call(m, request)
 
@@ -63,12 +75,12 @@ def failed(m: Machine, report: ModelFailed) -> None:
     _discard(m, error, billed, report.tokens, report.streamed_chars)
     if state.ending is not None:
         return
-    if report.kind == "transient" and state.attempt <= m.rules.model_retries:
+    asked, seconds = report.retry_after, state.budget.seconds
+    in_time = asked is None or seconds is None or state.seconds + asked < seconds
+    if report.kind == "transient" and state.attempt <= m.rules.model_retries and in_time:
+        wait = 0.5 * 2 ** min(state.attempt - 1, 4) if asked is None else asked
         state.attempt += 1
-        if (request := _request(m, state.turns)) is not None:
-            back_off = 0.5 * 2 ** min(state.attempt - 2, 4)
-            given = report.retry_after
-            _call(m, request, back_off if given is None else given, jitter=given is None)
+        m.send(BackOff(m.job_id(), wait, jitter=asked is None))
     elif state.exhausted is not None:
         ending.exhaust(m, state.exhausted, more=f", and the report failed: {error}")
     elif report.kind == "malformed":
@@ -121,10 +133,10 @@ def _request(m: Machine, turn: int) -> ModelRequest | None:
     )
 
 
-def _call(m: Machine, request: ModelRequest, delay: float = 0, *, jitter: bool = False) -> None:
+def _call(m: Machine, request: ModelRequest) -> None:
     m.state.turns = request.turn
     m.state.trace.append(events.ModelCalled(m.now, request.turn, request.attempt, m.rules.model))
-    m.send(CallModel(m.job_id(), request, delay, jitter))
+    m.send(CallModel(m.job_id(), request))
 
 
 def _discard(m: Machine, error: str, billed: bool, tokens: Tokens | None, chars: int) -> None:

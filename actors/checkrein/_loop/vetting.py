@@ -8,16 +8,16 @@ from checkrein._loop.state import Approval, Call, Machine
 from checkrein.hooks._verdicts import Deny, HandOver
 
 
-def begin(m: Machine, problems: dict[str, str] | None = None) -> None:
+def begin(m: Machine) -> None:
     """Have every call without a result vetted, as it now stands and by today's hooks."""
-    calls = [
-        (call.id, call.tool, (call.approval and call.approval.edit) or call.arguments)
-        for call in m.state.batch
-        if call.result is None
-    ]
+    calls, problems = [], {}
+    for call in _waiting(m):
+        calls.append((call.id, call.tool, (call.approval and call.approval.edit) or call.arguments))
+        if call.problem is not None:
+            problems[call.id] = call.problem
     remaining = budgets.remaining(m.state) if "before_tool" in m.rules.points else None
     m.vetted = False
-    m.send(Vet(m.job_id(), calls, problems or {}, vault_for(m), remaining))
+    m.send(Vet(m.job_id(), calls, problems, vault_for(m), remaining))
 
 
 def finished(m: Machine, report: Vetted) -> None:
@@ -26,7 +26,7 @@ def finished(m: Machine, report: Vetted) -> None:
         return
     if (veto := report.rulings[-1].veto if report.rulings else None) and ends_run(veto):
         return ending.veto(m, veto, clean(m, veto.reason))
-    calls = [call for call in state.batch if call.result is None]
+    calls = _waiting(m)
     m.vetted = True
     for call in calls:
         budgets.release(state, call)  # held over a pause; the call may have changed since
@@ -35,6 +35,10 @@ def finished(m: Machine, report: Vetted) -> None:
         state.slips = 0
     elif state.exhausted is None:
         turns.slip(m, problems[-1] or "")
+
+
+def _waiting(m: Machine) -> list[Call]:
+    return [call for call in m.state.batch if call.result is None and not call.running]
 
 
 def ends_run(veto: Deny | HandOver) -> bool:
@@ -67,6 +71,7 @@ def _admit(m: Machine, call: Call, ruling: Ruling) -> str | None:
         return problem
     else:
         assert traits is not None
+        call.effect = traits.repeat is not None
         _adopt(m, call, ruling, text, traits.approval)
     return None
 

@@ -25,6 +25,8 @@ def render(value: object) -> tuple[str, bool]:
     if type(value) is str:
         return value, False
     try:
+        if isinstance(value, bytes | bytearray):
+            return value.decode(errors="replace"), False
         try:
             return _encode(value).decode(), True
         except UnicodeEncodeError:  # such as an undecodable file name

@@ -13,17 +13,22 @@ from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 import msgspec
 
 from checkrein._tools import pydantic_types
-from checkrein._tools.rendering import plain
+from checkrein._tools.canonical import canonical
 from checkrein._vocabulary.context import Context
 
 _Parameter = inspect.Parameter
-_canonical = msgspec.json.Encoder(enc_hook=plain, order="sorted").encode
 
 
 def underlying(function: Callable[..., Any]) -> Any:
     """What is left after taking off partials and decorators: it has the name and docstring."""
     inner = inspect.unwrap(function)
     return underlying(inner.func) if isinstance(inner, partial) else inner
+
+
+def origin(function: Callable[..., Any]) -> object:
+    """What every closure, bound method and partial of one function has in common."""
+    target = underlying(function)
+    return getattr(target, "__code__", type(target))
 
 
 def is_async(function: Callable[..., Any]) -> bool:
@@ -107,13 +112,10 @@ class Signature:
 
     def fingerprint(self, arguments: str, *, careful: bool) -> str:
         """Validate the arguments, and hash them so that every spelling of one call agrees."""
-        canonical = self._canonical(arguments)
-        if careful and canonical != self._canonical(arguments):  # a default such as uuid4()
-            canonical = _canonical(json.loads(arguments, parse_float=_whole))
-        return blake2b(self._tool.encode() + canonical, digest_size=16).hexdigest()
-
-    def _canonical(self, arguments: str) -> bytes:
-        return _canonical(self._values(arguments))
+        spelling = canonical(self._values(arguments))
+        if careful and spelling != canonical(self._values(arguments)):  # a default such as uuid4()
+            spelling = canonical(json.loads(arguments))
+        return blake2b(self._tool.encode() + spelling, digest_size=16).hexdigest()
 
     def _values(self, arguments: str) -> dict[str, Any]:
         values = msgspec.structs.asdict(self.decode(arguments))

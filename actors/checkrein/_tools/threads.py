@@ -14,6 +14,8 @@ import anyio
 from checkrein._vocabulary import limits
 
 _IDLE_SECONDS = 10
+Owner = tuple[str, object]
+"""The name of a tool or hook, and its code."""
 
 
 class ThreadsExhausted(RuntimeError):
@@ -27,8 +29,8 @@ class ThreadStuck(BaseException):
 class ThreadCall:
     """One call in a thread."""
 
-    def __init__(self, name: str, function: Callable[[], Any]) -> None:
-        self.name = name
+    def __init__(self, owner: Owner, function: Callable[[], Any]) -> None:
+        self.owner = owner
         self.done = anyio.Event()
         self.stuck = False
         self._function = function
@@ -54,26 +56,26 @@ _Inbox = queue.SimpleQueue[ThreadCall | None]
 
 
 class Threads:
-    """A pool in which each name has its own share, so a stuck tool starves only itself.
+    """A pool in which each function has its own share, so a stuck tool starves only itself.
 
     Every method runs on the event loop.
     """
 
     def __init__(self, call_soon: Callable[..., None]) -> None:
         self._call_soon = call_soon
-        self._shares: dict[str, anyio.Semaphore] = {}
-        self._stuck: Counter[str] = Counter()
+        self._shares: dict[Owner, anyio.Semaphore] = {}
+        self._stuck: Counter[Owner] = Counter()
         self._busy = 0
         self._idle: list[_Inbox] = []
         self._closed = False
 
     @property
-    def stuck(self) -> Counter[str]:
-        return +self._stuck
+    def stuck(self) -> set[str]:
+        return {name for name, _ in +self._stuck}
 
     async def run(
         self,
-        name: str,
+        owner: Owner,
         function: Callable[[], Any],
         begin: Callable[[], None],
         share: int,
@@ -84,12 +86,14 @@ class Threads:
         When cancelled, it calls `kill` if there is one, and waits a moment for the thread. If that
         is still running then, it raises `ThreadStuck`.
         """
-        if self._stuck[name] >= share:
-            raise ThreadsExhausted(f"{share} earlier calls to {name} are stuck in their threads")
-        if (places := self._shares.get(name)) is None:
-            places = self._shares[name] = anyio.Semaphore(share, fast_acquire=True)
+        if self._stuck[owner] >= share:
+            raise ThreadsExhausted(
+                f"{share} earlier calls to {owner[0]} are stuck in their threads"
+            )
+        if (places := self._shares.get(owner)) is None:
+            places = self._shares[owner] = anyio.Semaphore(share, fast_acquire=True)
         await places.acquire()
-        call = ThreadCall(name, function)
+        call = ThreadCall(owner, function)
         try:
             inbox = self._idle.pop() if self._idle else self._start_thread()
             try:
@@ -113,7 +117,7 @@ class Threads:
             finally:
                 if not call.done.is_set():
                     call.stuck = True
-                    self._stuck[name] += 1
+                    self._stuck[owner] += 1
             if call.stuck:
                 raise ThreadStuck from None
             raise
@@ -150,8 +154,8 @@ class Threads:
 
     def _finish(self, call: ThreadCall, inbox: _Inbox) -> None:
         self._busy -= 1
-        self._stuck[call.name] -= call.stuck
-        self._shares[call.name].release()
+        self._stuck[call.owner] -= call.stuck
+        self._shares[call.owner].release()
         call.done.set()
         self._idle.append(inbox)
         if self._closed:

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from checkrein._tools.docstrings import read_docstring
 from checkrein._tools.processes import require_portable
-from checkrein._tools.signature import Signature, is_async, underlying
+from checkrein._tools.signature import Signature, is_async, origin, underlying
 from checkrein._vocabulary.budget import require_amount
 from checkrein._vocabulary.context import Context
 from checkrein._vocabulary.conversation import ToolCall
@@ -95,6 +95,7 @@ class Tool(Generic[P, R]):
         self.__doc__ = _docstring(target)
         description, about = read_docstring(self.__doc__)
         self._function: Callable[..., Any] = function
+        self._origin = origin(function)
         self._is_async = is_async(function)
         self._unbound = _is_unbound_method(function)
         self._signature = Signature(name, function, about, skip_self=self._unbound)

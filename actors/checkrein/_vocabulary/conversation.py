@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Literal
 
+import msgspec
 from msgspec import Struct
 
 
@@ -31,12 +32,23 @@ class Message(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     """What the provider wants back unchanged; see `Reply.opaque`."""
 
 
-def require_paired(history: Iterable[Message]) -> None:
-    """Refuse a history that a provider would refuse: each call needs exactly one result."""
-    waiting: set[str] = set()
+def checked_history(history: Iterable[Message]) -> tuple[Message, ...]:
+    """A copy that can be stored and sent: well typed, with exactly one result for each call."""
+    copy = []
     for index, message in enumerate(history):
         if not isinstance(message, Message):
             raise TypeError(f"history[{index}] must be a Message, not {type(message).__name__}")
+        try:
+            copy.append(msgspec.json.decode(msgspec.json.encode(message), type=Message))
+        except (msgspec.MsgspecError, TypeError, ValueError, RecursionError) as error:
+            raise ValueError(f"history[{index}] is not a valid Message: {error}") from None
+    _require_paired(copy)
+    return tuple(copy)
+
+
+def _require_paired(history: list[Message]) -> None:
+    waiting: set[str] = set()
+    for index, message in enumerate(history):
         if message.role == "tool":
             if message.call_id not in waiting:
                 raise ValueError(f"history[{index}] answers no open call: {message.call_id!r}")

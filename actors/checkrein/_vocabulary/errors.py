@@ -3,7 +3,14 @@
 from typing import Literal
 
 WhyNot = Literal[
-    "unknown", "claimed", "ended", "expired", "wrong_call", "wrong_owner", "incompatible"
+    "unknown",
+    "claimed",
+    "ended",
+    "expired",
+    "wrong_call",
+    "wrong_owner",
+    "not_allowed",
+    "incompatible",
 ]
 
 

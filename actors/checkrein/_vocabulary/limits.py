@@ -20,6 +20,12 @@ THREADS_PER_FUNCTION: Final = 256
 THREADS: Final = 2_048
 PROCESSES_PER_TOOL: Final = 32
 
+WRITES_TO_RETRY: Final = 20_000
+FLUSH_SECONDS: Final = 0.1
+"""How long events wait for company before they go to the ledger."""
+POLL_SECONDS: Final = 0.2
+"""How often a host with live runs looks in the store for cancels."""
+
 GRACE_SECONDS: Final = 0.02
 """The wait for work in flight at the deadline. Each closing stage then gets half as long."""
 CLOSING_SECONDS: Final = 10.0

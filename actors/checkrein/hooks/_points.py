@@ -5,7 +5,7 @@ from typing import Any, Final, Literal, TypeVar
 
 from msgspec import Struct
 
-from checkrein._tools.signature import is_async, underlying
+from checkrein._tools.signature import is_async, origin, underlying
 from checkrein._vocabulary.context import Context
 from checkrein._vocabulary.conversation import Message, ToolCall
 from checkrein._vocabulary.decisions import Decision
@@ -70,7 +70,7 @@ class Hook:
 
 
 class FunctionHook(Hook):
-    __slots__ = ("function", "is_async", "name", "point")
+    __slots__ = ("function", "is_async", "name", "origin", "point")
 
     def __init__(self, point: Point, function: _Function[Any]) -> None:
         if not callable(function) or isinstance(function, Hook):
@@ -78,6 +78,7 @@ class FunctionHook(Hook):
         target = underlying(function)
         self.point: Point = point
         self.function = function
+        self.origin = origin(function)
         self.is_async = is_async(function)
         self.name: str = getattr(target, "__name__", type(target).__name__)
 

@@ -1,6 +1,25 @@
-"""Where paused runs, outcomes and the effect journal are kept."""
+"""Where runs, their ledger and the effect journal are kept. See docs/stores.md."""
 
-from checkrein.stores._interface import EffectRecord, RunRecord, Store
+from checkrein.stores._interface import (
+    CancelRequest,
+    EffectRecord,
+    Receipt,
+    RunRecord,
+    Store,
+    StoredRun,
+    StoreError,
+    Write,
+)
 from checkrein.stores._memory import MemoryStore
 
-__all__ = ["EffectRecord", "MemoryStore", "RunRecord", "Store"]
+__all__ = [
+    "CancelRequest",
+    "EffectRecord",
+    "MemoryStore",
+    "Receipt",
+    "RunRecord",
+    "Store",
+    "StoreError",
+    "StoredRun",
+    "Write",
+]

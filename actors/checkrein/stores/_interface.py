@@ -1,24 +1,60 @@
 """What the runtime needs from a store."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
 
 from checkrein._vocabulary.outcome import EffectStatus
 
+RunStatus = Literal["running", "paused", "ended", "expired"]
+
+
+class StoreError(Exception):
+    """A store could not do what it was asked. The message names the cause."""
+
+
+class CancelRequest(Struct, frozen=True, gc=False):
+    """A cancel left in the store for whoever holds the run."""
+
+    run_id: str
+    by: str
+    reason: str
+    finish: Literal["batch", "effects", "nothing"]
+
 
 class RunRecord(Struct, frozen=True, gc=False):
-    """The latest saved word on one run. `data` is the runtime's own, versioned encoding."""
+    """The latest saved word on one run. Times are Unix times."""
 
     run_id: str
     revision: int
-    status: Literal["paused", "claimed", "ended", "expired"]
+    status: RunStatus
     agent: str
     owner: str | None
-    expires_at: float | None
-    """When a paused run stops waiting, in Unix time."""
-    data: bytes
+    started_at: float
+    updated_at: float
+    reason: str | None = None
+    """The stop reason, unless it is running."""
+    expires_at: float | None = None
+    """When a paused run stops waiting."""
+    data: bytes = b""
+    """A checkpoint, a short outcome or a stub, in the runtime's own versioned JSON."""
+
+
+class StoredRun(Struct, frozen=True, gc=False):
+    """A run's record, and what the store knows besides."""
+
+    record: RunRecord
+    host: str
+    """Who holds the run, or held it last."""
+    token: int
+    """The fencing token: 1 at first, and one more with each claim."""
+    events: int
+    """How many events the ledger has of it."""
+    orphaned: bool = False
+    """It is running, and its host has no valid lease."""
+    cancel: CancelRequest | None = None
 
 
 class EffectRecord(Struct, frozen=True, gc=False):
@@ -28,36 +64,118 @@ class EffectRecord(Struct, frozen=True, gc=False):
     run_id: str
     call_id: str
     tool: str
+    arguments: str
     status: EffectStatus
-    result: str
+    result: str = ""
+    shared: bool = False
+    """The key is a business key, so the entry outlives its run's record."""
+
+
+class Write(Struct, frozen=True):
+    """What the holder of a run adds to the store in one step: all of it, or none."""
+
+    run_id: str
+    host: str
+    token: int
+    record: RunRecord | None = None
+    """Replaces the run's record."""
+    first_event: int = 0
+    events: Sequence[bytes] = ()
+    """The run's events from number `first_event` on, counted from 0, each one line of JSON.
+    Those that the ledger has already are skipped."""
+    intent: EffectRecord | None = None
+    """Written only if no cancel is requested and its key has no entry, or a `failed` one."""
+    results: Sequence[EffectRecord] = ()
+    """Each sets `status` and `result` of the entry with its key, run and call, if there is one."""
+
+
+class Receipt(Struct, frozen=True, gc=False):
+    accepted: bool
+    cancel: CancelRequest | None = None
+    """The cancel requested of this run, if the write was accepted and there is one."""
+    earlier: EffectRecord | None = None
+    """The entry that kept an intent from being written."""
 
 
 class Store(ABC):
-    """Each method is atomic, returns once its write is safe, and never blocks the event loop."""
+    """Each method is atomic, returns once its write is safe, and never blocks the event loop.
+
+    `checkrein.testing.store_checks` tests an implementation against these rules.
+    """
 
     @abstractmethod
-    async def load(self, run_id: str) -> RunRecord | None:
-        """The run's record, if it has one."""
+    async def write(self, writes: Sequence[Write]) -> list[Receipt]:
+        """Apply the writes in order, each on its own merits, and give a receipt for each.
 
-    @abstractmethod
-    async def save(self, record: RunRecord) -> bool:
-        """Replace the run's record only if that has a lower `revision`. Say whether it did.
+        A write is refused, and changes nothing, if:
 
-        This is the compare-and-set on which claims rest: of all who read revision 3 and write
-        revision 4, one succeeds.
+        - the run is unknown, unless the write has a record and token 1, which creates the run;
+        - its host or token is not the run's;
+        - it has a record whose revision is not above the stored one;
+        - it has a record that is not `ended` or `expired`, and the stored one is;
+        - it has an intent, and the stored record is not `running`;
+        - it has events, and `first_event` would leave a gap.
         """
 
     @abstractmethod
-    async def paused(self, limit: int) -> list[RunRecord]:
-        """Up to `limit` paused runs, those that expire first coming first."""
+    async def claim(self, run_id: str, revision: int, host: str) -> int | None:
+        """Make `host` the holder of a paused or orphaned run whose record has this revision.
 
-    @abstractmethod
-    async def begin_effect(self, record: EffectRecord, *, shared: bool) -> EffectRecord | None:
-        """Write an intent, unless its key has an entry that is not `failed`: return that one.
-
-        A `shared` key is a business key, so its entry must outlive the run's record.
+        The record becomes `running`, with no reason and the next revision, and is otherwise kept,
+        as is a requested cancel. Returns the new token, or `None` if nothing was claimed.
         """
 
     @abstractmethod
-    async def finish_effect(self, record: EffectRecord) -> None:
-        """Update the entry with this key, only if it has the same `run_id` and `call_id`."""
+    async def renew(self, host: str, seconds: float) -> bool:
+        """Lease all of a host's runs to it for `seconds` from now, by the store's own clock.
+
+        Returns whether it had a valid lease until now. With 0, the lease is given up. Once this
+        has returned, no claim that saw the old lease as lapsed may still succeed.
+        """
+
+    @abstractmethod
+    async def request_cancel(self, request: CancelRequest) -> bool:
+        """Leave a cancel on a running run, in place of any earlier one. Say if it was running."""
+
+    @abstractmethod
+    async def cancels(self, host: str) -> list[CancelRequest]:
+        """The cancels requested of the running runs that this host holds. Polled often."""
+
+    @abstractmethod
+    async def load(self, run_id: str) -> StoredRun | None: ...
+
+    @abstractmethod
+    async def runs(
+        self,
+        *,
+        status: RunStatus | None = None,
+        reason: str | None = None,
+        agent: str | None = None,
+        since: float | None = None,
+        until: float | None = None,
+        before: tuple[float, str] | None = None,
+        limit: int = 100,
+    ) -> list[RunRecord]:
+        """Matching records with `since <= started_at < until`, by `(started_at, run_id)` falling.
+
+        For the next page, pass that pair of the last record as `before`.
+        """
+
+    @abstractmethod
+    async def expiring(self, limit: int) -> list[tuple[float, str]]:
+        """`(expires_at, run_id)` of up to `limit` paused runs, the soonest first."""
+
+    @abstractmethod
+    async def orphans(self, after: str, limit: int) -> list[str]:
+        """The ids of up to `limit` orphaned runs, in order, from the first above `after`."""
+
+    @abstractmethod
+    async def events(self, run_id: str, first: int = 0) -> list[bytes]:
+        """The run's events in the ledger, from number `first` on."""
+
+    @abstractmethod
+    async def effects(self, run_id: str) -> list[EffectRecord]:
+        """The run's journal entries, in the order of their intents."""
+
+    async def aclose(self) -> None:  # noqa: B027
+        """Finish writing and let go of connections, as a `Runtime` closes. It can be used again."""

@@ -1,0 +1,191 @@
+"""One claim on a stored run: check it, win the compare-and-set, and open the next stretch."""
+
+import contextvars
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import anyio
+import msgspec
+from msgspec.structs import replace
+
+from checkrein._actors import entitlement
+from checkrein._actors.run import RunActor
+from checkrein._actors.waiting import timely
+from checkrein._agent import Agent, stand_in
+from checkrein._loop import checkpoint
+from checkrein._loop import protocol as p
+from checkrein._loop.redaction import blank_out
+from checkrein._loop.state import State
+from checkrein._vocabulary.budget import Budget
+from checkrein._vocabulary.errors import NotResumable
+from checkrein._vocabulary.reasons import StopReason
+from checkrein.events import Event
+from checkrein.stores import CancelRequest, RunRecord, StoredRun, Write
+
+if TYPE_CHECKING:
+    from checkrein._actors.host import Host
+
+_decode_event = msgspec.json.Decoder(Event).decode
+_Opening = p.Resume | p.Cancel | p.Expire | p.Recover
+
+
+async def settle(
+    host: "Host", claim: p.Claim, find_agent: Callable[[str], Agent | None]
+) -> RunActor:
+    """The stretch that the claim leads to. A cancel that loses a race tries again."""
+    wanted, run_id = claim.wanted, claim.run_id
+    while True:
+        live = host.supervisor.live(run_id)
+        live = live if live is not None and not live.is_parked else None
+        if isinstance(wanted, p.Cancel) and live is not None:
+            live.cancel(wanted)
+            return live
+        stored = await timely(host.store.load(run_id))
+        if stored is None and live is None:
+            raise NotResumable("unknown", f"There is no run {run_id!r}")
+        if stored and isinstance(wanted, p.Resume) and stored.record.owner != claim.owner:
+            raise NotResumable("wrong_owner", f"Run {run_id} has another owner")
+        if stored is None:
+            raise _claimed(run_id)
+        _require_open(stored.record)
+        agent = find_agent(stored.record.agent)
+        if stored.record.status == "paused" and live is not None:  # its pause may yet be overtaken
+            await anyio.sleep(0.01)
+            continue
+        if stored.record.status == "paused" or (stored.orphaned and live is None):
+            if run := await _attempt(host, claim, stored, agent):
+                return run
+        elif isinstance(wanted, p.Cancel):
+            reason = _fit_to_store(wanted.reason, stored.record, agent)
+            request = CancelRequest(run_id, wanted.by, reason, wanted.finish)
+            if await timely(host.store.request_cancel(request)):
+                raise _claimed(run_id)
+        if not isinstance(wanted, p.Cancel):
+            raise _claimed(run_id)
+
+
+async def _attempt(
+    host: "Host", claim: p.Claim, stored: StoredRun, agent: Agent | None
+) -> RunActor | None:
+    record, wanted = stored.record, claim.wanted
+    saved = _read(record).state
+    state = saved or State(
+        record.run_id, record.agent, record.owner, Budget(), "", record.started_at
+    )
+    waiting = state.ending is not None and state.ending.reason is StopReason.AWAITING_APPROVAL
+    late = waiting and host.now() >= (record.expires_at or math.inf)
+    opening: _Opening | None
+    if isinstance(wanted, p.Cancel):
+        opening = (
+            wanted if agent else replace(wanted, reason=_fit_to_store(wanted.reason, record, None))
+        )
+    elif record.run_id in host.cancelled:
+        opening = host.cancelled[record.run_id]
+    elif stored.cancel is not None:
+        opening = p.Cancel(stored.cancel.by, stored.cancel.reason)
+    elif late:
+        opening = p.Expire()
+    elif isinstance(wanted, p.Expire) or (wanted is None and not stored.orphaned):
+        return None
+    elif waiting and wanted is not None:
+        await entitlement.check(state, wanted, agent)
+        opening = wanted
+    else:
+        opening = None
+        if saved:
+            entitlement.check_repeat(state, wanted, agent)
+    goes_on = saved is not None and not isinstance(opening, p.Cancel | p.Expire)
+    if goes_on:
+        host.supervisor.check_room()
+
+    run = await _take(host, claim, stored, state, agent, opening, goes_on=goes_on)
+    if (
+        run is not None
+        and isinstance(wanted, p.Resume)
+        and isinstance(opening, p.Cancel | p.Expire)
+    ):
+        await run.wait()
+        _require_open(
+            replace(record, status="expired" if isinstance(opening, p.Expire) else "ended")
+        )
+    return run
+
+
+async def _take(
+    host: "Host",
+    claim: p.Claim,
+    stored: StoredRun,
+    state: State,
+    agent: Agent | None,
+    opening: _Opening | None,
+    *,
+    goes_on: bool,
+) -> RunActor | None:
+    record, store = stored.record, host.store
+    as_it_was = replace(record, revision=record.revision + 2)
+    put_back = Write(record.run_id, host.lease.host, stored.token + 1, as_it_was)
+    try:
+        token = await timely(store.claim(record.run_id, record.revision, host.lease.host))
+    except Exception:
+        if record.status == "paused":  # the claim may have landed all the same
+            host.ledger.post(p.WriteAgain(put_back))
+        raise
+    if token is None:
+        return None
+    if goes_on and record.status == "paused" and not host.supervisor.has_room():
+        await timely(store.write([put_back]))  # the place went while the store was writing
+        host.supervisor.check_room()
+        return None
+    if stored.orphaned:  # only now is the last holder fenced off, and what it wrote complete
+        tail = await timely(store.events(record.run_id, len(state.trace)))
+        journal = await timely(store.effects(record.run_id))
+        events = [_decode_event(line) for line in tail]
+        if isinstance(opening, p.Resume | p.Expire):
+            state.trace += events
+        else:
+            cancel = opening if isinstance(opening, p.Cancel) else None
+            opening = p.Recover(bool(state.nonce), events, journal, cancel)
+    assert opening is not None
+    run = RunActor(
+        host,
+        agent or stand_in(record.agent),
+        state,
+        deps=claim.deps,
+        variables=claim.variables or contextvars.Context(),
+        stored=replace(stored, record=replace(record, revision=record.revision + 1), token=token),
+    )
+    run.open(opening, held=isinstance(claim.wanted, p.Resume))
+    if (cancel := host.cancelled.get(run.id)) is not None:
+        run.cancel(cancel)
+    return run
+
+
+def _fit_to_store(reason: str, record: RunRecord, agent: Agent | None) -> str:
+    """Only a run's agent knows what to redact. Without it, nothing is taken on trust (G7)."""
+    if agent is not None:
+        return blank_out(agent._rules.redactions, reason)
+    stored = _read(record)
+    if reason and (stored.state or stored).redacts:
+        return "[withheld: the run redacts text, and its agent was not at hand]"
+    return blank_out((), reason)
+
+
+def _read(record: RunRecord) -> checkpoint.Stored:
+    try:
+        return checkpoint.decode(record.data)
+    except ValueError as error:
+        raise NotResumable("incompatible", f"Run {record.run_id} cannot go on: {error}") from None
+
+
+def _require_open(record: RunRecord) -> None:
+    if record.status == "expired":
+        raise NotResumable(
+            "expired", f"The request for approval in run {record.run_id} has expired"
+        )
+    if record.status == "ended":
+        raise NotResumable("ended", f"Run {record.run_id} has ended")
+
+
+def _claimed(run_id: str) -> NotResumable:
+    return NotResumable("claimed", f"Run {run_id} was already claimed")

@@ -1,0 +1,69 @@
+"""A stretch's hold on its run in the store: its fencing token, and what the ledger has of it."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import anyio
+import msgspec
+
+from checkrein._loop import protocol as p
+from checkrein._loop.state import Machine, Stage
+from checkrein.stores import EffectRecord, Receipt, RunRecord, StoredRun, Write
+
+if TYPE_CHECKING:
+    from checkrein._actors.run import RunActor
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Hold:
+    __slots__ = ("_machine", "_noted", "_written", "heard", "token")
+
+    def __init__(self, machine: Machine, stored: StoredRun | None) -> None:
+        self._machine = machine
+        self._noted = False
+        self.token, self._written = 1, 0
+        self.heard: anyio.Event | None = None
+        """For a caller that waits until the store has heard of this stretch."""
+        if stored is not None:
+            self.token, self._written = stored.token, min(stored.events, len(machine.state.trace))
+            machine.revision, machine.expires_at = stored.record.revision, stored.record.expires_at
+
+    def note_news(self, run: "RunActor") -> None:
+        if not self._noted and len(self._machine.state.trace) > self._written:
+            self._noted = True
+            run.host.ledger.post(p.Unwritten(run))
+
+    def write(
+        self,
+        run: "RunActor",
+        record: RunRecord | None = None,
+        intent: EffectRecord | None = None,
+        results: Sequence[EffectRecord] = (),
+    ) -> Write:
+        """Each write takes along the events that the ledger is not yet known to have."""
+        machine, first = self._machine, self._written
+        wanted = machine.recorded and not machine.detached
+        events = list(map(_encode, machine.state.trace[first:])) if wanted else ()
+        return Write(
+            run.id, run.host.lease.host, self.token, record, first, events, intent, results
+        )
+
+    def unwritten(self, run: "RunActor") -> Write | None:
+        """The events alone, unless the run is not stored yet or its last write will take them."""
+        self._noted = False
+        if not self._written or self._machine.stage.value >= Stage.SAVING.value:
+            return None
+        return write if (write := self.write(run)).events else None
+
+    def written(self, run: "RunActor", write: Write, receipt: Receipt) -> None:
+        if not receipt.accepted:
+            run.post(p.Lost())
+            return
+        self._written = max(self._written, write.first_event + len(write.events))
+        if self.heard is not None:
+            self.heard.set()
+        if (request := receipt.cancel) is not None and run.stop.cancel is None:
+            run.cancel(p.Cancel(request.by, request.reason, request.finish))
+        if self._machine.recorded:
+            self.note_news(run)

@@ -1,0 +1,51 @@
+"""The actors that an open runtime has one of."""
+
+import math
+
+import anyio
+
+from checkrein._actors.approval_gate import ApprovalGate
+from checkrein._actors.lease_keeper import LeaseKeeper
+from checkrein._actors.ledger_writer import LedgerWriter
+from checkrein._actors.supervisor import Supervisor
+from checkrein._agent import Agent
+from checkrein._loop import protocol as p
+from checkrein.stores import Store
+
+
+class Host:
+    """With a `lease` of `None` the store is this runtime's alone and dies with it, so that there
+    is no point in a ledger, a checkpoint against crashes, or a watch for other hosts."""
+
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        store: Store,
+        agents: dict[str, Agent],
+        *,
+        lease: float | None,
+        patience: float,
+    ) -> None:
+        self.supervisor, self.store, self.patience = supervisor, store, patience
+        self.is_shared = lease is not None
+        self.cancelled: dict[str, p.Cancel] = {}
+        """Runs whose `cancel` has returned and whose ending is not stored yet. None may go on."""
+        self.lease = LeaseKeeper(supervisor, store, lease or math.inf)
+        self.ledger = LedgerWriter(supervisor, store)
+        self.gate = ApprovalGate(self, agents)
+
+    def now(self) -> float:
+        return self.supervisor.clock() + self.supervisor.backend.epoch
+
+    async def open(self) -> None:
+        await self.lease.acquire()
+        self.gate.post(p.Sweep())
+
+    async def close(self) -> None:
+        """After the supervisor has shut down."""
+        with anyio.move_on_after(1, shield=True):
+            await self.ledger.flush()
+        with anyio.CancelScope(shield=True):
+            await self.lease.give_up()
+            with anyio.move_on_after(2):
+                await self.store.aclose()

@@ -1,0 +1,92 @@
+"""The lease under which this host holds its runs, and the cancels left for them in the store."""
+
+import logging
+import math
+import os
+import time
+from collections.abc import Awaitable, Callable
+
+import anyio
+
+from checkrein._actors.mailbox import Actor
+from checkrein._actors.run import RunActor
+from checkrein._actors.supervisor import Supervisor
+from checkrein._actors.waiting import timely
+from checkrein._loop import protocol as p
+from checkrein._vocabulary import limits
+from checkrein.stores import Store
+
+_log = logging.getLogger("checkrein")
+
+
+class LeaseKeeper(Actor[p.Renew | p.Poll]):
+    """Each chore is done again after its interval, whether or not it failed."""
+
+    def __init__(self, supervisor: Supervisor, store: Store, seconds: float) -> None:
+        super().__init__()
+        self.host = os.urandom(8).hex()
+        self._supervisor, self._store, self._seconds = supervisor, store, seconds
+        self._until = self._wall_until = -math.inf
+        self._failing = False
+
+    def is_held(self) -> bool:
+        """By this host's clocks. The wall clock also runs while the machine is suspended."""
+        return self._supervisor.clock() < self._until and time.time() < self._wall_until
+
+    async def acquire(self) -> None:
+        await self._renew()
+        if self._seconds < math.inf:
+            self._again(p.Renew(), self._seconds / 4)
+            self._again(p.Poll(), limits.POLL_SECONDS)
+
+    async def give_up(self) -> None:
+        """Let others take over what this host leaves, without waiting for the lease to lapse."""
+        with anyio.move_on_after(1):
+            await self._try(lambda: self._store.renew(self.host, 0))
+
+    def receive(self, message: p.Renew | p.Poll) -> None:
+        renewing = isinstance(message, p.Renew)
+
+        async def chore() -> None:
+            await self._try(self._renew if renewing else self._poll)
+            interval = self._seconds / (10 if self._failing else 4)
+            self._again(message, interval if renewing else limits.POLL_SECONDS)
+
+        if renewing or self._supervisor.has_runs():
+            self._supervisor.spawn(chore)
+        else:
+            self._supervisor.on_next_run(self, message)
+
+    def _again(self, message: p.Renew | p.Poll, seconds: float) -> None:
+        self._supervisor.timers.send_at(self._supervisor.clock() + seconds, self, message)
+
+    async def _try(self, chore: Callable[[], Awaitable[object]]) -> None:
+        try:
+            await chore()
+        except Exception as error:
+            if not self._failing:
+                _log.error("The store is failing, and with it the lease: %s", type(error).__name__)
+            self._failing = True
+        else:
+            self._failing = False
+
+    async def _renew(self) -> None:
+        """After a lapse, the lease counts again only once every lost run has been told."""
+        began, wall = self._supervisor.clock(), time.time()
+        if not await timely(self._store.renew(self.host, self._seconds)):
+            self._until = -math.inf
+        if not self.is_held():
+            async with anyio.create_task_group() as group:
+                for run in self._supervisor.runs():
+                    group.start_soon(self._check, run)
+        self._until, self._wall_until = began + self._seconds, wall + self._seconds
+
+    async def _check(self, run: RunActor) -> None:
+        stored = await timely(self._store.load(run.id))
+        if stored is not None and (stored.host, stored.token) != (self.host, run.hold.token):
+            run.post(p.Lost())
+
+    async def _poll(self) -> None:
+        for request in await timely(self._store.cancels(self.host)):
+            if (run := self._supervisor.live(request.run_id)) is not None and not run.is_parked:
+                run.cancel(p.Cancel(request.by, request.reason, request.finish))

@@ -1,0 +1,16 @@
+"""The conformance suite for stores."""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+from checkrein.stores import Store
+from checkrein.testing import _store_checks_holding, _store_checks_lists, _store_checks_writes
+
+store_checks: Sequence[Callable[[Store], Awaitable[None]]] = (
+    *_store_checks_writes.CHECKS,
+    *_store_checks_holding.CHECKS,
+    *_store_checks_lists.CHECKS,
+)
+"""Named async functions. Give each a new, empty store, and close that afterwards.
+
+One that finds a rule of `Store` broken raises `AssertionError`, naming the rule.
+"""
