@@ -6,6 +6,7 @@ import pytest
 
 from checkrein import (
     Approve,
+    Budget,
     Context,
     Decline,
     NotResumable,
@@ -349,3 +350,17 @@ async def test_a_pause_that_cannot_be_saved_is_a_crash(pay):
     async with Runtime(store=SlowStore(before)) as runtime:
         outcome = checked(await runtime.run(make([call("pay")], pay), "go"))
     assert (outcome.reason, "disk full" in outcome.detail) == (StopReason.CRASHED, True)
+
+
+async def test_a_pause_that_is_overtaken_before_it_is_acknowledged_cannot_also_be_resumed(pay):
+    class SlowToAnswer(MemoryStore):
+        async def write(self, writes):
+            receipts = await super().write(writes)
+            await anyio.sleep(9 * any(w.record and w.record.status == "paused" for w in writes))
+            return receipts
+
+    async with Runtime(store=SlowToAnswer()) as runtime:
+        run = await runtime.start(make([call("pay")], pay, budget=Budget(seconds=5)), "go")
+        await anyio.sleep(1)
+        assert await refusal(runtime, run.id, yes(await runtime.outcome(run.id))) == "ended"
+        assert ((await run.wait()).limit, pay.began) == ("seconds", [])

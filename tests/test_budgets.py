@@ -247,3 +247,25 @@ async def test_a_nonsensical_budget_is_refused_by_name(bad):
 async def test_an_empty_budget_makes_no_call(limit):
     agent = make(["hi"], budget=Budget(**{limit: 0}))
     assert ((await play(agent)).limit, agent.model.requests) == (limit, [])
+
+
+@pytest.mark.parametrize(
+    ("trial", "limit"),
+    [
+        (Budget(turns=5), "turns"),
+        (Budget(tool_calls=3), "tool_calls"),
+        (Budget(tokens=100), "tokens"),
+        (Budget(cost=3), "cost"),
+        (Budget(seconds=2), "seconds"),
+        (Budget(tool_retries=0), "tool_retries"),
+        (Budget(turns=6, tool_calls=4, cost=4, seconds=5, tool_retries=1), None),
+    ],
+)
+async def test_an_observed_budget_notes_what_it_would_have_stopped_and_stops_nothing(trial, limit):
+    script = [call("down"), *(call("work", n=n) for n in range(3)), "done"]
+    tools = probe("work", takes=1, cost=1), probe("down", raises=OSError(), cost=1)
+    observed = await play(make(script, *tools, observe=trial))
+    noted = [event.limit for event in of(observed, events.BudgetExceeded)]
+    assert (observed.output, noted) == ("done", [limit] if limit else [])
+    enforced = await play(make(script, *tools, budget=trial))
+    assert (enforced.reason is StopReason.COMPLETED) == (limit is None)

@@ -361,3 +361,54 @@ async def test_a_sync_tool_can_poll_for_its_cancellation():
         await anyio.to_thread.run_sync(began.wait)
         run.cancel()
         assert await anyio.to_thread.run_sync(stopped.wait, 30)
+
+
+@virtual
+async def test_a_cancel_of_a_paused_run_outlasts_a_store_failure():
+    failures, pay = [OSError()], probe("pay", approval=True)
+
+    async def before(operation, _):
+        if operation == "claim" and failures:
+            raise failures.pop()
+
+    async with Runtime(store=SlowStore(before)) as runtime:
+        for wait in 1, 60:
+            run = await runtime.start(make([call("pay")], pay), "go")
+            paused = await run.wait()
+            failures[:] = [OSError()]
+            run.cancel()
+            await anyio.sleep(wait)
+            with pytest.raises(NotResumable, match="ended"):
+                await runtime.resume(run.id, Approve(paused.pending[0].id, by="sam"))
+    assert pay.began == []
+
+
+@virtual
+async def test_a_cancel_straight_after_a_resume_comes_before_the_tool():
+    pay = probe("pay", approval=True, effect=True)
+    async with Runtime() as runtime:
+        paused = await runtime.run(make([call("pay")], pay), "go")
+        run = await runtime.resume(paused.run_id, Approve(paused.pending[0].id, by="sam"))
+        run.cancel()
+        assert ((await run.wait()).reason, pay.began) == ("cancelled", [])
+
+
+@virtual
+async def test_a_cancel_does_not_wait_for_ever_on_a_hook_that_was_hanging_already():
+    hang = hooks.after_tool(for_ever)
+    agent = make([call("w")], probe("w", effect=True), hooks=[hang], budget=Budget(seconds=None))
+    assert (await cancel_after(1, agent)).usage.seconds == pytest.approx(11, abs=0.1)
+
+
+async def for_ever(*_):
+    await anyio.sleep_forever()
+
+
+def test_a_handle_can_be_cancelled_after_its_loop_has_gone(anyio_backend):
+    async def main():
+        async with Runtime() as runtime:
+            run = await runtime.start(make([call("pay")], probe("pay", approval=True)), "go")
+            await run.wait()
+        return run
+
+    assert anyio.run(main, backend=anyio_backend).cancel() is None

@@ -305,3 +305,38 @@ def test_after_every_kind_of_hang_nothing_spins_and_the_process_exits(backend):
     assert len(children.split()) == 2
     for pid in map(int, children.split()):
         assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == "zombie"
+
+
+@virtual
+async def test_a_hook_that_hears_of_the_end_outlasts_the_deadline_s_outcome():
+    heard = []
+
+    @hooks.after_state_change
+    async def audit(change, ctx):
+        await anyio.sleep(0.5)
+        heard.append(change.kind)
+
+    await timed(make(awaits_for_ever, hooks=[audit]))
+    assert heard == ["start", "end"]
+
+
+async def test_the_wait_for_a_thread_does_not_count_against_a_timeout():
+    full, began = threading.Event(), []
+
+    def work(wait: bool) -> None:
+        began.append(1)
+        full.wait(30 * wait)
+
+    async with Runtime() as runtime:
+        runs = [
+            await runtime.start(make([call("work", wait=True), "done"], work), "go")
+            for _ in range(256)
+        ]
+        while len(began) < 256:
+            await anyio.sleep(0.01)
+        run = await runtime.start(
+            make([call("work", wait=False), "done"], tool(work, timeout=1)), "go"
+        )
+        await anyio.sleep(1.1)
+        full.set()
+        assert {results(await each.wait())[0] for each in [*runs, run]} == {"null"}

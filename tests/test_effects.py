@@ -1,10 +1,14 @@
 """G6."""
 
 import dataclasses
+import datetime
 import math
 import uuid
+from decimal import Decimal
+from typing import Any
 
 import anyio
+import pydantic
 import pytest
 
 from checkrein import Budget, Context, NotApplied, Runtime, StopReason, events, hooks, tool
@@ -97,6 +101,7 @@ async def test_a_hook_cannot_repeat_an_applied_effect():
     send = probe("send", effect=True)
     outcome = await play(make([call("send"), "done"], send, hooks=[always_retry]))
     assert (outcome.output, send.began) == ("done", [0])
+    assert results(outcome) == ["The call succeeded, but its result is withheld."]
 
 
 @pytest.mark.parametrize(("repeat", "distinct"), [("safe", 1), ("allowed", 2)])
@@ -221,3 +226,35 @@ async def test_effects_are_listed_whatever_the_model_says():
         [("send", "applied"), ("hang", "unknown")],
     )
     assert outcome.effects[0].arguments == {"n": 1}
+
+
+@pytest.mark.parametrize(
+    ("annotation", "spellings"),
+    [
+        (Decimal, [10, 10.0, "10.00"]),
+        (dict[str, Any], [{"a": 1, "b": 0.5}, {"b": 0.50, "a": 1.0}]),
+        (dict[int, int], [{"1": 2, "3": 4}, {"3": 4, "1": 2}]),
+        (set[StopReason], [["crashed", "completed"], ["completed", "crashed"]]),
+        (datetime.datetime, ["2026-01-01T12:00:00Z", "2026-01-01T14:00:00+02:00"]),
+    ],
+)
+async def test_equal_values_are_one_effect_however_they_are_written(annotation, spellings):
+    paid = []
+
+    async def pay(value):
+        paid.append(value)
+
+    pay.__annotations__ = {"value": annotation}
+    script = [[call("pay", value=value) for value in spellings], "done"]
+    outcome = await play(make(script, tool(pay, effect=True)))
+    assert (outcome.output, len(paid)) == ("done", 1)
+
+
+async def test_values_that_print_alike_are_different_effects():
+    @tool(effect=True)
+    async def rotate(secret: pydantic.SecretStr) -> None: ...
+
+    outcome = await play(
+        make([call("rotate", secret="a"), call("rotate", secret="b"), "done"], rotate)
+    )
+    assert statuses(outcome) == [("rotate", "applied")] * 2

@@ -4,7 +4,8 @@ import anyio
 import msgspec
 import pytest
 
-from checkrein import Approve, Budget, Overloaded, Runtime, events
+from checkrein import Approve, Budget, Overloaded, Runtime, events, hooks
+from checkrein.models import ModelError
 from checkrein.testing import call
 from support import VIRTUAL, approve_all, make, play, probe
 
@@ -113,3 +114,21 @@ async def test_unread_messages_are_bounded():
             run.tell("more")
         with pytest.raises(Overloaded, match="100 unread"):
             run.tell("too many")
+
+
+@pytest.mark.parametrize("during", ["a hook", "a back-off"])
+async def test_tell_reaches_a_call_that_was_being_prepared(during):
+    @hooks.before_model
+    async def slow(request, ctx):
+        await anyio.sleep(2 * (during == "a hook"))
+
+    def script(request):
+        first_try = during == "a back-off" and request.attempt == 1
+        return (
+            ModelError("busy", kind="transient", retry_after=2)
+            if first_try
+            else request.messages[-1].content
+        )
+
+    outcome = await tell_after(1, make(script, hooks=[slow]))
+    assert (outcome.output, outcome.usage.turns) == ("and hurry", 1)

@@ -65,6 +65,7 @@ async def test_repeats_within_one_batch():
     work = probe("work", takes=1)
     outcome = await play(make([[call("work")] * 50], work))
     assert (outcome.reason, work.done) == (StopReason.LOOP_DETECTED, [0, 0, 0])
+    assert (outcome.usage.turns, len(notices(outcome, "nudge"))) == (2, 1)
 
 
 async def test_rewording_escapes_the_guard_but_not_the_budget():

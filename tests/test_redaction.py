@@ -230,3 +230,30 @@ def test_streamed_text_is_redacted_exactly_as_the_whole_is(pieces, patterns):
 def test_a_bad_redaction_is_refused_when_the_agent_is_built(arguments, options, cause):
     with pytest.raises(ValueError, match=cause):
         make(["hi"], hooks=[hooks.redact(*arguments, **options)])
+
+
+@pytest.mark.parametrize("shift", range(0, 30, 7))
+async def test_a_long_json_result_is_redacted_as_far_as_it_is_kept(shift):
+    rows = ["x" * shift] + [{"note": f'a"b {NUMBER}'}] * 100_000
+    agent = make(
+        [call("big"), "ok"], probe("big", returns=rows), hooks=[hooks.redact(PHONE, 'a"b')]
+    )
+    (result,) = results(await play(agent))
+    assert (len(result) < 50_100, "+2" in result, 'a\\"' in result) == (True, False, False)
+    assert re.search(r"\[truncated: \d{7} more characters\]$", result)
+
+
+async def test_bytes_tool_definitions_and_instructions_are_redacted_too():
+    @tool(approval=True)
+    async def read(number: str = NUMBER) -> bytes:
+        """Such as +27 82 555 0147."""
+        return number.encode()
+
+    agent = make([call("read"), "ok"], read, hooks=[hooks.redact(PHONE)], instructions=OTHER)
+    async with Runtime() as runtime:
+        outcome = await approve_all(runtime, await runtime.run(agent, "go"))
+    assert (results(outcome)[0][:10], "555 01" in repr(agent.model.requests)) == (
+        "[redacted-",
+        False,
+    )
+    assert {request.instructions for request in agent.model.requests} == {"[redacted-1]"}

@@ -7,6 +7,7 @@ import math
 import subprocess
 import sys
 import threading
+from contextlib import AsyncExitStack
 
 import anyio
 import pytest
@@ -21,6 +22,7 @@ from checkrein import (
     UnknownRun,
     hooks,
 )
+from checkrein.models import ModelError
 from checkrein.stores import MemoryStore
 from checkrein.testing import ScriptedModel, call
 from support import SlowStore, approve_all, checked, make, play, probe, results, statuses
@@ -34,6 +36,7 @@ class Unprintable(Exception):
         raise RuntimeError
 
 
+LEFT_OPEN = []  # collecting one would try to close it
 ERRORS = [
     ValueError("bad"),
     SystemExit(3),
@@ -266,6 +269,7 @@ async def test_outcome_and_run_ids():
         ({"prompt": "x" * 10_000_001}, "the limit is 10000000"),
         ({"history": [{"role": "user"}]}, r"history\[0\] must be a Message"),
         ({"history": [Message("tool", "", call_id="x")]}, "answers no open call"),
+        ({"history": [Message("system", "x")]}, "not a valid Message"),
         ({"budget": 5}, "budget must be a Budget"),
         ({"run_id": "a\nb"}, "printable"),
         ({"owner": 7}, "owner must be a str"),
@@ -333,3 +337,30 @@ def test_the_core_imports_only_anyio_and_msgspec():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     assert set(loaded.stdout.split()) - {"anyio", "msgspec"} == {"checkrein"}
+
+
+@virtual
+@pytest.mark.parametrize("leaves_open", [lambda: anyio.fail_after(500), anyio.create_task_group])
+async def test_a_tool_that_leaves_a_scope_open_harms_no_other_run(leaves_open):
+    kept = AsyncExitStack()
+
+    async def careless() -> None:
+        opened = leaves_open()
+        is_async = hasattr(opened, "__aenter__")
+        await kept.enter_async_context(opened) if is_async else kept.enter_context(opened)
+
+    async with Runtime() as runtime:
+        other = await runtime.start(make([call("w"), "done"], probe("w", takes=5)), "go")
+        assert (
+            await runtime.run(make([call("careless"), "done"], careless), "go")
+        ).output == "done"
+        assert (await other.wait()).output == "done"
+    LEFT_OPEN.append(kept)
+
+
+async def test_a_model_error_that_cannot_even_be_read_ends_its_run():
+    class Hostile(Unprintable, ModelError):
+        def __init__(self):
+            pass
+
+    assert (await play(make([Hostile()]))).reason is StopReason.MODEL_FAILED
