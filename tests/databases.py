@@ -2,6 +2,8 @@
 
 import os
 import secrets
+import sqlite3
+from contextlib import closing, contextmanager
 from urllib.parse import quote
 
 import psycopg
@@ -46,3 +48,24 @@ def is_postgres(address):
 
 def open_store(address, **options):
     return (PostgresStore if is_postgres(address) else SQLiteStore)(address, **options)
+
+
+@contextmanager
+def connect(address):
+    """A plain connection to a store's database, which commits each statement."""
+    if is_postgres(address):
+        connection = psycopg.connect(address, autocommit=True)
+    else:
+        connection = sqlite3.connect(address, isolation_level=None)
+    with closing(connection):
+        yield connection
+
+
+def sql(address, statement, *parameters):
+    """Run a statement behind the store's back, and give its rows. Parameters are marked `?`."""
+    with connect(address) as connection:
+        if is_postgres(address):
+            cursor = connection.execute(statement.replace("?", "%s"), parameters or None)
+        else:
+            cursor = connection.execute(statement, parameters)
+        return cursor.fetchall() if cursor.description else []

@@ -22,7 +22,7 @@ from checkrein.testing._store_checks_aids import (
 async def _expect_refusal(store: Store, rule: str, **fields: Any) -> None:
     """The write also carries what would be accepted on its own, and none of that may be kept."""
     before = await everything(store)
-    riders = {"events": lines(0, 3), "results": [effect(status="applied")]}
+    riders: dict[str, Any] = {"events": lines(0, 3), "results": [effect(status="applied")]}
     expect(await write(store, **riders | fields), REFUSED, rule)
     expect(await everything(store), before, f"{rule}, and changes nothing")
 
@@ -30,8 +30,8 @@ async def _expect_refusal(store: Store, rule: str, **fields: Any) -> None:
 async def an_empty_store_has_nothing(store: Store) -> None:
     expect(await everything(store), (None, [], []), "an unknown run")
     expect(await store.write([]), [], "no writes")
-    found = [store.runs, lambda: store.expiring(9), lambda: store.orphans("", 9)]
-    expect([await each() for each in found], [[], [], []], "the lists of an empty store")
+    found = await store.runs(), await store.expiring(9), await store.orphans("", 9)
+    expect(found, ([], [], []), "the lists of an empty store")
     expect(await store.cancels(HOST), [], "the cancels of an empty store")
 
 
