@@ -7,9 +7,19 @@ from typing import Annotated
 import typer
 
 from checkrein import StopReason
+from checkrein_adapters.cli._commands.budgets import budgets
+from checkrein_adapters.cli._commands.cancel import cancel
+from checkrein_adapters.cli._commands.decide import approve, decline
 from checkrein_adapters.cli._commands.demo import demo
+from checkrein_adapters.cli._commands.pending import pending
+from checkrein_adapters.cli._commands.prune import prune
+from checkrein_adapters.cli._commands.recover import recover
 from checkrein_adapters.cli._commands.run import run
-from checkrein_adapters.cli._errors import EXIT_CODES, USAGE, CommandError
+from checkrein_adapters.cli._commands.runs import runs
+from checkrein_adapters.cli._commands.settle import settle
+from checkrein_adapters.cli._commands.show import show
+from checkrein_adapters.cli._commands.verify import verify
+from checkrein_adapters.cli._errors import EXIT_CODES, CommandError
 from checkrein_adapters.cli._screen import Screen
 from checkrein_adapters.cli._signals import Interrupted
 
@@ -21,6 +31,17 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(run)
+app.command()(runs)
+app.command()(show)
+app.command()(pending)
+app.command()(approve)
+app.command()(decline)
+app.command()(cancel)
+app.command()(settle)
+app.command()(recover)
+app.command()(verify)
+app.command()(prune)
+app.command()(budgets)
 app.command()(demo)
 
 
@@ -56,6 +77,6 @@ def main() -> None:
         app(prog_name="checkrein")
     except CommandError as error:
         Screen(2).error(str(error))
-        sys.exit(USAGE)
+        sys.exit(error.code)
     except Interrupted:
         sys.exit(EXIT_CODES[StopReason.CANCELLED])

@@ -6,6 +6,8 @@ from checkrein import StopReason
 
 FAILURE: Final = 1
 USAGE: Final = 2
+REFUSED: Final = 3
+UNVERIFIED: Final = 4
 EXIT_CODES: Final = {
     StopReason.COMPLETED: 0,
     StopReason.AWAITING_APPROVAL: 10,
@@ -23,4 +25,8 @@ EXIT_CODES: Final = {
 
 
 class CommandError(Exception):
-    """The command cannot start. It ends as a usage error, with a message and no traceback."""
+    """The command ends with a message and no traceback; by default, as a usage error."""
+
+    def __init__(self, message: str, code: int = USAGE) -> None:
+        super().__init__(message)
+        self.code = code

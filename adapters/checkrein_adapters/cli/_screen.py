@@ -1,11 +1,14 @@
 """Writing to a terminal or a pipe. No string is ever read as markup."""
 
+import json
 import os
 import select
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TextIO, cast
 
+import msgspec
 from rich.console import Console
 from rich.text import Text
 
@@ -46,6 +49,10 @@ class Output:
                 break
         return len(text)
 
+    def write_json(self, value: object) -> None:
+        """One line of ASCII, so that it is harmless on a terminal too."""
+        self.write(json.dumps(msgspec.to_builtins(value)) + "\n")
+
     def _discard(self) -> None:
         """From now on a tool's own `print` goes nowhere too, where it would have raised."""
         with suppress(OSError), open(os.devnull, "wb") as nowhere:
@@ -75,6 +82,20 @@ class Screen:
             line.rstrip()
             self.console.print(Text.assemble(lead, line), soft_wrap=True)
             lead = Text(" " * lead.cell_len)
+
+    def field(self, name: str, text: str, style: str = "") -> None:
+        self.say(text, style, lead=Text(f"{name:<10}", "bold"))
+
+    def table(self, rows: Sequence[Sequence[str | tuple[str, str]]], *, right: int = 0) -> None:
+        """Headings and rows, never cut. The last `right` columns are aligned to the right."""
+        cells = [[Text.assemble(cell) for cell in row] for row in rows]
+        widths = [max(cell.cell_len for cell in column) for column in zip(*cells, strict=True)]
+        for number, row in enumerate(cells):
+            for place, (cell, width) in enumerate(zip(row, widths, strict=True)):
+                cell.align("right" if place >= len(row) - right else "left", width)
+            line = Text("  ", "" if number else "bold").join(row)
+            line.rstrip()
+            self.console.print(line, soft_wrap=True)
 
     def error(self, message: str) -> None:
         self.write(("Error: ", "bold red"), prose(message), "\n")

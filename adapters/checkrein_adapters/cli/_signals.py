@@ -12,7 +12,7 @@ from typing import Literal
 
 import anyio
 
-from checkrein import Run, StopReason
+from checkrein import Run, Runtime, StopReason
 from checkrein_adapters.cli._errors import EXIT_CODES
 
 _BLOCKED_SECONDS = 0.2
@@ -23,11 +23,11 @@ class Interrupted(BaseException):
 
 
 class Interrupts:
-    """Cancels one run when a signal comes. It takes the signals over until the process ends."""
+    """Cancels runs when a signal comes. It takes the signals over until the process ends."""
 
     def __init__(self, by: str) -> None:
         self._by = by
-        self._run: Run | None = None
+        self._runs: tuple[Run, ...] = ()
         self._scope: anyio.CancelScope | None = None
         self._names: list[str] = []
         self._unheard_since: float | None = None
@@ -44,10 +44,14 @@ class Interrupts:
     def came(self) -> bool:
         return bool(self._names)
 
-    def guard(self, run: Run) -> None:
-        """Make `run` the one to cancel: at once, if a signal has come already."""
-        self._run = run
+    def guard(self, *runs: Run) -> None:
+        """Make `runs` the ones to cancel: at once, if a signal has come already."""
+        self._runs = runs
         self._cancel()
+
+    async def cancel(self, runtime: Runtime, run_id: str) -> Run | None:
+        """Act on the signal for a run that has no stretch to guard, as it is paused."""
+        return await runtime.cancel(run_id, by=self._by, reason=self._names[0])
 
     @contextmanager
     def until_signalled(self) -> Iterator[None]:
@@ -95,6 +99,7 @@ class Interrupts:
             self._scope.cancel()
 
     def _cancel(self) -> None:
-        if self._run is not None and self.came:
+        if self.came:
             finish: Literal["effects", "nothing"] = "nothing" if self._names[1:] else "effects"
-            self._run.cancel(by=self._by, reason=self._names[0], finish=finish)
+            for run in self._runs:
+                run.cancel(by=self._by, reason=self._names[0], finish=finish)

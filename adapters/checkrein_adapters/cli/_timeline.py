@@ -1,11 +1,15 @@
 """A run's events and outcome, as lines for a person to read."""
 
+import signal
+from collections.abc import Sequence
+
 from rich.cells import cell_len
 from rich.text import Text
 
-from checkrein import Outcome, StopReason, events
+from checkrein import Effect, Outcome, StopReason, events
 from checkrein_adapters.cli._screen import Screen
 from checkrein_adapters.cli._text import as_json, count, prose, visible
+from checkrein_adapters.cli._times import moment, span
 
 _INDENT = 17
 _SHOWN_CHARS = 400
@@ -22,14 +26,17 @@ _EFFECT_STYLES = {"applied": "green", "failed": "red", "unknown": "bold yellow"}
 class Timeline:
     """Only the timeline writes in the left margin, so no model or tool can forge an entry."""
 
-    def __init__(self, screen: Screen) -> None:
+    def __init__(self, screen: Screen, *, stored: bool = False) -> None:
+        """A `stored` run is read as evidence: its approvals and effects get ids and times."""
         self._screen = screen
+        self._stored = stored
         self._origin: float | None = None
         self._at = 0.0
         self._column: int | None = None
         """Where the model's line has got to, while a reply is streaming."""
         self._streamed = False
-        self._running: dict[str, str] = {}
+        self._running: dict[str, bool] = {}
+        """Whether each call in flight is an effect."""
         self._last_started = ""
 
     def show(self, event: events.Event) -> None:
@@ -40,7 +47,7 @@ class Timeline:
         if isinstance(event, events.ModelReplied) and not self._streamed:
             self._stream(event.text)
         self._end_line()
-        if isinstance(event, events.CancelRequested) and self._screen.output.isatty():
+        if self._is_signal(event) and self._screen.output.isatty():
             self._screen.output.write("\r")  # back over the terminal's ^C
         if entry := self._describe(event):
             label, style, text = entry
@@ -48,23 +55,32 @@ class Timeline:
         if isinstance(event, events.ModelReplied | events.ModelFailed):
             self._streamed = False
 
-    def summarise(self, outcome: Outcome) -> None:
+    def summarise(self, outcome: Outcome, *, gap: bool = True) -> None:
         self._end_line()
-        self._screen.say()
+        if gap:
+            self._screen.say()
         limit = f" ({outcome.limit})" if outcome.limit else ""
-        self._field("Outcome", outcome.reason + limit, f"bold {reason_style(outcome.reason)}")
+        self._screen.field(
+            "Outcome", outcome.reason + limit, f"bold {reason_style(outcome.reason)}"
+        )
         if outcome.detail:
-            self._field("Detail", visible(outcome.detail))
-        self._field("Used", _usage(outcome))
-        for effect in outcome.effects:
-            text = f"{effect.status}: {_call(effect.tool, effect.arguments)}"
-            self._field("Effect", text, _EFFECT_STYLES[effect.status])
-        if not outcome.effects:
-            self._field("Effects", "none")
+            self._screen.field("Detail", visible(outcome.detail))
+        self._screen.field("Used", _usage(outcome))
+        self.list_effects(outcome.effects)
         for call in outcome.pending:
-            self._field("Not run", _call(call.tool, call.arguments))
+            text = f"{_call(call.tool, call.arguments)}\n{visible(call.id)}"
+            self._screen.field("Pending", text)
         if outcome.abandoned:
-            self._field("Abandoned", visible(", ".join(outcome.abandoned)), "yellow")
+            self._screen.field("Abandoned", visible(", ".join(outcome.abandoned)), "yellow")
+
+    def list_effects(self, effects: Sequence[Effect]) -> None:
+        for effect in effects:
+            text = f"{effect.status}: {_call(effect.tool, effect.arguments)}"
+            if self._stored or effect.status == "unknown":
+                text += f"\n{visible(effect.call_id)}"
+            self._screen.field("Effect", text, _EFFECT_STYLES[effect.status])
+        if not effects:
+            self._screen.field("Effects", "none")
 
     def _describe(self, event: events.Event) -> tuple[str, str, str] | None:
         match event:
@@ -79,9 +95,12 @@ class Timeline:
             case events.ModelFailed():
                 return "no reply", "red", _brief(event.error)
             case events.ToolStarted():
-                self._running[event.call_id], self._last_started = event.tool, event.call_id
+                self._running[event.call_id], self._last_started = event.effect, event.call_id
                 label = "call" if event.attempt == 1 else "retry"
-                return label, "cyan", _call(event.tool, event.arguments)
+                text = _call(event.tool, event.arguments)
+                if self._stored and event.effect:
+                    return "effect", "bold cyan", text + self._evidence(event.call_id, event.at)
+                return label, "cyan", text
             case events.ToolFinished():
                 alone = self._running.keys() == {event.call_id} == {self._last_started}
                 self._running.pop(event.call_id, None)
@@ -95,22 +114,43 @@ class Timeline:
                 return "hook", "red", _brief(f"{event.hook} {event.error}")
             case events.RunStopped(reason=StopReason.AWAITING_APPROVAL):
                 return "paused", "yellow", _brief(event.detail)
+            case events.RunStopped() if self._stored:
+                limit = f" ({event.limit})" if event.limit else ""
+                return "end", reason_style(event.reason), event.reason + limit
+            case events.ApprovalRequested() if self._stored:
+                text = _call(event.tool, event.arguments)
+                return "asked", "yellow", text + self._evidence(event.call_id, event.at)
             case events.ApprovalDecided():
-                return _decision(event)
+                label, style, text = _decision(event)
+                return label, style, text + self._evidence(event.call_id, event.at)
+            case events.RunRecovered():
+                self._running.clear()
+                return "recovered", "yellow", "Its host was lost, and another took over"
+            case events.BudgetExceeded():
+                text = (
+                    f"The observe-only {event.limit}={event.allowed:.10g} would stop the run here"
+                )
+                return "observed", "yellow", text
             case events.RunResumed():
                 return "resumed", "bold", "Every pending call has a decision"
             case events.EffectSettled():
                 finding = "applied" if event.applied else "not applied"
-                return "settled", "yellow", _brief(f"{event.tool} was {finding}, says {event.by}")
+                text = _brief(f"{event.tool} was {finding}, says {event.by}")
+                return "settled", "yellow", text + self._evidence(event.call_id, event.at)
             case events.LoopStalled():
                 text = f"{event.name} held the event loop for {event.seconds:.1f} s"
                 return "stalled", "yellow", _brief(text)
             case events.CancelRequested():
                 text = f"{event.reason or 'Requested'}{f' by {event.by}' if event.by else ''}."
-                if self._running:
-                    text += " Any effect in flight may finish; Ctrl-C again stops waiting for it."
+                if any(self._running.values()) and self._is_signal(event):
+                    text += " The effect in flight may finish; Ctrl-C again stops waiting for it."
                 return "cancel", "yellow", _brief(text)
         return None
+
+    def _is_signal(self, event: events.Event) -> bool:
+        if self._stored or not isinstance(event, events.CancelRequested):
+            return False
+        return event.reason in signal.Signals.__members__
 
     def _stream(self, text: str) -> None:
         """Write at once. The rest of a word is not known yet, so lines break a little early."""
@@ -139,11 +179,11 @@ class Timeline:
             self._column = None
 
     def _lead(self, label: str, style: str) -> Text:
-        seconds = f"{self._at:5.{2 if self._at < 99 else 0}f}s "
-        return Text.assemble((seconds, "dim"), (f"{label:<10}", style))
+        elapsed = f"{self._at:.2f}s" if self._at < 99 else span(self._at)
+        return Text.assemble((f"{elapsed:>6} ", "dim"), (f"{label:<10}", style))
 
-    def _field(self, name: str, text: str, style: str = "") -> None:
-        self._screen.say(text, style, lead=Text(f"{name:<10}", "bold"))
+    def _evidence(self, call_id: str, at: float) -> str:
+        return f"\n{visible(call_id)}, at {moment(at)}" if self._stored else ""
 
 
 def reason_style(reason: StopReason) -> str:
@@ -154,7 +194,7 @@ def reason_style(reason: StopReason) -> str:
 
 
 def _decision(event: events.ApprovalDecided) -> tuple[str, str, str]:
-    text = f"{event.tool}, by {event.by}"
+    text = f"{event.tool}, by {event.by}" + (f" ({', '.join(event.roles)})" if event.roles else "")
     if not event.approved:
         return "declined", "red", _brief(f"{text}: {event.reason}" if event.reason else text)
     edit = "" if event.edited is None else f", edited to {as_json(event.edited)}"
