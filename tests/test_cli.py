@@ -3,13 +3,9 @@
 import getpass
 import json
 import os
-import pty
 import re
-import select
 import signal
 import subprocess
-import sys
-from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -18,224 +14,25 @@ import pytest
 
 from checkrein import Outcome, StopReason, events
 from checkrein_adapters.cli._errors import EXIT_CODES
-
-COMMAND = str(Path(sys.executable).with_name("checkrein"))
-MANUAL = (Path(__file__).parents[1] / "docs" / "cli.md").read_text()
-PATIENCE = 60
-HOSTILE = "[red]x[/nope] :bomb: \x1b[2J\x1b]0;t\x07\x9b1m\r\x08\u202eabc\u200b\u3164\U000e0041"
-
-AGENTS = f"""
-import asyncio, os, subprocess, sys, time
-from pathlib import Path
-import anyio
-from checkrein import Agent, Budget, hooks, tool
-from checkrein.models import Model, ModelError, Reply
-from checkrein.testing import ScriptedModel, call
-
-HOSTILE = {HOSTILE!a}
-
-def make(script, *tools, **options):
-    return Agent("test", model=ScriptedModel(script), tools=tools, **options)
-
-def announce():
-    os.write(2, b"<running>\\n")
-
-@tool(effect=True, approval=True)
-def pay(to: str, amount: int) -> str:
-    with open("paid", "a", encoding="utf-8") as paid:
-        paid.write(f"{{to}} {{amount}};")
-    return "paid"
-
-@tool(effect=True)
-def send() -> str:
-    return "sent"
-
-def read() -> str:
-    return "a reading"
-
-def broken() -> str:
-    raise OSError("down")
-
-def noisy() -> str:
-    print("from print")
-    subprocess.run([sys.executable, "-c", "print('from a child')"])
-    return "done"
-
-def echo(text: str) -> str:
-    return text
-
-@tool(isolation="process")
-def isolated() -> str:
-    return "from afar"
-
-@hooks.before_model
-def faulty(request, ctx):
-    raise ValueError("bug")
-
-async def awaits() -> str:
-    announce()
-    await anyio.sleep_forever()
-
-def blocks() -> str:
-    announce()
-    time.sleep(1000)
-
-async def swallows() -> str:
-    announce()
-    while True:
-        try:
-            await anyio.sleep_forever()
-        except BaseException:
-            pass
-
-async def leaves_a_thread() -> str:
-    await asyncio.to_thread(blocks)
-
-async def holds_the_loop() -> str:
-    blocks()
-
-@tool(effect=True)
-async def slow_write() -> str:
-    announce()
-    while not Path("go").exists():
-        await anyio.sleep(0.01)
-    return "written"
-
-class Stalls(Model):
-    async def reply(self, request, on_text):
-        on_text("Half a thoug")
-        await anyio.sleep_forever()
-
-class Stumbles(Model):
-    async def reply(self, request, on_text):
-        if request.attempt == 1:
-            on_text("First try")
-            raise ModelError("connection lost", kind="transient", retry_after=0)
-        return Reply("Second try")
-
-ana, bob = call("pay", to="ana", amount=5), call("pay", to="bob", amount=7)
-completed = make([call("read"), "All is well."], read)
-awaiting_approval = escalated_to_person = pays = make([ana, "Paid."], pay)
-pays_twice = make([[call("read"), ana, bob], "Paid."], read, pay)
-policy_denied = make([call("read")], read, hooks=[hooks.deny("read")])
-budget_exhausted = make([call("read")], read, budget=Budget(turns=2))
-tool_failed = make([call("broken")], broken)
-loop_detected = make([call("read")], read)
-effect_already_applied = make([call("send")], send)
-effect_unknown = make([call("broken")], tool(broken, effect=True))
-model_failed = make([ModelError("no such model")])
-crashed = make(["Hello"], hooks=[faulty])
-prints = make([call("noisy"), "Done."], noisy)
-isolates = make([call("isolated"), "Done."], isolated)
-talks_on = make([call("send"), "word " * 3000], send)
-hostile = make(
-    [call("echo", text=HOSTILE), call("pay", to=HOSTILE, amount=1), HOSTILE + "\\nOutcome   fine"],
-    echo, pay,
+from cli_support import (
+    COMMAND,
+    HOSTILE,
+    PATIENCE,
+    cli,
+    decisions,
+    make_project,
+    outcome_of,
+    paid,
+    run,
+    terminal,
 )
-LONG = "\\u0430" + "x  " * 300 + "end"
-long_winded = make([call("pay", to=LONG, amount=1)], pay)
-stalls, stumbles = Agent("test", model=Stalls()), Agent("test", model=Stumbles())
-writes = make([call("slow_write"), "Done."], slow_write)
-writes_then_pays = make([call("slow_write"), ana, "Done."], slow_write, pay)
-for hang in awaits, blocks, swallows, leaves_a_thread, holds_the_loop:
-    globals()["tool_that_" + hang.__name__] = make([call("send"), call(hang.__name__)], send, hang)
-"""
+
+MANUAL = (Path(__file__).parents[1] / "docs" / "cli.md").read_text()
 
 
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):
-    (tmp_path / "agents.py").write_text(AGENTS)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("COLUMNS", "80")
-    monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setenv("PYTHONUTF8", "1")
-    for name in "FORCE_COLOR", "NO_COLOR", "TTY_COMPATIBLE":
-        monkeypatch.delenv(name, raising=False)
-
-
-def cli(*arguments, answers="", **options):
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
-    done = subprocess.run(
-        [COMMAND, *arguments], input=answers.encode(), timeout=PATIENCE, **options
-    )
-    done.stdout, done.stderr = (done.stdout or b"").decode(), (done.stderr or b"").decode()
-    assert "Traceback" not in done.stdout + done.stderr
-    return done
-
-
-def run(name, *options, **more):
-    return cli("run", f"agents:{name}", "Go", *options, **more)
-
-
-def outcome_of(done):
-    return msgspec.json.decode(done.stdout, type=Outcome)
-
-
-def paid():
-    return Path("paid").read_text("utf-8") if Path("paid").exists() else ""
-
-
-def decisions(outcome):
-    return [event for event in outcome.trace if isinstance(event, events.ApprovalDecided)]
-
-
-class Terminal:
-    def __init__(self, process, master):
-        self.process, self._master = process, master
-        self._seen, self._position = b"", 0
-
-    @property
-    def text(self):
-        """What was shown, without the command's own colours."""
-        return re.sub(r"\x1b\[[\d;]*m", "", self._seen.decode(errors="ignore")).replace(
-            "\r\n", "\n"
-        )
-
-    def type(self, keys):
-        os.write(self._master, keys.encode())
-
-    def expect(self, text):
-        while (found := self.text.find(text, self._position)) < 0:
-            assert self._read(), f"It ended without {text!r}:\n{self.text}"
-        self._position = found + len(text)
-
-    def finish(self):
-        while self._read():
-            pass
-        assert "Traceback" not in self.text
-        return self.process.wait(PATIENCE)
-
-    def _read(self):
-        assert select.select([self._master], [], [], PATIENCE)[0], f"It hangs:\n{self.text}"
-        try:
-            data = os.read(self._master, 65536)
-        except OSError:
-            return False
-        self._seen += data
-        return bool(data)
-
-
-@contextmanager
-def terminal(name, *options, stdout=None):
-    """The command with a controlling terminal, so that a typed Ctrl-C is a signal."""
-    master, slave = pty.openpty()
-    adopt = (
-        "import fcntl, os, sys, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0); "
-        "os.execv(sys.argv[1], sys.argv[1:])"
-    )
-    with subprocess.Popen(
-        [sys.executable, "-c", adopt, COMMAND, "run", f"agents:{name}", "Go", *options],
-        stdin=slave,
-        stdout=stdout or slave,
-        stderr=slave,
-        start_new_session=True,
-    ) as process:
-        os.close(slave)
-        try:
-            yield Terminal(process, master)
-        finally:
-            process.kill()
-            os.close(master)
+    make_project(tmp_path, monkeypatch)
 
 
 # --- Exit codes ---
@@ -245,7 +42,7 @@ def test_the_manual_lists_the_exit_codes():
     rows = re.findall(r"^\| (\d+) \| `(\w+)` \|$", MANUAL, re.MULTILINE)
     assert {reason: int(code) for code, reason in rows} == EXIT_CODES
     assert set(EXIT_CODES) == set(StopReason)
-    assert len(set(EXIT_CODES.values()) - {1, 2}) == len(StopReason)
+    assert len(set(EXIT_CODES.values()) - {1, 2, 3, 4}) == len(StopReason)
 
 
 @pytest.mark.parametrize("reason", [r for r in StopReason if r is not StopReason.CANCELLED])
@@ -463,7 +260,7 @@ def test_each_call_of_a_batch_is_decided_and_one_is_edited():
 def test_without_a_clear_yes_the_run_stays_paused(answers):
     done = run("pays", answers=answers)
     assert (done.returncode, paid()) == (10, "")
-    assert "The pause is not kept" in " ".join(done.stderr.split())
+    assert "The pause is kept" in " ".join(done.stderr.split())
 
 
 def test_a_long_argument_is_shown_whole_and_look_alike_letters_are_spelled_out():
@@ -538,7 +335,7 @@ def test_one_ctrl_c_lets_an_effect_finish():
     with terminal("writes") as screen:
         screen.expect("<running>")
         screen.type("\x03")
-        screen.expect("Any effect in flight may finish")
+        screen.expect("The effect in flight may finish")
         Path("go").touch()
         assert screen.finish() == 130
     assert "applied: slow_write" in screen.text
@@ -548,7 +345,7 @@ def test_a_second_ctrl_c_stops_waiting_for_the_effect():
     with terminal("writes") as screen:
         screen.expect("<running>")
         screen.type("\x03")
-        screen.expect("Any effect in flight may finish")
+        screen.expect("The effect in flight may finish")
         screen.type("\x03")
         assert screen.finish() == 130
     assert "unknown: slow_write" in screen.text

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import anyio
 import msgspec
@@ -38,9 +39,16 @@ ROWS = {
 
 
 def cli(*arguments, answers="", command=(COMMAND,)):
-    done = subprocess.run(
-        [*command, *arguments], input=answers, capture_output=True, text=True, env=ENVIRONMENT
-    )
+    with TemporaryDirectory() as home:
+        done = subprocess.run(
+            [*command, *arguments],
+            input=answers,
+            capture_output=True,
+            text=True,
+            cwd=home,
+            env=ENVIRONMENT | {"HOME": home},
+        )
+        assert arguments[0] != "demo" or not os.listdir(home), "The demo left something on disk"
     assert "Traceback" not in done.stderr
     return done
 
@@ -190,8 +198,6 @@ def test_a_real_model_gets_one_run():
     assert done.returncode == EXIT_CODES[reason]
     assert reason != "crashed"
     replied = re.search(r"s (call|model|not run) ", done.stdout)
-    if not replied and "budget_exhausted (seconds)" in done.stdout:
-        pytest.skip("the server gave no reply within the agent's 30 s")
-    assert replied
+    assert replied or "budget_exhausted (seconds)" in done.stdout  # a slow model meets the deadline
     assert "0 of 1 traces" in words(done.stdout)
     assert "runs at once" not in done.stdout
