@@ -41,8 +41,8 @@ class LeaseKeeper(Actor[p.Renew | p.Poll]):
 
     async def give_up(self) -> None:
         """Let others take over what this host leaves, without waiting for the lease to lapse."""
-        with anyio.move_on_after(1):
-            await self._try(lambda: self._store.renew(self.host, 0))
+        if self.is_held():
+            await self._try(lambda: timely(self._store.renew(self.host, 0), 1))
 
     def receive(self, message: p.Renew | p.Poll) -> None:
         renewing = isinstance(message, p.Renew)
