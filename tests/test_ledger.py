@@ -1,6 +1,8 @@
 """Verification finds each kind of tampering, and pruning leaves a ledger that verifies."""
 # ruff: noqa: F811
 
+import hashlib
+import hmac
 import os
 from contextlib import aclosing
 from pathlib import Path
@@ -63,7 +65,7 @@ def rehash(address, downgrade=False):
     chain, head = Chain(None), Head(*sql(address, "SELECT * FROM checkrein_meta")[0][1:])
     seq, link = head.base, head.base_hash
     for record in records(address):
-        seq, link = record.seq, chain.link(link, record)
+        seq, link = record.seq, chain.link(link, record.seq, record.content())
         put(address, record._replace(hash=link))
     seal = chain.sealed(head._replace(seq=seq, hash=link)).seal
     sql(address, "UPDATE checkrein_meta SET seq = ?, hash = ?, seal = ?", seq, link, seal)
@@ -348,3 +350,24 @@ async def test_verifying_while_others_write_and_prune(store, store_address):
         while busy:
             assert await problems(store) == ""
     assert (await store.head()).split(":")[2] == "120"
+
+
+async def test_the_hashes_are_as_the_manual_defines_them(store, store_address):
+    def joined(parts):
+        return b"\0".join(part if isinstance(part, bytes) else str(part).encode() for part in parts)
+
+    def sha(*parts):
+        return hashlib.sha256(joined(parts)).hexdigest()
+
+    def sign(*parts):
+        return hmac.new(KEY.encode(), joined(parts), "sha256").hexdigest()
+
+    await fill(store, "a", text="long" * 2000)
+    ((_, ledger, key_check, *ends, seal),) = sql(store_address, "SELECT * FROM checkrein_meta")
+    link = sign("start", ledger)
+    for seq, *fields, stored, body in records(store_address):
+        link = sign("link", link, seq, sha(*fields, body))
+        assert stored == link
+    assert (key_check, seal) == (sign("key", ledger), sign("head", ledger, *ends))
+    assert sha("agent", "", (1.0).hex(), (10.0).hex(), "", "long" * 2000) in fields[-1]
+    assert await store.head() == f"checkrein-1:{ledger}:2:{link}"

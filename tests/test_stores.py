@@ -168,6 +168,7 @@ async def test_a_lock_that_is_kept_gives_a_clear_error(store, store_address, mon
 
 
 async def test_the_queue_and_the_wait_are_bounded(store, store_address, monkeypatch):
+    monkeypatch.setattr(limits, "WATCH_SECONDS", 0.01)
     await store.write([new("first")])
     with monkeypatch.context() as patch, locked(store_address):
         patch.setattr(limits, "ANSWER_SECONDS", 0.02)

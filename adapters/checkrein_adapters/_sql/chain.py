@@ -44,8 +44,11 @@ class Record(NamedTuple):
         """The digest of what it says, or said before it was pruned."""
         if self.kind == "pruned":
             return self.note
-        fields = f"{self.kind}\0{self.run_id}\0{self.first_event}\0{self.events}\0{self.note}\0"
-        return digest(fields.encode() + self.body)
+        return content(self.kind, self.run_id, self.first_event, self.events, self.note, self.body)
+
+
+def content(kind: str, run_id: str | None, first: int, events: int, note: str, body: bytes) -> str:
+    return digest(f"{kind}\0{run_id}\0{first}\0{events}\0{note}\0".encode() + body)
 
 
 def digest(data: bytes) -> str:
@@ -93,12 +96,12 @@ class Chain:
         seal = self._sign("head", head.ledger, head.base, head.base_hash, head.seq, head.hash)
         return head._replace(seal=seal)
 
-    def link(self, previous: str, record: Record) -> str:
-        return self._sign("link", previous, record.seq, record.content())
+    def link(self, previous: str, seq: int, content: str) -> str:
+        return self._sign(f"link\0{previous}\0{seq}\0{content}")
 
     def follows(self, previous: str, record: Record) -> bool:
         try:
-            return record.hash == self.link(previous, record)
+            return record.hash == self.link(previous, record.seq, record.content())
         except (TypeError, ValueError):  # SQLite lets any column be given any type
             return False
 

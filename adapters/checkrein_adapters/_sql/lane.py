@@ -1,7 +1,9 @@
 """A queue, a daemon thread and a connection, which any number of event loops can call on."""
 
 import asyncio
+import math
 import threading
+import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -18,10 +20,11 @@ _CLOSE = object()
 
 
 class Call:
-    __slots__ = ("abandoned", "done", "loop", "result", "work")
+    __slots__ = ("abandoned", "done", "due", "loop", "result", "work")
 
-    def __init__(self, work: Any) -> None:
+    def __init__(self, work: Any, patient: bool) -> None:
         self.work = work
+        self.due = math.inf if patient else time.monotonic() + limits.ANSWER_SECONDS
         self.result: Any = None
         """What to return, or the exception that says why not."""
         self.abandoned = False
@@ -46,44 +49,48 @@ class Lane:
         self._queue: deque[Call] = deque()
         self._changed = threading.Condition(threading.Lock())
         self._thread: threading.Thread | None = None
-        self._serving = 0
+        self._serving: Sequence[Call] = ()
 
     @property
     def load(self) -> int:
-        return len(self._queue) + self._serving
+        return len(self._queue) + len(self._serving)
 
     async def call(self, work: Any, *, patient: bool = False) -> Any:
         if len(self._queue) >= limits.QUEUED_CALLS:
             raise StoreError(
                 f"{self._name}: {limits.QUEUED_CALLS} calls are waiting for it already"
             )
-        return await self._wait(self._put(work), patient)
+        return await self._wait(self._put(Call(work, patient)))
 
     async def close(self) -> None:
         """Wait for the calls made so far, and close the connection. A later call opens another."""
         if self._thread is not None:
-            await self._wait(self._put(_CLOSE), patient=False)
+            await self._wait(self._put(Call(_CLOSE, patient=False)))
 
-    def _put(self, work: Any) -> Call:
-        call = Call(work)
+    def _put(self, call: Call) -> Call:
         with self._changed:
             if self._thread is None or not self._thread.is_alive():
-                thread = threading.Thread(target=self._work, name="checkrein-store", daemon=True)
-                try:
-                    thread.start()
-                except RuntimeError as error:
-                    raise StoreError(f"{self._name}: {error}") from None
-                self._thread = thread
+                self._start()
             self._queue.append(call)
             self._changed.notify()
         return call
 
-    async def _wait(self, call: Call, patient: bool) -> Any:
+    def _start(self) -> None:
+        worker = threading.Thread(target=self._work, name="checkrein-store", daemon=True)
+        watch = threading.Thread(target=self._watch, args=(worker,), name=worker.name, daemon=True)
         try:
-            with anyio.move_on_after(None if patient else limits.ANSWER_SECONDS):
-                await call.done.wait()
-        finally:
-            call.abandoned = not call.done.is_set()
+            worker.start()
+            self._thread = worker
+            watch.start()
+        except RuntimeError as error:
+            raise StoreError(f"{self._name}: {error}") from None
+
+    async def _wait(self, call: Call) -> Any:
+        try:
+            await call.done.wait()
+        except BaseException:
+            call.abandoned = True
+            raise
         if call.abandoned:
             raise StoreError(
                 f"{self._name}: no answer in {limits.ANSWER_SECONDS:g} s "
@@ -93,6 +100,17 @@ class Lane:
             raise StoreError(str(call.result))
         return call.result
 
+    def _watch(self, worker: threading.Thread) -> None:
+        """Ends overdue waits. A timer for each call would double its cost to the event loop."""
+        while worker.is_alive():
+            worker.join(limits.WATCH_SECONDS)
+            now = time.monotonic()
+            with self._changed:
+                overdue = [call for call in (*self._serving, *self._queue) if call.due < now]
+            for call in overdue:
+                call.abandoned, call.due = True, math.inf
+            _wake(overdue)
+
     def _work(self) -> None:
         link = self._new_link()
         while True:
@@ -100,7 +118,7 @@ class Lane:
             if not calls or calls[0].work is _CLOSE:
                 link.close()
                 with self._changed:
-                    self._serving = 0
+                    self._serving = ()
                     if finished := not self._queue:
                         self._thread = None
                 _wake(calls)
@@ -110,11 +128,10 @@ class Lane:
             try:
                 self._serve(link, calls)
             except Exception as error:
-                for call in calls:
-                    call.result = error
-            self._serving = 0
+                _fail(calls, error)
+            self._serving = ()
             _wake(calls)
-            calls.clear()
+            del calls
 
     def _take(self) -> list[Call]:
         """A batch, or a request to close on its own, or nothing after a long wait."""
@@ -126,8 +143,13 @@ class Lane:
                 calls.append(queue.popleft())
             if queue and not calls:
                 calls.append(queue.popleft())
-            self._serving = len(calls)
+            self._serving = calls
         return calls
+
+
+def _fail(calls: Sequence[Call], error: Exception) -> None:
+    for call in calls:
+        call.result = error
 
 
 def _wake(calls: Sequence[Call]) -> None:

@@ -6,6 +6,9 @@ LOCK_SECONDS = 20.0
 ANSWER_SECONDS = 60.0
 """How long a caller waits for an answer, queueing included."""
 
+WATCH_SECONDS = 1.0
+"""How often that is checked."""
+
 IDLE_SECONDS = 30.0
 """How long an unused connection and its thread are kept."""
 

@@ -17,7 +17,9 @@ def escape(text: str) -> str: ...
 @overload
 def escape(text: None) -> None: ...
 def escape(text: str | None) -> str | None:
-    return None if text is None else _AWKWARD.sub(_escape_one, text)
+    if text is None or (text.isascii() and text.isprintable()):
+        return text
+    return _AWKWARD.sub(_escape_one, text)
 
 
 @overload

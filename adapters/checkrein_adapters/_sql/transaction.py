@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import msgspec
 
 from checkrein.stores import StoreError
-from checkrein_adapters._sql.chain import Chain, Head, Record
+from checkrein_adapters._sql.chain import Chain, Head, Record, content
 from checkrein_adapters._sql.connection import Connection, Row, chunks, marks
 from checkrein_adapters._sql.rows import LEDGER, Note
 from checkrein_adapters._sql.schema import require_version
@@ -28,10 +28,10 @@ class Transaction:
             raise ValueError("an event is more than one line")
         last = self._appended[-1] if self._appended else self.head
         text = msgspec.json.encode(note).decode()
-        fields = (last.seq + 1, kind, run_id, first_event, len(events), text)
-        link = self.chain.link(last.hash, Record(*fields, "", body))
-        self._appended.append(Record(*fields, link, body))
-        return last.seq + 1
+        seq, fields = last.seq + 1, (kind, run_id, first_event, len(events), text)
+        link = self.chain.link(last.hash, seq, content(*fields, body))
+        self._appended.append(Record(seq, *fields, link, body))
+        return seq
 
     def flush(self) -> None:
         """Make the appended records visible to this transaction's next statements."""
