@@ -61,10 +61,11 @@ async def test_every_call_has_one_result_and_the_conversation_goes_on():
 
 
 @virtual
-async def test_nothing_is_dispatched_after_a_cancel_at_any_step():
+@pytest.mark.parametrize("finish", ["effects", "batch"])
+async def test_nothing_is_dispatched_after_a_cancel_at_any_step(finish):
     """Every awaiting party yields, and the cancel lands after each number of yields in turn."""
     reasons = set()
-    for steps in range(70):
+    for steps in range(90):
         log = []
 
         async def note(*what, log=log):
@@ -73,7 +74,7 @@ async def test_nothing_is_dispatched_after_a_cancel_at_any_step():
 
         async def script(request, note=note):
             await note("model")
-            return [call("read"), call("write"), call("read", n=1)] if request.turn < 2 else "done"
+            return [call("read"), call("read", n=1), call("write")] if request.turn < 2 else "done"
 
         async def read(n: int = 0) -> None:
             await note("read")
@@ -92,7 +93,7 @@ async def test_nothing_is_dispatched_after_a_cancel_at_any_step():
             run = await runtime.start(agent, "go")
             for _ in range(steps):
                 await anyio.lowlevel.checkpoint()
-            run.cancel()
+            run.cancel(finish=finish)
             before = list(log)
             outcome = checked(await run.wait())
         assert log == before
@@ -337,13 +338,15 @@ async def test_nothing_is_dispatched_once_a_cancel_from_another_thread_has_retur
         run.cancel()
         seen.append(len(counted))
 
+    thread = threading.Thread(target=cancel)
+    thread.start()
     async with Runtime() as runtime:
         unlimited = Budget(turns=None, tool_calls=None)
         run = await runtime.start(
             make([call("work")], work, loop_guard=None), "go", budget=unlimited
         )
-        await anyio.to_thread.run_sync(cancel)
         assert (await run.wait()).reason is StopReason.CANCELLED
+    thread.join()
     assert seen == [len(counted)]
 
 

@@ -212,6 +212,19 @@ async def test_a_frozen_host_that_wakes_writes_nothing_and_starts_no_effect(land
     assert await ledger(store, run.id) == outcome.trace
 
 
+async def test_a_host_that_wakes_while_another_has_its_run_is_fenced_off():
+    store, wait, send = MemoryStore(), probe("wait", takes=6), probe("send", effect=True)
+    link = Link(store, lambda write, landed: bool(wait.done) and not landed)
+    agent = make(by_results(call("wait"), call("send"), "done"), wait, send, durable=True)
+    async with Runtime(store=link, lease=2) as first, Runtime([agent], store=store) as second:
+        run = await first.start(agent, "go")
+        await anyio.sleep(9)
+        (taken,) = await second.recover()
+        link.cut, link.cut_at = False, lambda *_: False
+        assert ((await run.wait()).reason, send.began) == ("crashed", [])
+        assert ((await taken.wait()).output, send.began) == ("done", [0])
+
+
 async def test_a_host_whose_lease_lapsed_goes_on_if_nobody_took_over():
     send = probe("send", effect=True)
     link, agent = (

@@ -145,7 +145,8 @@ class Runtime:
     ) -> Run:
         """Start a run, or raise `Overloaded`. The caller's context variables go with it.
 
-        A durable run, or one with a `run_id` of your own, is in the store when this returns.
+        A durable run, or one with a `run_id` of your own, is in the store when this returns, or has
+        ended for want of it.
         """
         host = self._host
         require_type("agent", agent, Agent)
