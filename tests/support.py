@@ -42,7 +42,8 @@ class SlowStore(MemoryStore):
     async def write(self, writes):
         for write in writes:
             kind = "intent" if write.intent else "result" if write.results else "events"
-            await self.before(write.record.status if write.record else kind, write)
+            status = write.record.status if write.record else kind
+            await self.before(kind if status == "running" and kind != "events" else status, write)
         return await super().write(writes)
 
 

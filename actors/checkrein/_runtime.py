@@ -27,7 +27,8 @@ from checkrein._vocabulary.conversation import Message, checked_history
 from checkrein._vocabulary.decisions import Approve, Decline, require_name
 from checkrein._vocabulary.errors import NotResumable, Overloaded, UnknownRun
 from checkrein._vocabulary.outcome import Outcome
-from checkrein.stores import MemoryStore, Store
+from checkrein._vocabulary.reasons import StopReason
+from checkrein.stores import MemoryStore, Store, StoreError
 
 _WEEK = 7 * 24 * 3600
 
@@ -145,8 +146,7 @@ class Runtime:
     ) -> Run:
         """Start a run, or raise `Overloaded`. The caller's context variables go with it.
 
-        A durable run, or one with a `run_id` of your own, is in the store when this returns, or has
-        ended for want of it.
+        A durable run, or one with a `run_id` of your own, is in the store when this returns.
         """
         host = self._host
         require_type("agent", agent, Agent)
@@ -159,7 +159,7 @@ class Runtime:
                 require_id(name, value)
         if run_id is not None:
             stored = await timely(self._store.load(run_id))
-            if stored is not None or host.supervisor.live(run_id) is not None:
+            if stored is not None or host.supervisor.live(run_id) or run_id in host.unstored:
                 raise _taken(run_id)
         host.supervisor.check_room()
         nonce, budget = os.urandom(16).hex(), budget or agent.budget
@@ -177,6 +177,8 @@ class Runtime:
                 raise
             if run.is_parked and not host.supervisor.closing:  # another host was quicker
                 raise _taken(run.id)
+            if run.outcome and run.outcome.reason is StopReason.CRASHED and not run.hold.is_stored:
+                raise StoreError(f"Run {run.id} was not started. {run.outcome.detail}")
         return Run(run)
 
     async def run(
@@ -241,7 +243,7 @@ class Runtime:
             for run_id, answer in zip(run_ids, answers, strict=True):
                 host.gate.post(p.Claim(run_id, None, answer, None, deps, variables))
             for answer in answers:
-                with suppress(NotResumable, Overloaded):
+                with suppress(NotResumable, Overloaded, StoreError):
                     taken.append(Run(await answer.take()))
         return taken
 

@@ -6,6 +6,8 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from checkrein._actors import claims
 from checkrein._actors.mailbox import Actor, Answer
 from checkrein._actors.run import RunActor
@@ -66,12 +68,22 @@ class ApprovalGate(Actor[p.Claim | p.Paused | p.Sweep]):
                 result = error if isinstance(error, Exception) else RuntimeError(repr(error))
             if claim.answer is not None:
                 claim.answer.give(result)
-            elif isinstance(result, NotResumable):
-                self._host.cancelled.pop(run_id, None)
-            elif isinstance(result, Exception):  # nobody waits to hear of it, so try again
-                _log.error("Could not cancel stored run %r: %s", run_id, type(result).__name__)
-                self._supervisor.timers.send_at(self._supervisor.clock() + _RETRY_GAP, self, claim)
+            if isinstance(result, Exception):
+                self._follow_up(claim, result)
         del self._claims[run_id]
+
+    def _follow_up(self, claim: p.Claim, error: Exception) -> None:
+        """Try again what nobody else would: a cancel that has returned, or a half-made claim."""
+        host, run_id = self._host, claim.run_id
+        if isinstance(error, NotResumable):
+            if claim.answer is None:
+                host.cancelled.pop(run_id, None)
+                host.unopened.discard(run_id)
+        elif claim.answer is None or run_id in host.unopened:
+            _log.error("Could not claim stored run %r: %s", run_id, type(error).__name__)
+            wanted = None if isinstance(claim.wanted, p.Resume) else claim.wanted
+            again = replace(claim, wanted=wanted, answer=None)
+            self._supervisor.timers.send_at(self._supervisor.clock() + _RETRY_GAP, self, again)
 
     async def _sweep(self) -> None:
         """End what has expired, and come back when the next run does. A failure backs off."""

@@ -21,7 +21,7 @@ from checkrein._vocabulary.budget import Budget
 from checkrein._vocabulary.errors import NotResumable
 from checkrein._vocabulary.reasons import StopReason
 from checkrein.events import Event
-from checkrein.stores import CancelRequest, RunRecord, StoredRun, Write
+from checkrein.stores import CancelRequest, RunRecord, RunStatus, StoredRun, Write
 
 if TYPE_CHECKING:
     from checkrein._actors.host import Host
@@ -42,13 +42,15 @@ async def settle(
             live.cancel(wanted)
             return live
         stored = await timely(host.store.load(run_id))
+        if stored is not None and _is_unopened(host, stored):
+            stored = replace(stored, orphaned=True)
         if stored is None and live is None:
             raise NotResumable("unknown", f"There is no run {run_id!r}")
         if stored and isinstance(wanted, p.Resume) and stored.record.owner != claim.owner:
             raise NotResumable("wrong_owner", f"Run {run_id} has another owner")
         if stored is None:
             raise _claimed(run_id)
-        _require_open(stored.record)
+        _require_open(run_id, "ended" if run_id in host.unstored else stored.record.status)
         agent = find_agent(stored.record.agent)
         if stored.record.status == "paused" and live is not None:  # its pause may yet be overtaken
             await anyio.sleep(0.01)
@@ -106,9 +108,7 @@ async def _attempt(
         and isinstance(opening, p.Cancel | p.Expire)
     ):
         await run.wait()
-        _require_open(
-            replace(record, status="expired" if isinstance(opening, p.Expire) else "ended")
-        )
+        _require_open(run.id, "expired" if isinstance(opening, p.Expire) else "ended")
     return run
 
 
@@ -123,18 +123,19 @@ async def _take(
     goes_on: bool,
 ) -> RunActor | None:
     record, store = stored.record, host.store
-    as_it_was = replace(record, revision=record.revision + 2)
-    put_back = Write(record.run_id, host.lease.host, stored.token + 1, as_it_was)
-    try:
-        token = await timely(store.claim(record.run_id, record.revision, host.lease.host))
-    except Exception:
-        if record.status == "paused":  # the claim may have landed all the same
-            host.ledger.post(p.WriteAgain(put_back))
-        raise
-    if token is None:
-        return None
+    token, revision = stored.token, record.revision
+    if not _is_unopened(host, stored):
+        was_unsure = record.run_id in host.unopened
+        host.unopened.add(record.run_id)  # a claim that raises may have landed all the same
+        if (claimed := await timely(store.claim(record.run_id, revision, host.lease.host))) is None:
+            if not was_unsure:
+                host.unopened.discard(record.run_id)
+            return None
+        token, revision = claimed, revision + 1
     if goes_on and record.status == "paused" and not host.supervisor.has_room():
-        await timely(store.write([put_back]))  # the place went while the store was writing
+        as_it_was = replace(record, revision=revision + 1)  # the place went during the claim
+        await timely(store.write([Write(record.run_id, host.lease.host, token, as_it_was)]))
+        host.unopened.discard(record.run_id)
         host.supervisor.check_room()
         return None
     if stored.orphaned:  # only now is the last holder fenced off, and what it wrote complete
@@ -153,8 +154,9 @@ async def _take(
         state,
         deps=claim.deps,
         variables=claim.variables or contextvars.Context(),
-        stored=replace(stored, record=replace(record, revision=record.revision + 1), token=token),
+        stored=replace(stored, record=replace(record, revision=revision), token=token),
     )
+    host.unopened.discard(run.id)
     run.open(opening, held=isinstance(claim.wanted, p.Resume))
     if (cancel := host.cancelled.get(run.id)) is not None:
         run.cancel(cancel)
@@ -178,13 +180,16 @@ def _read(record: RunRecord) -> checkpoint.Stored:
         raise NotResumable("incompatible", f"Run {record.run_id} cannot go on: {error}") from None
 
 
-def _require_open(record: RunRecord) -> None:
-    if record.status == "expired":
-        raise NotResumable(
-            "expired", f"The request for approval in run {record.run_id} has expired"
-        )
-    if record.status == "ended":
-        raise NotResumable("ended", f"Run {record.run_id} has ended")
+def _is_unopened(host: "Host", stored: StoredRun) -> bool:
+    mine = stored.host == host.lease.host and stored.record.status == "running"
+    return mine and stored.record.run_id in host.unopened
+
+
+def _require_open(run_id: str, status: RunStatus) -> None:
+    if status == "expired":
+        raise NotResumable("expired", f"The request for approval in run {run_id} has expired")
+    if status == "ended":
+        raise NotResumable("ended", f"Run {run_id} has ended")
 
 
 def _claimed(run_id: str) -> NotResumable:

@@ -32,9 +32,14 @@ async def check(state: State, resume: Resume, agent: Agent | None) -> None:
 
 def check_repeat(state: State, resume: Resume | None, agent: Agent | None) -> None:
     """A lost host's run takes no new decisions, but those it has may be given again."""
-    made = {(e.call_id, e.approved) for e in state.trace if isinstance(e, events.ApprovalDecided)}
+    decided = (event for event in state.trace if isinstance(event, events.ApprovalDecided))
+    made = [(event.call_id, event.approved, event.edited) for event in decided]
     for decision in resume.decisions if resume else ():
-        if (decision.call_id, isinstance(decision, Approve)) not in made:
+        if (
+            decision.call_id,
+            isinstance(decision, Approve),
+            getattr(decision, "arguments", None),
+        ) not in made:
             raise NotResumable(
                 "wrong_call", f"{decision.call_id!r} is not pending in {state.run_id}"
             )

@@ -17,17 +17,23 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Hold:
-    __slots__ = ("_machine", "_noted", "_written", "heard", "token")
+    __slots__ = ("_machine", "_noted", "_results", "_written", "heard", "token")
 
     def __init__(self, machine: Machine, stored: StoredRun | None) -> None:
         self._machine = machine
         self._noted = False
+        self._results: Sequence[EffectRecord] = ()
         self.token, self._written = 1, 0
         self.heard: anyio.Event | None = None
         """For a caller that waits until the store has heard of this stretch."""
         if stored is not None:
             self.token, self._written = stored.token, min(stored.events, len(machine.state.trace))
+            machine.has_checkpoint = machine.recorded and bool(machine.state.nonce)
             machine.revision, machine.expires_at = stored.record.revision, stored.record.expires_at
+
+    @property
+    def is_stored(self) -> bool:
+        return self._written > 0
 
     def note_news(self, run: "RunActor") -> None:
         if not self._noted and len(self._machine.state.trace) > self._written:
@@ -41,10 +47,12 @@ class Hold:
         intent: EffectRecord | None = None,
         results: Sequence[EffectRecord] = (),
     ) -> Write:
-        """Each write takes along the events that the ledger is not yet known to have."""
+        """Each write takes along the events, and each record the results, that may not be in."""
         machine, first = self._machine, self._written
-        wanted = machine.recorded and not machine.detached
-        events = list(map(_encode, machine.state.trace[first:])) if wanted else ()
+        unsent = machine.state.trace[first : machine.last_event] if machine.recorded else ()
+        events = list(map(_encode, unsent))
+        if results or (record is not None and self._results):
+            results = self._results = [*self._results, *results]
         return Write(
             run.id, run.host.lease.host, self.token, record, first, events, intent, results
         )
@@ -52,16 +60,20 @@ class Hold:
     def unwritten(self, run: "RunActor") -> Write | None:
         """The events alone, unless the run is not stored yet or its last write will take them."""
         self._noted = False
-        if not self._written or self._machine.stage.value >= Stage.SAVING.value:
+        if not self.is_stored or self._machine.stage.value >= Stage.SAVING.value:
             return None
         return write if (write := self.write(run)).events else None
 
     def written(self, run: "RunActor", write: Write, receipt: Receipt) -> None:
+        record = write.record
         if not receipt.accepted:
-            run.post(p.Lost())
+            if record is None or record.revision == self._machine.revision:  # not just overtaken
+                run.post(p.Lost())
             return
+        if write.results is self._results:
+            self._results = ()
         self._written = max(self._written, write.first_event + len(write.events))
-        if self.heard is not None:
+        if self.heard is not None and record is not None:
             self.heard.set()
         if (request := receipt.cancel) is not None and run.stop.cancel is None:
             run.cancel(p.Cancel(request.by, request.reason, request.finish))

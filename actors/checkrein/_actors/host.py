@@ -30,8 +30,12 @@ class Host:
         self.is_shared = lease is not None
         self.cancelled: dict[str, p.Cancel] = {}
         """Runs whose `cancel` has returned and whose ending is not stored yet. None may go on."""
+        self.unstored: set[str] = set()
+        """Runs that have ended here, which the store may not know yet."""
+        self.unopened: set[str] = set()
+        """Runs that this host may have claimed, and failed to open a stretch for."""
         self.lease = LeaseKeeper(supervisor, store, lease or math.inf)
-        self.ledger = LedgerWriter(supervisor, store)
+        self.ledger = LedgerWriter(supervisor, store, self.unstored)
         self.gate = ApprovalGate(self, agents)
 
     def now(self) -> float:

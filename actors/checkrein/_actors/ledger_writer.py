@@ -1,4 +1,4 @@
-"""Writes what no run waits for: events between a run's own writes, and writes that failed."""
+"""Writes what no run waits for: events between a run's own writes, and endings that failed."""
 
 import logging
 
@@ -18,9 +18,10 @@ _LONGEST_BACK_OFF = 5.0
 class LedgerWriter(Actor[p.Unwritten | p.WriteAgain | p.Flush]):
     """Events wait in their run's trace, so this keeps only a note of which runs have some."""
 
-    def __init__(self, supervisor: Supervisor, store: Store) -> None:
+    def __init__(self, supervisor: Supervisor, store: Store, unstored: set[str]) -> None:
         super().__init__()
         self._supervisor, self._store = supervisor, store
+        self._unstored = unstored
         self._runs: dict[RunActor, None] = {}
         self._failed: list[Write] = []
         self._scheduled = False
@@ -44,6 +45,7 @@ class LedgerWriter(Actor[p.Unwritten | p.WriteAgain | p.Flush]):
             while self._failed:
                 await timely(self._store.write(batch := self._failed[:_BATCH]))
                 del self._failed[: len(batch)]
+                self._unstored.difference_update(write.run_id for write in batch)
             while owners:
                 receipts = await timely(self._store.write([w for _, w in owners[:_BATCH]]))
                 for (run, write), receipt in zip(owners, receipts, strict=False):

@@ -20,14 +20,19 @@ class Recorder(Worker[p.StoreJob]):
             write = run.hold.write(run, job.record, job.effect)
         else:
             assert isinstance(job, p.Record)
-            write = run.hold.write(run, None, None, job.effects)
+            write = run.hold.write(run, job.record, None, job.effects)
         record = write.record
+        is_ending = record is not None and record.status in ("ended", "expired")
+        if is_ending:
+            host.unstored.add(run.id)
         try:
             (receipt,) = await host.store.write((write,))
         except BaseException:
-            if write.results or (record is not None and record.status in ("ended", "expired")):
-                host.ledger.post(p.WriteAgain(write))  # these stay true however late they land
+            if is_ending:  # it stays true however late it lands
+                host.ledger.post(p.WriteAgain(write))
             raise
+        if is_ending:
+            host.unstored.discard(run.id)
         run.hold.written(run, write, receipt)
         if receipt.accepted and record is not None and record.expires_at is not None:
             host.gate.post(p.Paused(run.id, record.expires_at, run.agent))

@@ -25,6 +25,7 @@ M = TypeVar("M")
 _log = logging.getLogger("checkrein")
 _OPEN_MODELS = 100
 _LAST_WAIT = 0.5
+_SHUTDOWN = p.Cancel("", "the runtime is shutting down", shutdown=True)
 _DEADLINE = p.Deadline()
 _Message = p.Admit | p.Release | p.Escalate | p.Shutdown
 
@@ -114,7 +115,7 @@ class Supervisor(Actor[_Message]):
             self.closing = True
             self.timers.wake()
             for run in self.runs():
-                run.post(p.Cancel("", "the runtime is shutting down", shutdown=True))
+                run.post(_SHUTDOWN)
 
     def _admit(self, run: RunActor, needs_place: bool) -> None:
         timed = run.deadline < math.inf
@@ -122,7 +123,9 @@ class Supervisor(Actor[_Message]):
         self._latest[run.id] = run
         while self._on_next_run:
             self._on_next_run.pop()()
-        if needs_place:
+        if self.closing:
+            run.post(_SHUTDOWN)
+        elif needs_place:
             self._queued[run] = None
             self._fill_places()
 

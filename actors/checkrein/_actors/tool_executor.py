@@ -6,6 +6,7 @@ from functools import partial
 from hashlib import blake2b
 from typing import Any
 
+import anyio
 import msgspec
 
 from checkrein._actors.hook_runner import consult
@@ -48,6 +49,8 @@ class ToolExecutor(Worker[p.Vet | p.ToolJob]):
 
 
 async def _execute(job: p.ToolJob, action: Action, tool: Tool[..., Any]) -> p.Report:
+    while action.needs_lease and not (action.run.host.lease.is_held() or action.run.stop.halted):
+        await anyio.sleep(limits.GRACE_SECONDS)  # until it is renewed, or the run is found lost
     context = action.context(job.remaining, job.key) if tool._traits.wants_context else None
     if context is not None and tool._isolated:
         context = dataclasses.replace(context, _cancelled=bool)

@@ -41,7 +41,7 @@ def proceed(m: Machine) -> None:
                 return
             continue
         repeats.note(m, call)
-        call.running = True
+        call.running, call.status = True, "not_run"
         if call.effect:
             return effects.intend(m, call)
         results.execute(m, call)

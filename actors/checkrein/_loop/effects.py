@@ -5,7 +5,7 @@ from hashlib import blake2b
 from msgspec.structs import replace
 
 from checkrein._loop import arguments, budgets, ending, saving, transcript
-from checkrein._loop.protocol import Intend, Record
+from checkrein._loop.protocol import Intend, Record, Save
 from checkrein._loop.redaction import clean, unnumbered
 from checkrein._loop.state import Applied, Call, Machine
 from checkrein._vocabulary.outcome import Effect, EffectStatus
@@ -77,8 +77,10 @@ def mark(m: Machine, call: Call, status: EffectStatus, result: str = "") -> None
 
 def flush(m: Machine) -> None:
     """Send what the journal lacks, one write at a time so that they land in order."""
-    if not any(isinstance(job, Record) for job in m.jobs.values()):
-        m.send(Record(m.job_id(), m.unsaved))
+    if not any(isinstance(job, Record | Save) for job in m.jobs.values()):
+        record = saving.running_record(m) if m.checkpointing and not m.detached else None
+        m.send(Record(m.job_id(), m.unsaved, record))
+        m.changed = False
         m.unsaved = []
 
 

@@ -34,7 +34,9 @@ def is_pausing(m: Machine) -> bool:
 
 
 def is_open(m: Machine) -> bool:
-    """Whether a cause can still win. A pause gives way to an ending until it has been saved."""
+    """Whether a cause can still win. A pause, or leaving, gives way to an ending until saved."""
+    if m.leaving:
+        return not m.detached
     return m.state.ending is None or (is_pausing(m) and not m.persisted)
 
 
@@ -46,14 +48,17 @@ def stop(
     limit: Limit | None = None,
     output: str | None = None,
     finish: Finish = "effects",
+    leaving: bool = False,
 ) -> None:
     """End the run, unless it has an ending already. `detail` and `output` must be clean."""
     if is_open(m):
         m.state.ending = Ending(reason, transcript.capped(detail), limit, output)
-        m.stage = Stage.DRAINING
+        m.stage, m.leaving = Stage.DRAINING, leaving
         saving.release(m)
         wind_down(m, finish)
-        m.changed = m.checkpointing and bool(m.jobs)  # so that a crash now cannot revive the run
+        # If there is more to do before the ending is saved, a crash must not revive the run.
+        m.changed = m.has_checkpoint and (bool(m.jobs) or "before_state_change" in m.rules.points)
+        m.checkpointing = m.checkpointing or m.changed
 
 
 def cancel(m: Machine, message: Cancel) -> None:
@@ -65,8 +70,8 @@ def cancel(m: Machine, message: Cancel) -> None:
     elif not is_open(m):
         wind_down(m, message.finish)
     elif message.shutdown and m.rules.durable and m.checkpointing:
-        m.detached = True
-        stop(m, StopReason.CRASHED, "The runtime shut down. The run is kept for Runtime.recover")
+        detail = "The runtime shut down. The run is kept for Runtime.recover"
+        stop(m, StopReason.CRASHED, detail, leaving=True)
     else:
         reason = clean(m, message.reason)
         m.state.trace.append(events.CancelRequested(m.now, message.by, reason))
@@ -78,7 +83,7 @@ def cancel(m: Machine, message: Cancel) -> None:
 def lose(m: Machine) -> None:
     """Another host has the run. That came before any ending that this one could not save."""
     if not (m.persisted or m.delivered or m.detached):
-        m.detached, m.state.ending = True, None
+        m.detached, m.leaving, m.last_event, m.state.ending = True, False, 0, None
         detail = "Another host has taken the run over; Runtime.outcome will say how it ends"
         stop(m, StopReason.CRASHED, detail, finish="nothing")
 
@@ -138,12 +143,17 @@ def may_finish(m: Machine, call: Call) -> bool:
     return m.finish == "batch"
 
 
+def may_review(m: Machine, call: Call) -> bool:
+    """A run that will go on elsewhere needs the verdict on every result that it keeps."""
+    return may_finish(m, call) or (m.leaving and m.finish != "nothing")
+
+
 def _job_may_finish(m: Machine, job: Job) -> bool:
     if isinstance(job, ToolJob):
         return may_finish(m, m.call(job.call_id))
     if isinstance(job, Consult):
         if isinstance(job.subject, ToolResult):
-            return may_finish(m, m.call(job.subject.call.id))
+            return may_review(m, m.call(job.subject.call.id))
         return isinstance(job.subject, StateChange) and job.subject.kind == "end"
     return isinstance(job, StoreJob)
 
@@ -154,6 +164,9 @@ def proceed(m: Machine) -> None:
         if m.put_off is not None:
             _seal(m)
             return _deliver(m)
+        if m.leaving and not m.detached:
+            m.detached, m.last_event = True, len(m.state.trace)
+            return m.send(Save(m.job_id(), saving.running_record(m)))
         if m.detached:
             _seal(m)
             return _close(m)

@@ -55,7 +55,8 @@ def resume(m: Machine, message: Resume) -> None:
     else:
         m.expires_at = None
         m.change = StateChange("resume", decisions=tuple(state.decisions))
-        m.changed = m.checkpointing = m.recorded and state.ending is None
+        if state.ending is None:
+            m.changed = m.checkpointing = m.recorded
 
 
 def expire(m: Machine) -> None:

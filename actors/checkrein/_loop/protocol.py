@@ -162,6 +162,8 @@ class Intend(StoreJob, frozen=True):
 
 class Record(StoreJob, frozen=True):
     effects: list[EffectRecord]
+    record: RunRecord | None
+    """The checkpoint that knows of these results, if the run keeps one."""
 
 
 class Save(StoreJob, frozen=True):

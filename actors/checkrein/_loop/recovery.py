@@ -5,33 +5,38 @@ from itertools import pairwise
 from checkrein import events
 from checkrein._loop import arguments, batches, budgets, ending, transcript
 from checkrein._loop.protocol import Recover
-from checkrein._loop.state import Applied, Call, Machine, State
+from checkrein._loop.state import Call, Machine, State
 from checkrein._vocabulary.outcome import Effect
 from checkrein._vocabulary.reasons import StopReason
 from checkrein.hooks._points import StateChange
 from checkrein.stores import EffectRecord
 
+_MODEL_EVENTS = (events.ModelCalled, events.ModelReplied, events.ModelFailed)
+
 
 def recover(m: Machine, message: Recover) -> None:
     state = m.state
-    was_asking = bool(state.trace) and isinstance(state.trace[-1], events.ModelCalled)
     state.trace += message.events
-    if not message.from_checkpoint:
-        _recount(m)
+    _recount(m, message.events, tools=not message.from_checkpoint)
     state.trace.append(events.RunRecovered(m.now))
-    if was_asking:
+    latest = next((e for e in reversed(state.trace) if isinstance(e, _MODEL_EVENTS)), None)
+    if isinstance(latest, events.ModelCalled):
         spent = budgets.charge(m, None, 0)
-        lost = events.ModelFailed(m.now, state.turns, state.attempt, "the host was lost", *spent)
+        lost = events.ModelFailed(m.now, latest.turn, latest.attempt, "the host was lost", *spent)
         state.trace.append(lost)
 
     earlier, state.ending = state.ending, None
     running = [call for call in state.batch if call.running]
-    in_flight = _reconcile(state, message.effects, {call.id for call in running})
+    unjudged = [call for call in running if _was_being_judged(call)]
+    in_flight = _reconcile(state, message)
     for call in running:
-        _pick_up(m, call, [entry for entry in message.effects if entry.call_id == call.id])
+        _pick_up(m, call, in_flight=any(entry.call_id == call.id for entry in in_flight))
+    cancels = [e for e in message.events if isinstance(e, events.CancelRequested)]
 
     if earlier is not None and earlier.reason is not StopReason.AWAITING_APPROVAL:
         ending.stop(m, earlier.reason, earlier.detail, limit=earlier.limit, output=earlier.output)
+    elif cancels:
+        ending.stop(m, StopReason.CANCELLED, "Cancelled just before its host was lost")
     elif message.cancel is not None:
         ending.cancel(m, message.cancel)
     elif in_flight and not (message.from_checkpoint and all(_checkable(m, e) for e in in_flight)):
@@ -39,6 +44,9 @@ def recover(m: Machine, message: Recover) -> None:
         ending.stop(m, StopReason.EFFECT_UNKNOWN, detail)
     elif not message.from_checkpoint:
         ending.stop(m, StopReason.CRASHED, "The host was lost, and the run had no checkpoint")
+    elif unjudged:
+        detail = f"The host was lost before the hooks had judged the result of {unjudged[0].tool}"
+        ending.stop(m, StopReason.CRASHED, detail)
     elif earlier is not None:
         batches.pause(m)
     elif state.turns:
@@ -46,45 +54,49 @@ def recover(m: Machine, message: Recover) -> None:
     else:
         prompt = next(e.prompt for e in state.trace if isinstance(e, events.RunStarted))
         m.change = StateChange("start", prompt=prompt)
-    m.changed = m.checkpointing = state.ending is None
+    if state.ending is None:
+        m.changed = m.checkpointing = True
 
 
-def _reconcile(state: State, journal: list[EffectRecord], running: set[str]) -> list[EffectRecord]:
-    """Bring the list of effects up to date. Returns those that were in flight."""
-    listed = {(effect.key, effect.call_id): index for index, effect in enumerate(state.effects)}
-    in_flight = []
-    for entry in journal:
-        index = listed.get((entry.key, entry.call_id))
-        shown = arguments.as_dict(entry.arguments)
-        effect = Effect(entry.tool, entry.status, entry.call_id, shown, entry.key)
-        if index is None:
-            state.effects.append(effect)
-        else:
-            state.effects[index] = effect
-        if entry.status == "unknown" and (index is None or entry.call_id in running):
-            in_flight.append(entry)
-    return in_flight
+def _reconcile(state: State, message: Recover) -> list[EffectRecord]:
+    """List the effects that the state lacks, and return those that were in flight.
+
+    A result is written together with the checkpoint that knows of it, so a checkpoint can lack
+    only an intent.
+    """
+    listed = {(effect.key, effect.call_id, effect.status) for effect in state.effects}
+    running = {call.id for call in state.batch if call.running}
+    for entry in message.effects:
+        is_news = (entry.key, entry.call_id, entry.status) not in listed
+        if is_news and (entry.status == "unknown" or not message.from_checkpoint):
+            shown = arguments.as_dict(entry.arguments)
+            state.effects.append(Effect(entry.tool, entry.status, entry.call_id, shown, entry.key))
+    latest = {entry.call_id: entry for entry in message.effects}
+    return [
+        entry
+        for entry in latest.values()
+        if entry.status == "unknown" and (entry.call_id in running or not message.from_checkpoint)
+    ]
 
 
-def _pick_up(m: Machine, call: Call, entries: list[EffectRecord]) -> None:
-    """Settle a call that the checkpoint shows as running. One of unknown fate stays so."""
-    traits = m.rules.tools.get(call.tool)
-    if not entries and call.effect:  # its intent never landed, so it never began
+def _was_being_judged(call: Call) -> bool:
+    """Its result is lost with the verdict on it, and it cannot be run again for another."""
+    return call.status != "not_run" and (call.effect or call.approval is not None)
+
+
+def _pick_up(m: Machine, call: Call, *, in_flight: bool) -> None:
+    """Settle a call that the checkpoint shows as running."""
+    if in_flight:
+        call.reserved, call.still_running = None, True  # the host may only be frozen
+    elif _was_being_judged(call):
+        transcript.answer(m, call, call.status, "The host was lost, and the result with it.")
+    elif call.effect:  # its intent never landed, so it never began
         call.running = False
-        return
-    call.reserved = None
-    if not entries and call.approval is not None:
+    elif call.approval is not None:
+        call.reserved = None
         transcript.answer(m, call, "unknown", "The host was lost; the outcome is unknown.")
-    elif not entries:
-        call.running = False
-    elif entries[-1].status == "applied":
-        if traits is None or traits.repeat == "never":
-            m.state.applied[entries[-1].key] = Applied(entries[-1].result)
-        transcript.answer(m, call, "ok", entries[-1].result)
-    elif entries[-1].status == "failed":
-        transcript.answer(m, call, "failed", "It was not applied, and the host was lost.")
     else:
-        call.still_running = True  # the host may only be frozen
+        call.reserved, call.running = None, False
 
 
 def _checkable(m: Machine, entry: EffectRecord) -> bool:
@@ -93,21 +105,20 @@ def _checkable(m: Machine, entry: EffectRecord) -> bool:
     return waiting and traits is not None and traits.verifiable
 
 
-def _recount(m: Machine) -> None:
-    """With no checkpoint, the ledger is all there is to say what the run spent."""
+def _recount(m: Machine, since: list[events.Event], *, tools: bool) -> None:
+    """Add what the ledger shows was spent since the checkpoint, which paid for tools in advance."""
     state = m.state
-    for event in state.trace:
+    for event in since:
         if isinstance(event, events.ModelCalled):
             state.turns = event.turn
         elif isinstance(event, events.ModelReplied | events.ModelFailed):
             state.tokens += event.tokens
             state.cost += event.cost
-        elif isinstance(event, events.ToolStarted):
+        elif isinstance(event, events.ToolStarted) and tools:
             state.tool_calls += 1
             state.cost += traits.cost if (traits := m.rules.tools.get(event.tool)) else 0
-    state.estimated = True
-    state.seconds = sum(
+    state.seconds += sum(
         max(later.at - event.at, 0)
-        for event, later in pairwise(state.trace)
+        for event, later in pairwise(since)
         if not isinstance(event, events.RunStopped) and not isinstance(later, events.RunRecovered)
     )

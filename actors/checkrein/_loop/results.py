@@ -66,6 +66,8 @@ def halted(m: Machine, call: Call, report: Halted) -> None:
     if report.timed_out:
         return _conclude(m, call, "failed", what)
     call.reserved = None
+    if m.leaving and call.approval is None:  # it will be run again
+        return never_began(m, call)
     return transcript.answer(m, call, "unknown", "Interrupted; the outcome is unknown.")
 
 
@@ -138,7 +140,9 @@ def _conclude(m: Machine, call: Call, status: Status, content: str) -> None:
             effects.mark(m, call, "failed")
     if not has_hooks:
         _settle(m, call, content)
-    elif m.state.ending is not None and not ending.may_finish(m, call):
+    elif m.state.ending is not None and not ending.may_review(m, call):
+        if m.leaving:
+            ending.stop(m, StopReason.CRASHED, f"The hooks could not judge {call.tool}'s result")
         _settle(m, call, _WITHHELD[status])
     else:
         asked = ToolCall(call.id, call.tool, arguments.as_dict(call.arguments))

@@ -5,6 +5,8 @@ its next model call, so that a crash neither loses an approval nor uses it twice
 is dropped before the run acts again, since going back to it would undo spending.
 """
 
+from msgspec.structs import replace
+
 from checkrein._loop import checkpoint
 from checkrein._loop.protocol import Save, StoreJob
 from checkrein._loop.state import Machine
@@ -36,7 +38,10 @@ def release(m: Machine, count: int | None = None) -> None:
 def running_record(m: Machine) -> RunRecord:
     state = m.state
     m.revision += 1
-    data = checkpoint.encode_state(state) if m.checkpointing else checkpoint.encode_stub(state)
+    if not m.checkpointing:
+        data = checkpoint.encode_stub(state)
+    else:
+        data = checkpoint.encode_state(replace(state, ending=None) if m.leaving else state)
     return RunRecord(
         state.run_id,
         m.revision,

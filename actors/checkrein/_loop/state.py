@@ -214,7 +214,11 @@ class Machine(Struct):
     held_jobs: list[Job] = []
     covered: int = 0
     detached: bool = False
-    """The run is no longer this host's to end: it was lost, or is being left for another."""
+    """The run is no longer this host's to end: it was lost, or has been left for another."""
+    leaving: bool = False
+    """The ending is only this stretch's: the run is to be left in the store for `recover`."""
+    last_event: int | None = None
+    """Once detached, where the events that belong in the ledger stop."""
 
     def job_id(self) -> int:
         self.last_job += 1

@@ -62,7 +62,7 @@ def step(m: Machine, message: p.RunMessage, now: float) -> list[p.Command]:
 
 
 def _is_waiting_to_end(m: Machine) -> bool:
-    return m.stage is Stage.DRAINING and bool(m.jobs) and not (m.overdue or ending.is_pausing(m))
+    return m.stage is Stage.DRAINING and not (m.overdue or m.leaving or ending.is_pausing(m))
 
 
 def _returned(m: Machine, job: p.Execute, report: p.ToolReturned) -> None:
@@ -122,9 +122,7 @@ def _judged(m: Machine, job: p.Consult, report: p.Judged | None) -> None:
 
 
 def _stored(m: Machine, job: p.StoreJob, report: p.Stored) -> None:
-    if not report.accepted:
-        ending.lose(m)
-    elif isinstance(job, p.Save):
+    if report.accepted and isinstance(job, p.Save):  # a refusal has come as `Lost` already
         saving.saved(m) if job.record.status == "running" else ending.saved(m, None)
 
 
@@ -153,7 +151,8 @@ def _lost(m: Machine, job: p.Job, name: str, error: str, in_hook: bool) -> None:
         return results.verified(m, m.call(job.call_id), None)
     if isinstance(job, p.Save) and job.record.status != "running":
         return ending.saved(m, detail)
-    ending.fail(m, detail)
+    if not m.leaving or (isinstance(job, p.Consult) and job.point == "after_tool"):
+        ending.fail(m, detail)  # else the next host does it again
     if isinstance(job, p.Consult):
         _judged(m, job, None)
     elif isinstance(job, p.Intend):

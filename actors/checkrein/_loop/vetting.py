@@ -95,7 +95,9 @@ def _adopt(m: Machine, call: Call, ruling: Ruling, text: str, always_ask: bool) 
         results.count_failure(m, call, why)
     elif approval is not None:
         _ask(m, call, "The call was changed by a hook after it was approved")
-    elif (always_ask or ruling.ask is not None) and not effects.is_applied(m, call):
+    elif (always_ask or ruling.ask is not None) and not (
+        call.effect and effects.is_applied(m, call)
+    ):
         _ask(m, call, clean(m, ruling.ask or f"{call.tool} needs approval"))
 
 
