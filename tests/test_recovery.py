@@ -11,6 +11,7 @@ from checkrein import (
     Agent,
     Approve,
     Budget,
+    Decline,
     NotResumable,
     Runtime,
     StopReason,
@@ -19,8 +20,8 @@ from checkrein import (
     hooks,
     tool,
 )
-from checkrein.models import RawCall
-from checkrein.stores import MemoryStore
+from checkrein.models import RawCall, Reply, Tokens
+from checkrein.stores import MemoryStore, StoreError
 from checkrein.testing import call
 from support import VIRTUAL, SlowStore, approve_all, checked, make, of, probe, results, statuses
 
@@ -247,8 +248,9 @@ async def test_an_approval_can_be_given_again_after_its_host_died():
         paused = await first.run(agent, "go")
         await first.resume(paused.run_id, Approve(paused.pending[0].id, by="sam"))
     async with Runtime([agent], store=store) as second:
-        with pytest.raises(NotResumable, match="not pending"):
-            await second.resume(paused.run_id, Approve("other", by="sam"))
+        for other in {"call_id": "other"}, {"call_id": paused.pending[0].id, "arguments": {"n": 1}}:
+            with pytest.raises(NotResumable, match="not pending"):
+                await second.resume(paused.run_id, Approve(by="sam", **other))
         outcome = await approve_all(second, paused)
     assert (outcome.output, pay.began, len(of(outcome, events.ApprovalDecided))) == ("done", [0], 1)
 
@@ -410,3 +412,143 @@ async def test_a_claim_that_lands_without_an_answer_can_be_made_again():
             await approve_all(runtime, paused)
         await anyio.sleep(1)
         assert ((await approve_all(runtime, paused)).output, pay.began) == ("done", [0])
+
+
+async def leave_after(seconds, agent, store):
+    async with Runtime([agent], store=store) as runtime:
+        await runtime.recover() or await runtime.start(agent, "go", run_id="r")
+        await anyio.sleep(seconds)
+    return await runtime.outcome("r")
+
+
+async def test_a_placeholder_in_an_effect_s_result_keeps_its_value_after_a_crash():
+    store, paid = MemoryStore(), []
+
+    async def pay(to: str) -> None:
+        paid.append(to)
+
+    tools = probe("open", effect=True, returns="ACC-111"), probe("other", returns="ACC-999"), pay
+    script = by_results(call("open"), call("other"), call("pay", to="[redacted-1]"), "done")
+    secrecy = hooks.redact(r"ACC-\d+", restore_for=["pay"])
+    agent = make(script, *tools, hooks=[secrecy], durable=True)
+    async with dying(agent, Link(store, lambda write, landed: landed and write.results)) as first:
+        await first.start(agent, "go")
+    await recovered(agent, store)
+    assert paid == ["ACC-111"]
+
+
+@pytest.mark.parametrize("host", ["leaves", "dies"])
+async def test_a_verdict_on_an_effect_s_result_is_not_lost_with_the_host(host):
+    @hooks.after_tool
+    async def fraud(result, ctx):
+        await anyio.sleep(2 if host == "leaves" else math.inf)
+        return hooks.HandOver("fraud")
+
+    store, send = MemoryStore(), probe("send", effect=True)
+    agent = make([call("send", n=1), call("send", n=2)], send, hooks=[fraud], durable=True)
+    if host == "leaves":
+        assert (await leave_after(1, agent, store)).reason == "escalated_to_person"
+    else:
+        async with dying(agent, Link(store)) as first:
+            await first.start(agent, "go")
+        assert [outcome.reason for outcome in await recovered(agent, store)] == ["crashed"]
+    assert send.began == [1]
+
+
+async def test_restarts_lose_no_spending_and_run_an_interrupted_read_again():
+    store, read = MemoryStore(), probe("read", takes=5)
+    agent = make([Reply("", [call("read")], Tokens(900, 100)), "done"], read, durable=True)
+    for _ in range(3):
+        assert await leave_after(1, agent, store) is None
+    (outcome,) = await recovered(agent, store)
+    assert (results(outcome), outcome.usage.tool_calls, len(read.began)) == (["ok"], 4, 4)
+    assert outcome.usage.tokens == sum(e.tokens for e in of(outcome, events.ModelReplied))
+
+
+async def test_a_decline_survives_a_crash_in_an_end_hook():
+    hangs = [1]
+
+    @hooks.before_state_change
+    async def slow(change, ctx):
+        if change.kind == "end" and hangs:
+            await anyio.sleep(hangs.pop() * 9)
+
+    store, pay = MemoryStore(), probe("pay", approval=True)
+    agent = make([call("pay")], pay, hooks=[slow])
+    async with dying(agent, Link(store)) as first:
+        paused = await first.run(agent, "go")
+        await first.resume(paused.run_id, Decline(paused.pending[0].id, by="kim"))
+    assert [outcome.detail for outcome in await recovered(agent, store)] == ["kim declined pay"]
+
+
+async def test_a_host_does_not_recover_a_run_whose_ending_it_has_yet_to_store():
+    down = []
+
+    async def before(operation, _):
+        if down and operation not in ("load", "claim"):
+            raise OSError
+
+    store, send = SlowStore(before), probe("send", effect=True)
+    agent = make([call("wait"), call("send")], probe("wait", takes=5), send, durable=True)
+    async with Runtime([agent], store=store) as runtime:
+        run = await runtime.start(agent, "go")
+        await anyio.sleep(1)
+        down.append(True)
+        run.cancel()
+        assert not (await run.wait()).persisted
+        await store.renew((await store.load(run.id)).host, 0)
+        assert await runtime.recover() == []
+        with pytest.raises(StoreError, match="was not started"):
+            await runtime.start(agent, "go", run_id="new")
+        down.clear()
+        await anyio.sleep(10)
+        assert ((await runtime.outcome(run.id)).reason, send.began) == ("cancelled", [])
+
+
+async def test_a_takeover_that_fails_half_way_is_finished_later():
+    class Flaky(MemoryStore):
+        failures = 1
+
+        async def effects(self, run_id):
+            self.failures -= 1
+            if self.failures == 0:
+                raise StoreError("down")
+            return await super().effects(run_id)
+
+    store, agent = Flaky(), make([call("w"), "done"], probe("w", takes=2), durable=True)
+    await leave_after(1, agent, store)
+    async with Runtime([agent], store=store) as runtime:
+        assert await runtime.recover() == []
+        await anyio.sleep(10)
+        assert (await runtime.outcome("r")).output == "done"
+
+
+async def test_a_takeover_that_lands_during_shutdown_leaves_the_run_for_the_next():
+    store = SlowStore(lambda operation, _: anyio.sleep(operation == "claim"))
+    agent = make([call("w"), "done"], probe("w", takes=20), durable=True)
+    await leave_after(1, agent, store)
+    async with Runtime([agent], store=store) as runtime:
+        with anyio.move_on_after(0.5):
+            await runtime.recover()
+    assert [outcome.output for outcome in await recovered(agent, store)] == ["done"]
+
+
+async def test_a_result_whose_write_failed_goes_with_the_ending():
+    async def before(operation, _):
+        if operation == "result":
+            raise OSError
+
+    store = SlowStore(before)
+    async with Runtime(store=store) as runtime:
+        outcome = await runtime.run(make([call("w")], probe("w", effect=True)), "go")
+    assert [entry.status for entry in await store.effects(outcome.run_id)] == ["applied"]
+
+
+async def test_a_tool_that_is_no_longer_an_effect_still_needs_its_approval():
+    store, gate = MemoryStore(), probe("gate", approval=True)
+    script = [call("pay"), call("gate"), call("pay"), "done"]
+    async with Runtime(store=store) as runtime:
+        paused = await runtime.run(make(script, probe("pay", effect=True), gate), "go")
+    pay = probe("pay", approval=True)
+    async with Runtime([make(script, pay, gate)], store=store) as runtime:
+        assert ((await approve_all(runtime, paused)).pending[0].tool, pay.began) == ("pay", [])

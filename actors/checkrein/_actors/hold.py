@@ -17,11 +17,11 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Hold:
-    __slots__ = ("_machine", "_noted", "_results", "_written", "heard", "token")
+    __slots__ = ("_machine", "_results", "_written", "heard", "noted", "token")
 
     def __init__(self, machine: Machine, stored: StoredRun | None) -> None:
         self._machine = machine
-        self._noted = False
+        self.noted = False
         self._results: Sequence[EffectRecord] = ()
         self.token, self._written = 1, 0
         self.heard: anyio.Event | None = None
@@ -36,8 +36,8 @@ class Hold:
         return self._written > 0
 
     def note_news(self, run: "RunActor") -> None:
-        if not self._noted and len(self._machine.state.trace) > self._written:
-            self._noted = True
+        if not self.noted and len(self._machine.state.trace) > self._written:
+            self.noted = True
             run.host.ledger.post(p.Unwritten(run))
 
     def write(
@@ -59,7 +59,7 @@ class Hold:
 
     def unwritten(self, run: "RunActor") -> Write | None:
         """The events alone, unless the run is not stored yet or its last write will take them."""
-        self._noted = False
+        self.noted = False
         if not self.is_stored or self._machine.stage.value >= Stage.SAVING.value:
             return None
         return write if (write := self.write(run)).events else None

@@ -22,31 +22,37 @@ _JOBS_WITHOUT_YIELDING = 16
 class Crew:
     """Finds a lane for each job of one run."""
 
-    __slots__ = ("free", "run", "variables")
+    __slots__ = ("free", "run", "starting", "variables")
 
     def __init__(self, run: "RunActor", variables: contextvars.Context) -> None:
         self.run = run
         self.variables = variables
         self.free: Lane | None = None
         """The lane that is handing in a report just now, and so can take the next job."""
+        self.starting: Lane | None = None
 
-    def assign(self, action: "Action | None") -> None:
-        """With no action, the lane begins by telling the run that it is admitted."""
+    def assign(self, action: "Action") -> None:
         if (lane := self.free) is not None:
             self.free, lane.action = None, action
         else:
-            Lane(self, action)
+            self.starting = Lane(self, action)
+
+    def admit(self) -> None:
+        """Have a lane begin by telling the run that it is admitted."""
+        self.starting = self.starting or Lane(self, None)
+        self.starting.admits = True
 
 
 class Lane:
     """Carries out jobs for as long as each report brings another. It never waits for work."""
 
-    __slots__ = ("_crew", "_streak", "_task", "action")
+    __slots__ = ("_crew", "_streak", "_task", "action", "admits")
 
     def __init__(self, crew: Crew, action: "Action | None") -> None:
         self._crew = crew
         self._streak = 0
         self.action = action
+        self.admits = False
         supervisor = crew.run.supervisor
         self._task = supervisor.backend.spawn(self._ride, crew.variables.copy())
         supervisor.adopt(self)
@@ -54,9 +60,11 @@ class Lane:
     async def _ride(self) -> None:
         crew = self._crew
         supervisor = crew.run.supervisor
+        if crew.starting is self:
+            crew.starting = None
         try:
-            if self.action is None:
-                crew.free = self
+            if self.admits:
+                crew.free = self if self.action is None else None
                 crew.run.post(Admitted())
                 crew.free = None
             while self.action is not None:

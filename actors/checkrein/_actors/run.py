@@ -125,7 +125,7 @@ class RunActor(Actor[p.RunMessage]):
         """`Admitted` is posted from the run's own task, so nothing happens inside `start`."""
         self._awaited -= 1
         if self._crew is not None and not self._awaited:
-            self._crew.assign(None)
+            self._crew.admit()
 
     async def let_go(self) -> None:
         """Wait until the store has heard of this stretch, and only then let it act."""
@@ -178,7 +178,7 @@ class RunActor(Actor[p.RunMessage]):
                 self.host.gate.post(p.Claim(self.id, command.cancel))
             elif isinstance(command, p.Publish) and self._feed is not None:
                 self._feed.events.append(command.delta)
-        if machine.recorded:
+        if machine.recorded and not self.hold.noted:
             self.hold.note_news(self)
         if self._feed is not None:
             self._feed.catch_up(machine.state.trace, closed=self.outcome is not None)

@@ -21,7 +21,7 @@ THREADS: Final = 2_048
 PROCESSES_PER_TOOL: Final = 32
 
 WRITES_TO_RETRY: Final = 20_000
-FLUSH_SECONDS: Final = 0.1
+FLUSH_SECONDS: Final = 0.25
 """How long events wait for company before they go to the ledger."""
 POLL_SECONDS: Final = 0.2
 """How often a host with live runs looks in the store for cancels."""
