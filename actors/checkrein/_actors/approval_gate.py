@@ -12,7 +12,7 @@ from checkrein._actors import claims
 from checkrein._actors.mailbox import Actor, Answer
 from checkrein._actors.run import RunActor
 from checkrein._actors.timers import Timer
-from checkrein._actors.waiting import timely
+from checkrein._actors.waiting import for_the_log, timely
 from checkrein._agent import Agent
 from checkrein._loop import protocol as p
 from checkrein._vocabulary.errors import NotResumable
@@ -80,7 +80,7 @@ class ApprovalGate(Actor[p.Claim | p.Paused | p.Sweep]):
                 host.cancelled.pop(run_id, None)
                 host.unopened.discard(run_id)
         elif claim.answer is None or run_id in host.unopened:
-            _log.error("Could not claim stored run %r: %s", run_id, type(error).__name__)
+            _log.error("Could not claim stored run %r: %s", run_id, for_the_log(error))
             wanted = None if isinstance(claim.wanted, p.Resume) else claim.wanted
             again = replace(claim, wanted=wanted, answer=None)
             self._supervisor.timers.send_at(self._supervisor.clock() + _RETRY_GAP, self, again)
@@ -93,7 +93,7 @@ class ApprovalGate(Actor[p.Claim | p.Paused | p.Sweep]):
             due = [run_id for expires_at, run_id in soonest if now >= expires_at]
             ended = await self._expire(due)
         except BaseException as error:
-            _log.error("Could not sweep expired approvals: %s", type(error).__name__)
+            _log.error("Could not sweep expired approvals: %s", for_the_log(error))
             self._back_off = min(self._back_off * 2, 5 * _LONGEST_GAP)
             self._sweep_by(self._host.now() + self._back_off)
             return

@@ -11,7 +11,7 @@ import anyio
 from checkrein._actors.mailbox import Actor
 from checkrein._actors.run import RunActor
 from checkrein._actors.supervisor import Supervisor
-from checkrein._actors.waiting import timely
+from checkrein._actors.waiting import for_the_log, timely
 from checkrein._loop import protocol as p
 from checkrein._vocabulary import limits
 from checkrein.stores import Store
@@ -65,7 +65,7 @@ class LeaseKeeper(Actor[p.Renew | p.Poll]):
             await chore()
         except Exception as error:
             if not self._failing:
-                _log.error("The store is failing, and with it the lease: %s", type(error).__name__)
+                _log.error("The store is failing, and with it the lease: %s", for_the_log(error))
             self._failing = True
         else:
             self._failing = False

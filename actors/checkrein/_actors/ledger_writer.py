@@ -5,7 +5,7 @@ import logging
 from checkrein._actors.mailbox import Actor
 from checkrein._actors.run import RunActor
 from checkrein._actors.supervisor import Supervisor
-from checkrein._actors.waiting import timely
+from checkrein._actors.waiting import for_the_log, timely
 from checkrein._loop import protocol as p
 from checkrein._vocabulary import limits
 from checkrein.stores import Store, Write
@@ -53,7 +53,7 @@ class LedgerWriter(Actor[p.Unwritten | p.WriteAgain | p.Flush]):
                 del owners[:_BATCH]
         except Exception as error:
             if self._wait == limits.FLUSH_SECONDS:
-                _log.error("Could not write to the ledger: %s", type(error).__name__)
+                _log.error("Could not write to the ledger: %s", for_the_log(error))
             self._wait = min(self._wait * 2, _LONGEST_BACK_OFF)
             self._runs.update(dict.fromkeys(run for run, _ in owners))
         else:

@@ -25,6 +25,11 @@ async def timely(operation: Coroutine[Any, Any, T], seconds: float = limits.CLOS
     raise StoreError(f"The store did not answer within {seconds:g} seconds")
 
 
+def for_the_log(error: BaseException) -> str:
+    """Only a `StoreError` is known to hold no text from a run."""
+    return str(error) if isinstance(error, StoreError) else type(error).__name__
+
+
 @types.coroutine
 def _insisting(operation: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
     """`await operation`, except that it cannot go on swallowing cancellation."""

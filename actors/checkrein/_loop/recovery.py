@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 from checkrein import events
-from checkrein._loop import arguments, batches, budgets, ending, transcript
+from checkrein._loop import arguments, batches, budgets, ending, repeats, transcript
 from checkrein._loop.protocol import Recover
 from checkrein._loop.state import Call, Machine, State
 from checkrein._vocabulary.outcome import Effect
@@ -91,12 +91,13 @@ def _pick_up(m: Machine, call: Call, *, in_flight: bool) -> None:
     elif _was_being_judged(call):
         transcript.answer(m, call, call.status, "The host was lost, and the result with it.")
     elif call.effect:  # its intent never landed, so it never began
-        call.running = False
+        repeats.take_back(m, call)
     elif call.approval is not None:
         call.reserved = None
         transcript.answer(m, call, "unknown", "The host was lost; the outcome is unknown.")
     else:
-        call.reserved, call.running = None, False
+        call.reserved = None
+        repeats.take_back(m, call)
 
 
 def _checkable(m: Machine, entry: EffectRecord) -> bool:

@@ -56,6 +56,12 @@ def forget(m: Machine, call: Call) -> None:
         state.nudged.remove(fingerprint)
 
 
+def take_back(m: Machine, call: Call) -> None:
+    """The call is to be dispatched anew, which is no repeat by the model."""
+    call.running = False
+    forget(m, call)
+
+
 def take_nudges(m: Machine) -> list[str]:
     """What to tell the model after the results of this batch."""
     nudges, m.state.nudges = m.state.nudges, []

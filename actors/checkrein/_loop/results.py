@@ -38,8 +38,8 @@ def intended(m: Machine, call: Call, earlier: EffectRecord | None) -> None:
 
 
 def never_began(m: Machine, call: Call) -> None:
-    """The call goes back to waiting, and the run's ending will answer it."""
-    call.running = False
+    """The call goes back to waiting, for the run's ending to answer or its next host to run."""
+    repeats.take_back(m, call)
     if call.effect:
         effects.withdraw(m, call)
 

@@ -1,0 +1,75 @@
+"""The runs in the stored fixtures. To write a fixture for a new format: history.py STORE"""
+
+import os
+import sys
+
+import anyio
+
+from checkrein import Agent, Approve, Runtime, hooks, tool
+from checkrein.testing import ScriptedModel, call
+from databases import open_store
+
+KEY = "the key of the fixtures, and of nothing else"
+PHONE = "+27 82 555 0147"
+
+
+def build(done, *, hang=False):
+    async def look_up() -> str:
+        return f"Ring {PHONE}"
+
+    @tool(effect=True, approval=True)
+    async def sms(to: str) -> str:
+        done.append(to)
+        return "sent"
+
+    @tool(effect=True, key=lambda arguments: arguments["order"])
+    async def refund(order: str) -> str:
+        done.append(order)
+        if order == "lost":
+            raise OSError("connection reset")
+        return f"refunded {order}"
+
+    async def wait() -> str:
+        await anyio.sleep(3600 * hang)
+        return "waited"
+
+    def script(request):
+        prompt, answered = (
+            request.messages[0].content,
+            sum(m.role == "tool" for m in request.messages),
+        )
+        steps = [call("look_up"), call("sms", to="[redacted-1]")]
+        if prompt != "text":
+            steps = [call("refund", order=prompt), *[call("wait")] * prompt.startswith("slow")]
+        return [*steps, "done"][answered]
+
+    options = {
+        "model": ScriptedModel(script),
+        "tools": [look_up, sms, refund, wait],
+        "hooks": [hooks.redact(r"\+27[\d ]{11,12}", restore_for=["sms"])],
+    }
+    return Agent("plain", **options), Agent("durable", durable=True, **options)
+
+
+async def write(address):
+    plain, durable = build([], hang=True)
+    store = open_store(address, key=KEY)
+    async with Runtime(store=store, approval_timeout=1e10, lease=1) as runtime:
+        await runtime.run(plain, "pruned", run_id="pruned")
+        await store.prune(before=1e10)
+        (pending,) = (await runtime.run(plain, "text", run_id="approved")).pending
+        await (
+            await runtime.resume("approved", Approve(pending.id, by="sam", roles=["chief"]))
+        ).wait()
+        await runtime.run(plain, "text", run_id="paused", owner="ada")
+        await runtime.run(plain, "lost", run_id="unknown")
+        await runtime.start(plain, "slow 1", run_id="orphan")
+        await runtime.start(durable, "slow 2", run_id="durable")
+        await anyio.sleep(1)
+        print(await store.head(), flush=True)
+        await store.aclose()
+        os._exit(0)  # as a host that dies
+
+
+if __name__ == "__main__":
+    anyio.run(write, sys.argv[1])
