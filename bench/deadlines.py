@@ -11,7 +11,7 @@ import anyio
 from checkrein import Agent, Budget, Runtime
 from checkrein.testing import ScriptedModel, call
 
-RUNS, ROUNDS, SECONDS = 1_000, 5, 1.0
+RUNS, ROUNDS, SECONDS = 1_000, 15, 1.0
 
 
 async def hang() -> None:

@@ -137,10 +137,7 @@ class Supervisor(Actor[_Message]):
 
     def _release(self, run: RunActor, closed: bool) -> None:
         if not closed:
-            if (timer := self._deadlines.get(run)) is not None:
-                self.timers.cancel(timer)
-            when = self.clock() + limits.DEADLINE_SECONDS
-            self._deadlines[run] = self.timers.send_at(when, run, p.CatchUp())
+            self.timers.send_after_crowd(run, p.CatchUp())
         elif (timer := self._deadlines.pop(run, None)) is not None:
             self.timers.cancel(timer)
         if closed and self._latest.get(run.id) is run:

@@ -3,6 +3,7 @@
 import heapq
 import itertools
 import math
+from collections import deque
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -16,12 +17,15 @@ Timer = list[Any]
 """`[when, order, actor, message]`, with no actor once it has fired or been cancelled."""
 
 _BURST = 32
+_IDLE_BURST = 8
+_LONGEST_PUT_OFF = 1.0
 
 
 class Timers:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._heap: list[Timer] = []
+        self._put_off: deque[tuple[float, Actor[Any], Any]] = deque()
         self._order = itertools.count()
         self._dead = 0
         self._sleep: anyio.CancelScope | None = None
@@ -35,6 +39,10 @@ class Timers:
         if when < self._wake_at and self._sleep is not None:
             self._wake_at = self._sleep.deadline = when
         return timer
+
+    def send_after_crowd(self, actor: Actor[M], message: M) -> None:
+        """Once timers are on time again, or after a second."""
+        self._put_off.append((self._backend.clock() + _LONGEST_PUT_OFF, actor, message))
 
     def cancel(self, timer: Timer) -> None:
         if timer[2] is None:
@@ -53,7 +61,7 @@ class Timers:
 
     async def run_until(self, done: Callable[[], bool], seconds: float = math.inf) -> None:
         """Deliver timers as they fall due, until `done()` or for `seconds`."""
-        heap, clock = self._heap, self._backend.clock
+        heap, put_off, clock = self._heap, self._put_off, self._backend.clock
         limit = clock() + seconds
         while not done() and (now := clock()) < limit:
             burst = _BURST  # then let the first of them finish before ringing the rest
@@ -66,7 +74,12 @@ class Timers:
                     burst -= 1
                     actor.post(timer[3])
             self.crowded = not burst
-            if not burst or done():
+            for _ in range(_BURST if self.crowded else _IDLE_BURST):
+                if not put_off or (self.crowded and put_off[0][0] > now):
+                    break
+                _, actor, message = put_off.popleft()
+                actor.post(message)
+            if self.crowded or put_off or done():
                 await self._backend.checkpoint()
                 continue
             self._wake_at = min(heap[0][0], limit) if heap else limit
