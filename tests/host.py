@@ -46,13 +46,19 @@ async def main(address, world, command, *options):
 
     async def write(writes):
         (first, *_) = writes
-        at("before intent" if first.intent else "")
-        receipts = await real_write(writes)
-        at("after intent" if first.intent else "after result" if first.results else "")
+        async with turn:
+            at("before intent" if first.intent else "")
+            receipts = await real_write(writes)
+            at("after intent" if first.intent else "after result" if first.results else "")
         return receipts
 
+    async def renew(host, seconds):
+        async with turn:
+            return await real_renew(host, seconds)
+
+    turn = anyio.Lock()  # so as never to freeze in a transaction, which would lock the database
     remaining, store = list(options), open_store(address)
-    real_write, store.write = store.write, write
+    real_write, real_renew, store.write, store.renew = store.write, store.renew, write, renew
     agent = build(world, durable="durable" in options, at=at)
     async with Runtime([agent], store=store, lease=LEASE) as runtime:
         if command == "hang":

@@ -340,7 +340,7 @@ def test_the_core_imports_only_anyio_and_msgspec():
 
 
 @virtual
-@pytest.mark.parametrize("leaves_open", [lambda: anyio.fail_after(500), anyio.create_task_group])
+@pytest.mark.parametrize("leaves_open", [lambda: anyio.move_on_after(500), anyio.create_task_group])
 async def test_a_tool_that_leaves_a_scope_open_harms_no_other_run(leaves_open):
     kept = AsyncExitStack()
 

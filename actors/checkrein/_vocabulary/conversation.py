@@ -1,5 +1,6 @@
 """The conversation between a user, a model and its tools."""
 
+import json
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -39,7 +40,8 @@ def checked_history(history: Iterable[Message]) -> tuple[Message, ...]:
         if not isinstance(message, Message):
             raise TypeError(f"history[{index}] must be a Message, not {type(message).__name__}")
         try:
-            copy.append(msgspec.json.decode(msgspec.json.encode(message), type=Message))
+            text = json.dumps(msgspec.to_builtins(message), ensure_ascii=False)
+            copy.append(msgspec.json.decode(text.encode(errors="replace"), type=Message))
         except (msgspec.MsgspecError, TypeError, ValueError, RecursionError) as error:
             raise ValueError(f"history[{index}] is not a valid Message: {error}") from None
     _require_paired(copy)
