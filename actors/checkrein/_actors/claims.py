@@ -146,7 +146,7 @@ async def _take(
             state.trace += events
         else:
             cancel = opening if isinstance(opening, p.Cancel) else None
-            opening = p.Recover(bool(state.nonce), events, journal, cancel)
+            opening = p.Recover(events, journal, cancel)
     assert opening is not None
     run = RunActor(
         host,

@@ -28,7 +28,7 @@ class Hold:
         """For a caller that waits until the store has heard of this stretch."""
         if stored is not None:
             self.token, self._written = stored.token, min(stored.events, len(machine.state.trace))
-            machine.has_checkpoint = machine.recorded and bool(machine.state.nonce)
+            machine.has_checkpoint = machine.recorded and not machine.state.is_blank
             machine.revision, machine.expires_at = stored.record.revision, stored.record.expires_at
 
     @property

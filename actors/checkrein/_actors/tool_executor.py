@@ -13,8 +13,8 @@ from checkrein._actors.hook_runner import consult
 from checkrein._actors.worker import Action, Worker
 from checkrein._loop import arguments
 from checkrein._loop import protocol as p
+from checkrein._loop.ending import ends_run
 from checkrein._loop.redaction import restore
-from checkrein._loop.vetting import ends_run
 from checkrein._tools.processes import ChildFailed, ProcessCall
 from checkrein._tools.rendering import render
 from checkrein._tools.signature import is_async
@@ -92,7 +92,7 @@ async def _vet(job: p.Vet, action: Action) -> p.Report:
         if job.remaining is not None and ruling.fingerprint:
             ruling = await _judge(job, action, call_id, ruling)
         rulings.append(ruling)
-        if ruling.veto is not None and ends_run(ruling.veto):
+        if ends_run(ruling.veto):
             break
     return p.Vetted(job.id, rulings)
 

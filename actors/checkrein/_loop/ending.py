@@ -1,5 +1,7 @@
 """Stopping: the first cause wins (G1), work in flight is wound down, and the outcome goes out."""
 
+from typing import TypeGuard
+
 from checkrein import events
 from checkrein._loop import budgets, checkpoint, saving, transcript
 from checkrein._loop.protocol import (
@@ -22,7 +24,7 @@ from checkrein._vocabulary import limits
 from checkrein._vocabulary.budget import Limit
 from checkrein._vocabulary.reasons import StopReason
 from checkrein.hooks._points import Point, StateChange, ToolResult
-from checkrein.hooks._verdicts import Deny, HandOver
+from checkrein.hooks._verdicts import Deny, HandOver, Verdict
 
 _CLOSE = Close()
 _LENIENCY: dict[Finish, int] = {"nothing": 0, "effects": 1, "batch": 2}
@@ -93,9 +95,14 @@ def exhaust(m: Machine, limit: Limit, output: str | None = None, more: str = "")
     stop(m, StopReason.BUDGET_EXHAUSTED, detail, limit=limit, output=output)
 
 
-def veto(m: Machine, verdict: Deny | HandOver, reason: str) -> None:
+def ends_run(verdict: Verdict | None) -> TypeGuard[Deny | HandOver]:
+    return isinstance(verdict, HandOver) or (isinstance(verdict, Deny) and verdict.stop)
+
+
+def veto(m: Machine, verdict: Deny | HandOver) -> None:
     denied = isinstance(verdict, Deny)
-    stop(m, StopReason.POLICY_DENIED if denied else StopReason.ESCALATED_TO_PERSON, reason)
+    reason = StopReason.POLICY_DENIED if denied else StopReason.ESCALATED_TO_PERSON
+    stop(m, reason, clean(m, verdict.reason))
 
 
 def wind_down(m: Machine, finish: Finish) -> None:

@@ -74,7 +74,7 @@ def admitted(m: Machine) -> None:
 
 def judged(m: Machine, job: Consult, report: Judged) -> None:
     if isinstance(report.verdict, Deny | HandOver):
-        ending.veto(m, report.verdict, clean(m, report.verdict.reason))
+        ending.veto(m, report.verdict)
     elif m.state.ending is None:
         _changed(m) if job.point == "before_state_change" else _act(m)
 

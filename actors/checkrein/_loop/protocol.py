@@ -58,7 +58,6 @@ class Expire(_Message, frozen=True):
 class Recover(_Message, frozen=True):
     """The run's host was lost. Here is what it wrote after its checkpoint, if it had one."""
 
-    from_checkpoint: bool
     events: list[Event]
     effects: list[EffectRecord]
     cancel: "Cancel | None"

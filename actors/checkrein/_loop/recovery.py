@@ -17,7 +17,7 @@ _MODEL_EVENTS = (events.ModelCalled, events.ModelReplied, events.ModelFailed)
 def recover(m: Machine, message: Recover) -> None:
     state = m.state
     state.trace += message.events
-    _recount(m, message.events, tools=not message.from_checkpoint)
+    _recount(m, message.events)
     state.trace.append(events.RunRecovered(m.now))
     latest = next((e for e in reversed(state.trace) if isinstance(e, _MODEL_EVENTS)), None)
     if isinstance(latest, events.ModelCalled):
@@ -39,10 +39,10 @@ def recover(m: Machine, message: Recover) -> None:
         ending.stop(m, StopReason.CANCELLED, "Cancelled just before its host was lost")
     elif message.cancel is not None:
         ending.cancel(m, message.cancel)
-    elif in_flight and not (message.from_checkpoint and all(_checkable(m, e) for e in in_flight)):
+    elif in_flight and not all(_checkable(m, entry) for entry in in_flight):
         detail = f"The host was lost while {in_flight[-1].tool} was in flight"
         ending.stop(m, StopReason.EFFECT_UNKNOWN, detail)
-    elif not message.from_checkpoint:
+    elif state.is_blank:
         ending.stop(m, StopReason.CRASHED, "The host was lost, and the run had no checkpoint")
     elif unjudged:
         detail = f"The host was lost before the hooks had judged the result of {unjudged[0].tool}"
@@ -68,14 +68,14 @@ def _reconcile(state: State, message: Recover) -> list[EffectRecord]:
     running = {call.id for call in state.batch if call.running}
     for entry in message.effects:
         is_news = (entry.key, entry.call_id, entry.status) not in listed
-        if is_news and (entry.status == "unknown" or not message.from_checkpoint):
+        if is_news and (entry.status == "unknown" or state.is_blank):
             shown = arguments.as_dict(entry.arguments)
             state.effects.append(Effect(entry.tool, entry.status, entry.call_id, shown, entry.key))
     latest = {entry.call_id: entry for entry in message.effects}
     return [
         entry
         for entry in latest.values()
-        if entry.status == "unknown" and (entry.call_id in running or not message.from_checkpoint)
+        if entry.status == "unknown" and (entry.call_id in running or state.is_blank)
     ]
 
 
@@ -106,7 +106,7 @@ def _checkable(m: Machine, entry: EffectRecord) -> bool:
     return waiting and traits is not None and traits.verifiable
 
 
-def _recount(m: Machine, since: list[events.Event], *, tools: bool) -> None:
+def _recount(m: Machine, since: list[events.Event]) -> None:
     """Add what the ledger shows was spent since the checkpoint, which paid for tools in advance."""
     state = m.state
     for event in since:
@@ -115,7 +115,7 @@ def _recount(m: Machine, since: list[events.Event], *, tools: bool) -> None:
         elif isinstance(event, events.ModelReplied | events.ModelFailed):
             state.tokens += event.tokens
             state.cost += event.cost
-        elif isinstance(event, events.ToolStarted) and tools:
+        elif isinstance(event, events.ToolStarted) and state.is_blank:
             state.tool_calls += 1
             state.cost += traits.cost if (traits := m.rules.tools.get(event.tool)) else 0
     state.seconds += sum(

@@ -57,9 +57,9 @@ def judged(m: Machine, report: Judged | None) -> None:
         _publish(m, draft.message.content)
         return _accept(m, draft)
     _withhold(m, draft)
+    if ending.ends_run(verdict):
+        return ending.veto(m, verdict)
     reason = clean(m, verdict.reason)
-    if isinstance(verdict, HandOver) or (isinstance(verdict, Deny) and verdict.stop):
-        return ending.veto(m, verdict, reason)
     if state.exhausted is not None:
         return ending.exhaust(m, state.exhausted, more=", and a hook rejected the report")
     return turns.correct(m, f"a hook rejected it: {reason}", f"Your reply was rejected. {reason}")

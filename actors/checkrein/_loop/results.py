@@ -86,10 +86,9 @@ def reviewed(m: Machine, result: ToolResult, report: Judged | None) -> None:
     call = m.call(result.call.id)
     content, verdict = _WITHHELD[call.status], report and report.verdict
     if isinstance(verdict, Deny | HandOver):
-        reason = clean(m, verdict.reason)
-        content = f"{content} {reason}"
-        if isinstance(verdict, HandOver) or verdict.stop:
-            ending.veto(m, verdict, reason)
+        content = f"{content} {clean(m, verdict.reason)}"
+        if ending.ends_run(verdict):
+            ending.veto(m, verdict)
     elif report is not None and not (isinstance(verdict, Retry) and call.status == "ok"):
         content = result.content if report.text is None else clean(m, report.text)
     if call.status == "ok" and call.effect:

@@ -158,6 +158,11 @@ class State(Struct):
     placeholders: int = 0
     vault: Vault = {}
 
+    @property
+    def is_blank(self) -> bool:
+        """It stands in for the state of a lost run that had no checkpoint."""
+        return not self.nonce
+
 
 class Stage(Enum):
     """How far a stretch has come. Each stage from `DRAINING` on lasts until its jobs report."""

@@ -62,7 +62,7 @@ def ask(m: Machine) -> None:
 
 def judged(m: Machine, request: ModelRequest, report: Judged) -> None:
     if isinstance(report.verdict, Deny | HandOver):
-        ending.veto(m, report.verdict, clean(m, report.verdict.reason))
+        ending.veto(m, report.verdict)
     elif m.state.told:
         ask(m)
     elif m.state.ending is None:

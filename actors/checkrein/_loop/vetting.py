@@ -5,7 +5,6 @@ from checkrein._loop import arguments, budgets, effects, ending, results, turns
 from checkrein._loop.protocol import Ruling, Vet, Vetted
 from checkrein._loop.redaction import clean, clean_json, restore, vault_for
 from checkrein._loop.state import Approval, Call, Machine
-from checkrein.hooks._verdicts import Deny, HandOver
 
 
 def begin(m: Machine) -> None:
@@ -24,8 +23,8 @@ def finished(m: Machine, report: Vetted) -> None:
     state = m.state
     if state.ending is not None:
         return
-    if (veto := report.rulings[-1].veto if report.rulings else None) and ends_run(veto):
-        return ending.veto(m, veto, clean(m, veto.reason))
+    if report.rulings and ending.ends_run(veto := report.rulings[-1].veto):
+        return ending.veto(m, veto)
     calls = _waiting(m)
     m.vetted = True
     for call in calls:
@@ -39,10 +38,6 @@ def finished(m: Machine, report: Vetted) -> None:
 
 def _waiting(m: Machine) -> list[Call]:
     return [call for call in m.state.batch if call.result is None and not call.running]
-
-
-def ends_run(veto: Deny | HandOver) -> bool:
-    return isinstance(veto, HandOver) or veto.stop
 
 
 def _admit(m: Machine, call: Call, ruling: Ruling) -> str | None:
