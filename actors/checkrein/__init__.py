@@ -7,7 +7,7 @@ from checkrein._runtime import Runtime
 from checkrein._tools.tool import Tool, tool
 from checkrein._vocabulary.budget import Budget, LoopGuard, Usage
 from checkrein._vocabulary.context import Context
-from checkrein._vocabulary.conversation import Message, ToolCall
+from checkrein._vocabulary.conversation import Image, Message, ToolCall
 from checkrein._vocabulary.decisions import Approve, Decline
 from checkrein._vocabulary.errors import (
     NotApplied,
@@ -28,6 +28,7 @@ __all__ = [
     "Context",
     "Decline",
     "Effect",
+    "Image",
     "LoopGuard",
     "Message",
     "Model",

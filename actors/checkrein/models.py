@@ -28,10 +28,33 @@ class Price(Struct, frozen=True, gc=False):
 
     input: float
     output: float
+    cached: float | None = None
+    """For input read from the provider's cache. By default, as `input`."""
+    cache_written: float | None = None
+    """For input written to it. By default, as `input`."""
+    above: "tuple[int, Price] | None" = None
+    """The price of a whole call whose input has more than so many tokens."""
 
     def __post_init__(self) -> None:
         require_amount("Price.input", self.input)
         require_amount("Price.output", self.output)
+        for name in "cached", "cache_written":
+            if (rate := getattr(self, name)) is not None:
+                require_amount(f"Price.{name}", rate)
+        match self.above:
+            case None | (int(), Price()):
+                pass
+            case other:
+                raise TypeError(f"Price.above must be (tokens, Price), not {other!r}")
+
+    def of(self, tokens: "Tokens") -> float:
+        """What a call with these counts costs."""
+        if self.above is not None and tokens.input > self.above[0]:
+            return self.above[1].of(tokens)
+        cost = (tokens.input - tokens.cached - tokens.cache_written) * self.input
+        for count, rate in (tokens.cached, self.cached), (tokens.cache_written, self.cache_written):
+            cost += count * (self.input if rate is None else rate)
+        return (cost + tokens.output * self.output) / 1e6
 
 
 class Tokens(Struct, frozen=True, gc=False):
@@ -39,10 +62,16 @@ class Tokens(Struct, frozen=True, gc=False):
 
     input: int
     output: int
+    cached: int = 0
+    """The part of `input` that was read from the provider's cache."""
+    cache_written: int = 0
+    """The part of `input` that was written to it."""
 
     def __post_init__(self) -> None:
-        require_amount("Tokens.input", self.input, whole=True)
-        require_amount("Tokens.output", self.output, whole=True)
+        for name in self.__struct_fields__:
+            require_amount(f"Tokens.{name}", getattr(self, name), whole=True)
+        if self.cached + self.cache_written > self.input:
+            raise ValueError(f"Tokens.input must include the cached tokens: {self}")
 
 
 class ToolSpec(Struct, frozen=True):
@@ -66,6 +95,10 @@ class ModelRequest(Struct, frozen=True):
     """The longest reply that the budget can pay for."""
     turn: int = 1
     attempt: int = 1
+    output_schema: dict[str, Any] | None = None
+    """The JSON Schema that an answer must match. The model has been told it in a message."""
+    summarising: bool = False
+    """The runtime asks for a summary of the conversation, to make room in the context."""
 
 
 class RawCall(Struct, frozen=True, gc=False):
@@ -124,7 +157,11 @@ class Model(ABC):
     """A language model, shared by many runs. Subclass it and write `reply`."""
 
     name: str = "model"
+    provider: str = ""
+    """Who serves it, as OpenTelemetry's `gen_ai.provider.name`."""
     price: Price | None = None
+    context_window: int | None = None
+    """The tokens that it can take. If known, a conversation is shortened before it overflows."""
     retries: int = 2
     """How often the runtime repeats a call that failed with a transient error."""
 

@@ -7,6 +7,38 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from checkrein._vocabulary import limits
+
+_SIGNATURES = {
+    b"\x89PNG\r\n\x1a\n": "image/png",
+    b"\xff\xd8\xff": "image/jpeg",
+    b"GIF87a": "image/gif",
+    b"GIF89a": "image/gif",
+    b"WEBPVP8": "image/webp",
+}
+
+
+class Image(Struct, frozen=True, gc=False):
+    """A PNG, JPEG, GIF or WebP file's bytes, for a prompt or as a tool's result."""
+
+    data: bytes
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.data, bytes):
+            raise TypeError(f"Image takes a file's bytes, not {type(self.data).__name__}")
+        if (size := len(self.data)) > limits.IMAGE_BYTES:
+            raise ValueError(f"The image has {size} bytes; the limit is {limits.IMAGE_BYTES}")
+        if not self.media_type:
+            raise ValueError("The image is not a PNG, JPEG, GIF or WebP file")
+
+    @property
+    def media_type(self) -> str:
+        start = self.data[8:16] if self.data.startswith(b"RIFF") else self.data[:8]
+        return next((kind for mark, kind in _SIGNATURES.items() if start.startswith(mark)), "")
+
+    def __repr__(self) -> str:
+        return f"<Image {self.media_type}, {len(self.data)} bytes>"
+
 
 class ToolCall(Struct, frozen=True):
     """One request for a tool. The runtime gives it its `id`."""
@@ -31,6 +63,8 @@ class Message(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     """Whether a user message was written by the runtime."""
     opaque: dict[str, Any] | None = None
     """What the provider wants back unchanged; see `Reply.opaque`."""
+    images: tuple[Image, ...] = ()
+    """What a user or tool message shows, after its text."""
 
 
 def checked_history(history: Iterable[Message]) -> tuple[Message, ...]:
