@@ -171,7 +171,7 @@ def test_ctrl_c_among_the_many_runs():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--model", "m"], "needs both --base-url and --model"),
+        (["--model", "m"], "must be anthropic:NAME"),
         (["--model", "m", "--base-url", "nonsense"], "must be a valid URL"),
     ],
 )

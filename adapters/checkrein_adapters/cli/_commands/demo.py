@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import median
-from typing import Annotated
 
 import anyio
 import typer
@@ -13,8 +12,9 @@ from rich.text import Text
 from checkrein import Agent, Approve, Decline, Model, Outcome, PendingCall, Runtime, StopReason
 from checkrein.models import Price
 from checkrein.testing import ScriptedModel
-from checkrein_adapters.cli._errors import EXIT_CODES, FAILURE, CommandError
+from checkrein_adapters.cli._errors import EXIT_CODES, FAILURE
 from checkrein_adapters.cli._follow import follow
+from checkrein_adapters.cli._models import BaseUrl, ModelName, chosen_model
 from checkrein_adapters.cli._screen import Screen
 from checkrein_adapters.cli._signals import Interrupts
 from checkrein_adapters.cli._timeline import Timeline, reason_style
@@ -43,29 +43,13 @@ _SHORTCUTS = (
 _NEXT = 'checkrein run checkrein_adapters.demo:agent "A main has burst on Kraal Street"'
 
 
-def demo(
-    base_url: Annotated[
-        str | None,
-        typer.Option(metavar="URL", help="A Chat Completions server, for one run on a real model."),
-    ] = None,
-    model: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The model's name on that server.")
-    ] = None,
-) -> None:
-    """Watch one run, then 1,000 at once. Needs no key or network."""
-    real = None if base_url is None and model is None else _real_model(base_url, model)
+def demo(model: ModelName = None, base_url: BaseUrl = None) -> None:
+    """Watch one run, then 1,000 at once. Needs no key or network.
+
+    With --model, make one run on a real model instead.
+    """
+    real = chosen_model(model, base_url, Price(0, 0))
     raise typer.Exit(anyio.run(_demo, real))
-
-
-def _real_model(base_url: str | None, model: str | None) -> Model:
-    if base_url is None or model is None:
-        raise CommandError("A real model needs both --base-url and --model")
-    try:
-        from checkrein_adapters.openai import OpenAIChat
-
-        return OpenAIChat(model, base_url=base_url, price=Price(0, 0))
-    except (ImportError, ValueError) as error:
-        raise CommandError(str(error)) from None
 
 
 async def _demo(real: Model | None) -> int:

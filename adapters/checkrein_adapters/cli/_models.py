@@ -1,0 +1,53 @@
+"""The model that a string such as `anthropic:NAME` means."""
+
+from contextlib import suppress
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from checkrein.models import Model, Price
+from checkrein_adapters.cli._errors import CommandError
+
+_ADAPTERS = {
+    "anthropic": ("anthropic", "AnthropicMessages"),
+    "openai": ("openai", "OpenAIChat"),
+    "openai-responses": ("openai", "OpenAIResponses"),
+}
+_FORMS = "anthropic:NAME, openai:NAME or openai-responses:NAME"
+
+ModelName = Annotated[
+    str | None, typer.Option("--model", metavar="MODEL", help=f"Use this model: {_FORMS}.")
+]
+BaseUrl = Annotated[
+    str | None,
+    typer.Option("--base-url", metavar="URL", help="Its server. Default: the provider's own."),
+]
+
+
+def model_from(text: str, base_url: str | None = None, price: Price | None = None) -> Model:
+    """With `base_url`, a bare name means Chat Completions. The price is looked up if not given."""
+    prefix, colon, name = text.partition(":")
+    if not colon or prefix not in _ADAPTERS:
+        if base_url is None:
+            raise CommandError(f"--model must be {_FORMS}, not {text!r}")
+        prefix, name = "openai", text
+    module, adapter = _ADAPTERS[prefix]
+    try:
+        build = getattr(import_module(f"checkrein_adapters.{module}"), adapter)
+        model: Model = build(name, base_url=base_url, price=price)
+    except (ImportError, ValueError) as error:
+        raise CommandError(str(error)) from None
+    if price is None and model.provider:
+        with suppress(ImportError, LookupError):
+            from checkrein_adapters.prices import price_of
+
+            model.price = price_of(name, provider=model.provider)
+    return model
+
+
+def chosen_model(text: str | None, base_url: str | None, price: Price | None) -> Model | None:
+    """What a command's `--model` and `--base-url` ask for, if anything."""
+    if text is None and base_url is not None:
+        raise CommandError("--base-url needs --model")
+    return None if text is None else model_from(text, base_url, price)
