@@ -1,0 +1,181 @@
+"""The ready redactions. Whatever looks like a key is put together here, at run time."""
+
+import base64
+import random
+import string
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from checkrein import Agent, Model, Runtime, events, hooks
+from checkrein.models import Reply
+from checkrein.testing import call
+from support import make, play, probe, results
+
+READY = {"phones": hooks.PHONES, "emails": hooks.EMAILS, "secrets": hooks.SECRETS}
+
+
+def noise(length, letters=string.ascii_letters + string.digits):
+    return "".join(random.Random(length).choices(letters, k=length))
+
+
+def pem(label, newline="\n"):
+    lines = [f"-----BEGIN {label}-----", noise(64), noise(64), "Qw==", f"-----END {label}-----"]
+    return newline.join(lines)
+
+
+def part(text):
+    return base64.urlsafe_b64encode(text.encode()).decode().rstrip("=")
+
+
+PHONES = [
+    *("+27 82 555 0147", "+14155550123", "+1 (415) 555-0123", "+44 (0)20 7946 0958"),
+    *("+33 1 99 00 12 34", "(+351) 912 345 678", "+1.415.555.0123", "+55 11 91234-5678"),
+    *("0044 20 7946 0958", "+49\u00a030\u00a023125000", "(415) 555-0123", "415-555-0123"),
+    *("415.555.0123", "1-800-555-0199", "415 555 0123", "082 555 0147", "0825550147"),
+    *("07700 900123", "020 7946 0958", "(011) 555-0147", "(02) 5550 1234", "01 99 00 12 34"),
+    *("01.99.00.12.34", "030/23125000", "03-1234-5678", "(11) 91234-5678", "98765 43210"),
+    "138 0013 8000",
+]
+EMAILS = ["a@example.com", "first.last+tag@mail.example.co.uk", "o'neil@example.org"]
+EMAILS += ["zoë@bücher.example", "x_1@sub-domain.example.xn--p1ai", f"{noise(90)}@example.com"]
+PREFIXES = ["sk-", "sk-proj-", "sk-ant-api03-", "sk_live_", "ghp_", "github_pat_", "glpat-", "hf_"]
+PREFIXES += ["xoxb-123-", "AIza", "gsk_", "xai-", "npm_", "whsec_", "ya29."]
+SECRETS = [prefix + noise(40) for prefix in PREFIXES]
+SECRETS += ["AKIA" + noise(16, string.ascii_uppercase), f"SG.{noise(22)}.{noise(43)}"]
+SECRETS += [".".join([part('{"alg":"HS256"}'), part('{"sub":"1"}'), noise(43)])]
+SECRETS += [pem("PRIVATE KEY"), pem("RSA PRIVATE KEY", "\r\n"), pem("OPENSSH PRIVATE KEY", "\\n")]
+SECRETS += [pem("EC PRIVATE KEY")[:120]]
+SETTINGS = [
+    *("password={}", "DB_PASSWORD={} next", "?user=a&password={}&page=2", "Pwd={};User Id=a"),
+    *('{{"password":"{}"}}', '{{"client_secret": "{}", "a": 1}}', "{{'api_key': '{}'}}"),
+    *('password = "{}"', "passphrase='{}'", "password: {}\nuser: a", "My password is {} now"),
+    *("aws_secret_access_key = {}", "X-Api-Key: {}", "GITHUB_TOKEN={}", '"accessToken": "{}"'),
+    *("Authorization: Bearer {}", "authorization: Basic {}", "Use bearer {}."),
+]
+HARMLESS = [
+    *("2026-12-25", "01-02-2026 10:30", "01.02.2026 10.30", "09/11/2026 1030", "01 02 2026 10"),
+    *("2026-01-02T03:04:05.0123456789+02:00", "Fri, 25 Dec 2026 14:08:55 +0200", "1990-2026"),
+    *("$1,234,567.89", "R 1 250 000", "+1 250 000.00", "+12.5%", "0.0123456789", "1798207735"),
+    *("+27.123456, -26.204103", "192.168.100.200", "10.0.19045.3803", "v1.2.3+20260102"),
+    *("INV-0123456789", "#0123456789", "978-0-306-40615-7", "02134-1234", "order 4155550123"),
+    *("01234567-1234-4234-8234-012345678901", "DE89 3704 0044 0532 0130 00", "1 2 3 4 5 6 7 8 9"),
+    *("react@18.2.0", "logo@2x.png", "@someone", "10 @ 4.50", "root@localhost", "a@b"),
+    *("https://example.com:8080/a?b=c", "sk-learn-is-not-the-name-of-the-package", "task-1234"),
+    *("hf_hub_download_with_retries", "the bearer of bad news", "bearer responsibilities"),
+    *("Bearer Authentication", "The password is incorrect.", "The secret: always be kind."),
+    *("password: str", "password = read_password()", "if password==other:", "password=None"),
+    *("password=${DB_PASSWORD}", 'password=""', "api_key=<your key>", "PWD=/home/a"),
+    *("max_tokens=4096", '"next_page_token": "abc123def"', noise(40, "0123456789abcdef")),
+    *(pem("PUBLIC KEY"), pem("CERTIFICATE"), pem("PRIVATE KEY")[:27] + " is its first line"),
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "values"), [("phones", PHONES), ("emails", EMAILS), ("secrets", SECRETS)]
+)
+@pytest.mark.parametrize("text", ["{}", "Use {}.", "a='{}', b", "1: {}\n2", "请用{}谢谢"])
+def test_the_whole_value_is_matched_and_nothing_else(name, values, text):
+    found = {value: READY[name].findall(text.format(value)) for value in values}
+    assert {value: hits for value, hits in found.items() if hits != [value]} == {}
+
+
+def test_a_setting_loses_its_value_and_keeps_its_name():
+    value = noise(15) + "7"
+    assert [text for text in SETTINGS if hooks.SECRETS.findall(text.format(value)) != [value]] == []
+
+
+@pytest.mark.parametrize(
+    ("text", "left"),
+    [
+        ("postgres://app:{}@db:5432/x", "postgres://_@db:5432/x"),
+        ("redis://:{}@cache", "redis://_@cache"),
+        ('password="two {} words" a', 'password="_" a'),
+        ("password={} a", "password=_ a"),
+    ],
+)
+def test_a_password_may_hold_symbols(text, left):
+    assert hooks.SECRETS.sub("_", text.format("ä@" + noise(4) + "!#;&")) == left
+
+
+@pytest.mark.parametrize("name", READY)
+def test_other_text_is_left_alone(name):
+    assert [text for text in HARMLESS if READY[name].search(f"See {text}\n")] == []
+
+
+HOSTILE = {
+    "phones": ["0", "1 ", "+1", "01 ", "(0", "+1-1-1-1-1-1-1a"],
+    "emails": ["a", "a.", "a@", "a'", "a@1.", "a@" + "1." * 500],
+    "secrets": [
+        *("a", " ", "sk-", "eyJ-", "://a:", "bearer ", "password:", "password: a", "\\neyJ"),
+        pem("PRIVATE KEY")[:28] + "a " * 500,
+    ],
+}
+
+
+@pytest.mark.timeout(100)
+@pytest.mark.parametrize("name", READY)
+def test_a_hostile_megabyte_does_not_stall(name):
+    """In quadratic time any one of these would take many minutes."""
+    for unit in HOSTILE[name]:
+        text = unit * (1_000_000 // len(unit))
+        last = {"phones": PHONES, "emails": EMAILS, "secrets": SECRETS}[name][0]
+        assert READY[name].findall(f"{text}, {last}")[-1] == last
+
+
+@pytest.mark.anyio
+async def test_a_result_stays_json_and_a_later_run_leaves_its_placeholders_alone():
+    row = {"phone": PHONES[0], "mail": EMAILS[0], "password": noise(9), "key": pem("PRIVATE KEY")}
+    policy = [hooks.redact(*READY.values())]
+    agent = make([call("row"), "ok"], probe("row", returns=row), hooks=policy)
+    first = await play(agent)
+    assert results(first) == [
+        '{"phone":"[redacted-1]","mail":"[redacted-2]","password":"[redacted-4]",'
+        '"key":"[redacted-3]"}'
+    ]
+    assert results(await play(agent, history=first.messages))[0] == results(first)[0]
+
+
+class Typist(Model):
+    def __init__(self, text, step):
+        self.text, self.step = text, step
+
+    async def reply(self, request, on_text):
+        for at in range(0, len(self.text), self.step):
+            on_text(self.text[at : at + self.step])
+        return Reply(self.text)
+
+
+async def streamed(text, step, *patterns):
+    agent = Agent("typist", model=Typist(text, step), hooks=[hooks.redact(*patterns)])
+    async with Runtime() as runtime:
+        run = await runtime.start(agent, "go")
+        async with run.events() as live:
+            pieces = [event.text async for event in live if isinstance(event, events.TextDelta)]
+        return pieces, (await run.wait()).output
+
+
+@pytest.mark.anyio
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(
+    st.lists(
+        st.sampled_from(
+            [*PHONES, *EMAILS, *SECRETS, *HARMLESS, *(s.format(noise(20)) for s in SETTINGS)]
+        ),
+        min_size=1,
+        max_size=8,
+    ),
+    st.sampled_from([" ", ", ", ",", "\n"]),
+    st.integers(1, 9),
+    st.sets(st.sampled_from(list(READY)), min_size=1),
+)
+async def test_a_stream_is_redacted_as_the_whole_text_is(words, gap, step, names):
+    pieces, output = await streamed(gap.join(words), step, *(READY[name] for name in names))
+    assert "".join(pieces) == output
+
+
+@pytest.mark.parametrize(("name", "barrier"), [("phones", "e"), ("emails", " "), ("secrets", ",")])
+def test_a_stream_is_not_held_back_past(name, barrier):
+    (alphabet,) = hooks.redact(READY[name]).alphabets
+    assert not alphabet.match(barrier)
