@@ -14,6 +14,7 @@ from checkrein._vocabulary.errors import (
     NotResumable,
     NotRunning,
     Overloaded,
+    RunExists,
     UnknownRun,
 )
 from checkrein._vocabulary.outcome import Effect, Outcome, PendingCall
@@ -39,6 +40,7 @@ __all__ = [
     "Overloaded",
     "PendingCall",
     "Run",
+    "RunExists",
     "Runtime",
     "StopReason",
     "Store",

@@ -3,29 +3,31 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Generic
 
 import anyio
 import msgspec
 
 from checkrein._loop.redaction import blank_out_spec
-from checkrein._loop.state import Rules
+from checkrein._loop.state import Candidate, Rules
 from checkrein._loop.transcript import estimate
 from checkrein._tools.tool import Tool
 from checkrein._vocabulary.budget import Budget, LoopGuard
-from checkrein._vocabulary.conversation import Message
-from checkrein._vocabulary.outcome import Outcome
+from checkrein._vocabulary.conversation import Image, Message
+from checkrein._vocabulary.outcome import Outcome, Output
 from checkrein.approvers import Rule
-from checkrein.hooks._points import DenyList, FunctionHook, Hook, Point
+from checkrein.hooks._modes import Mode, rulings
+from checkrein.hooks._points import FunctionHook, Hook, Point
 from checkrein.hooks._redaction import Redaction
-from checkrein.models import Model, ModelError, ModelRequest, Reply
+from checkrein.hooks._verdicts import Ask, Deny
+from checkrein.models import Fallback, Model, ModelError, ModelRequest, Reply
 
 _BUDGET = Budget()
 _LOOP_GUARD = LoopGuard()
 
 
 @dataclass(frozen=True, eq=False)
-class Agent:
+class Agent(Generic[Output]):
     """Immutable, and safe to share between any number of runs and runtimes."""
 
     name: str
@@ -45,7 +47,8 @@ class Agent:
 
     _tools: dict[str, Tool[..., Any]] = field(init=False, repr=False)
     _hooks: dict[Point, list[FunctionHook]] = field(init=False, repr=False)
-    _denied: frozenset[str] = field(init=False, repr=False)
+    _modes: dict[str, tuple[str, Deny | Ask]] = field(init=False, repr=False)
+    _models: tuple[Model, ...] = field(init=False, repr=False)
     _rules: Rules = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -54,6 +57,8 @@ class Agent:
         require_type("instructions", self.instructions, str)
         if self.loop_guard is not None:
             require_type("loop_guard", self.loop_guard, LoopGuard)
+        settle = partial(object.__setattr__, self)
+        settle("_models", self.model.models if isinstance(self.model, Fallback) else (self.model,))
         self._check_budget(self.budget)
         if self.observe is not None:
             self._check_budget(self.observe)
@@ -63,7 +68,7 @@ class Agent:
         tools, hooks = _index(self.tools), tuple(self.hooks)
         by_point: dict[Point, list[FunctionHook]] = {}
         for hook in hooks:
-            if not isinstance(hook, DenyList | Redaction | FunctionHook):
+            if not isinstance(hook, Mode | Redaction | FunctionHook):
                 raise TypeError(f"{hook!r} is not a hook; mark it, as with @hooks.before_tool")
             if isinstance(hook, FunctionHook):
                 by_point.setdefault(hook.point, []).append(hook)
@@ -71,13 +76,13 @@ class Agent:
         if unknown := {name for rule in redactions for name in rule.restore_for} - tools.keys():
             raise ValueError(f"restore_for names no tool of this agent: {sorted(unknown)}")
         specs = tuple(blank_out_spec(redactions, tool.spec) for tool in tools.values())
-        settle = partial(object.__setattr__, self)
         settle("tools", tuple(tools.values()))
         settle("hooks", hooks)
         settle("approvers", approvers)
         settle("_tools", tools)
         settle("_hooks", by_point)
-        settle("_denied", frozenset(n for h in hooks if isinstance(h, DenyList) for n in h.names))
+        effects = {name: tool._traits.repeat is not None for name, tool in tools.items()}
+        settle("_modes", rulings([hook for hook in hooks if isinstance(hook, Mode)], effects))
         settle(
             "_rules",
             Rules(
@@ -88,9 +93,10 @@ class Agent:
                 points=frozenset(by_point),
                 redactions=redactions,
                 loop_guard=self.loop_guard,
-                model=self.model.name,
-                price=self.model.price,
-                model_retries=self.model.retries,
+                models=tuple(
+                    Candidate(m.name, m.provider, m.price, m.retries, m.context_window)
+                    for m in self._models
+                ),
                 durable=self.durable,
                 observe=self.observe,
             ),
@@ -100,26 +106,32 @@ class Agent:
         self,
         prompt: str,
         *,
+        images: Sequence[Image] = (),
         history: Sequence[Message] = (),
         deps: object = None,
         budget: Budget | None = None,
-    ) -> Outcome:
+    ) -> Outcome[Output]:
         """For scripts: one run in a runtime of its own. A pause for approval cannot be resumed."""
         from checkrein._runtime import Runtime
 
-        async def main() -> Outcome:
+        async def main() -> Outcome[Output]:
             async with Runtime() as runtime:
-                return await runtime.run(self, prompt, history=history, deps=deps, budget=budget)
+                return await runtime.run(
+                    self, prompt, images=images, history=history, deps=deps, budget=budget
+                )
 
         return anyio.run(main)
 
     def _check_budget(self, budget: Budget) -> None:
         require_type("budget", budget, Budget)
-        if budget.cost is not None and self.model.price is None:
+        if budget.cost is not None and (unpriced := self._unpriced()):
             raise ValueError(
-                f"Agent {self.name!r} has a cost budget, but its model {self.model.name!r} has no "
+                f"Agent {self.name!r} has a cost budget, but its model {unpriced!r} has no "
                 "price. Give the model price=Price(input, output)"
             )
+
+    def _unpriced(self) -> str | None:
+        return next((model.name for model in self._models if model.price is None), None)
 
 
 def require_type(name: str, value: object, kind: type) -> None:

@@ -1,5 +1,7 @@
 """Reading and amending what the store holds about a stopped run."""
 
+from typing import Any
+
 import msgspec
 from msgspec.structs import replace
 
@@ -10,7 +12,7 @@ from checkrein.events import EffectSettled
 from checkrein.stores import EffectRecord, RunRecord, Store, Write
 
 
-def outcome(record: RunRecord) -> Outcome | None:
+def outcome(record: RunRecord) -> Outcome[Any] | None:
     if record.status == "running":
         return None
     try:
@@ -22,7 +24,7 @@ def outcome(record: RunRecord) -> Outcome | None:
 
 async def settle(
     store: Store, run_id: str, call_id: str, applied: bool, by: str, now: float
-) -> Outcome:
+) -> Outcome[Any]:
     """One write changes the record, the ledger and the journal, so of two people one prevails."""
     status: EffectStatus = "applied" if applied else "failed"
     result = "A person confirmed that it was applied." if applied else ""

@@ -2,18 +2,19 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from typing import Literal
+from typing import Generic, Literal
 
 from checkrein._actors.feed import Reader
 from checkrein._actors.run import RunActor
-from checkrein._agent import require_type
+from checkrein._agent import Agent, require_type
 from checkrein._loop.protocol import Cancel, Finish
 from checkrein._vocabulary import limits
-from checkrein._vocabulary.outcome import Outcome
+from checkrein._vocabulary.budget import Budget, Usage, require_amount
+from checkrein._vocabulary.outcome import Outcome, Output
 from checkrein.events import Event
 
 
-class Run:
+class Run(Generic[Output]):
     """One stretch of a run, up to its next stop or pause. Get one from a `Runtime`."""
 
     __slots__ = ("_actor",)
@@ -24,6 +25,28 @@ class Run:
     @property
     def id(self) -> str:
         return self._actor.id
+
+    @property
+    def agent(self) -> Agent[Output]:
+        return self._actor.agent
+
+    @property
+    def owner(self) -> str | None:
+        return self._actor.owner
+
+    @property
+    def started_at(self) -> float:
+        """When the run's first stretch began, in Unix time."""
+        return self._actor.state.started_at
+
+    @property
+    def budget(self) -> Budget:
+        return self._actor.state.budget
+
+    @property
+    def usage(self) -> Usage:
+        """What the run has spent so far."""
+        return self._actor.usage
 
     def cancel(
         self,
@@ -43,13 +66,20 @@ class Run:
         require_prompt("text", text)
         self._actor.tell(text)
 
-    async def wait(self) -> Outcome:
+    async def wait(self) -> Outcome[Output]:
         """The outcome. Giving up the wait does not cancel the run."""
         return await self._actor.wait()
 
-    def events(self) -> AbstractAsyncContextManager[AsyncIterator[Event]]:
-        """Read this stretch's events from its first one. Leaving does not cancel the run."""
-        return _Events(self._actor.reading())
+    def events(
+        self, *, first: int | None = None
+    ) -> AbstractAsyncContextManager[AsyncIterator[Event]]:
+        """Read the events up to this stretch's last one. Leaving does not cancel the run.
+
+        They begin with the stretch's first, or with number `first` of the whole trace.
+        """
+        if first is not None:
+            require_amount("first", first, whole=True)
+        return _Events(self._actor.reading(first))
 
     def __repr__(self) -> str:
         return f"<Run {self.id}>"

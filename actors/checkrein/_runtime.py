@@ -2,16 +2,17 @@
 
 import contextvars
 import os
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
-from types import TracebackType
-from typing import Literal, Self
+from types import MappingProxyType, TracebackType
+from typing import Any, Literal, Self
 
 import anyio
 import msgspec
 
 from checkrein import _records
+from checkrein._actors import telling
 from checkrein._actors.host import Host
 from checkrein._actors.mailbox import Answer
 from checkrein._actors.run import RunActor
@@ -23,11 +24,12 @@ from checkrein._loop import protocol as p
 from checkrein._loop.state import State
 from checkrein._run import Run, cancel_message, require_prompt
 from checkrein._vocabulary.budget import Budget, require_amount
-from checkrein._vocabulary.conversation import Message, checked_history
+from checkrein._vocabulary.conversation import Image, Message, checked_history, checked_images
 from checkrein._vocabulary.decisions import Approve, Decline, require_name
-from checkrein._vocabulary.errors import NotResumable, Overloaded, UnknownRun
-from checkrein._vocabulary.outcome import Outcome
+from checkrein._vocabulary.errors import NotResumable, Overloaded, RunExists, UnknownRun
+from checkrein._vocabulary.outcome import Outcome, Output
 from checkrein._vocabulary.reasons import StopReason
+from checkrein.observers import Observer
 from checkrein.stores import MemoryStore, Store, StoreError
 
 _WEEK = 7 * 24 * 3600
@@ -42,6 +44,7 @@ class Runtime:
         agents: Those whose paused runs it may resume, besides those it started.
         store: Where runs, their ledger and their effects are kept. With none, pauses and outcomes
             stay in memory and there is no ledger.
+        observers: They are shown every run, as `checkrein_adapters.otel` is.
         lease: Seconds of silence after which other hosts may take over this one's runs.
         max_running: Runs that may act at once.
         max_queued: Runs that may wait for a place. Past both limits, `Overloaded` is raised.
@@ -52,9 +55,10 @@ class Runtime:
 
     def __init__(
         self,
-        agents: Iterable[Agent] = (),
+        agents: Iterable[Agent[Any]] = (),
         *,
         store: Store | None = None,
+        observers: Iterable[Observer] = (),
         lease: float = 30,
         max_running: int = 10_000,
         max_queued: int = 0,
@@ -71,11 +75,14 @@ class Runtime:
         self._lease = None if store is None else lease
         self._store = MemoryStore() if store is None else store
         require_type("store", self._store, Store)
-        self._agents: dict[str, Agent] = {}
+        self._agents: dict[str, Agent[Any]] = {}
         for agent in agents:
             require_type("Each of agents", agent, Agent)
             if self._agents.setdefault(agent.name, agent) is not agent:
                 raise ValueError(f"Two agents are named {agent.name!r}")
+        self._observers = tuple(observers)
+        for observer in self._observers:
+            require_type("Each of observers", observer, Observer)
         self._new_supervisor = partial(
             Supervisor,
             max_running=max_running,
@@ -115,7 +122,12 @@ class Runtime:
         """The block's own exception never enters the task group, so it is not wrapped in one."""
         supervisor = self._new_supervisor()
         host = Host(
-            supervisor, self._store, self._agents, lease=self._lease, patience=self._patience
+            supervisor,
+            self._store,
+            self._agents,
+            lease=self._lease,
+            patience=self._patience,
+            observers=self._observers,
         )
         try:
             await host.open()
@@ -132,18 +144,43 @@ class Runtime:
         if supervisor.escalated is not None:
             raise supervisor.escalated from None
 
+    @property
+    def store(self) -> Store:
+        return self._store
+
+    @property
+    def agents(self) -> Mapping[str, Agent[Any]]:
+        """By name, those whose runs it can resume."""
+        return MappingProxyType(self._agents)
+
+    @property
+    def accepting(self) -> bool:
+        """Whether `start` would find room now."""
+        return self._open_host is not None and self._open_host.supervisor.has_room()
+
+    def live(self, run_id: str) -> Run[Any] | None:
+        """The run's present stretch, if it is under way in this runtime."""
+        run = self._open_host.supervisor.live(run_id) if self._open_host else None
+        return Run(run) if run is not None and _is_under_way(run) else None
+
+    def runs(self) -> list[Run[Any]]:
+        """Every stretch that is under way in this runtime, the oldest first."""
+        runs = self._open_host.supervisor.runs() if self._open_host else []
+        return [Run(run) for run in runs if _is_under_way(run)]
+
     async def start(
         self,
-        agent: Agent,
+        agent: Agent[Output],
         prompt: str,
         *,
+        images: Sequence[Image] = (),
         history: Sequence[Message] = (),
         deps: object = None,
         budget: Budget | None = None,
         owner: str | None = None,
         requester: str | None = None,
         run_id: str | None = None,
-    ) -> Run:
+    ) -> Run[Output]:
         """Start a run, or raise `Overloaded`. The caller's context variables go with it.
 
         A durable run, or one with a `run_id` of your own, is in the store when this returns.
@@ -152,6 +189,7 @@ class Runtime:
         require_type("agent", agent, Agent)
         require_prompt("prompt", prompt)
         history = checked_history(history) if history else ()
+        images = checked_images(images) if images else ()
         if budget is not None:
             agent._check_budget(budget)
         for name, value in ("owner", owner), ("requester", requester), ("run_id", run_id):
@@ -168,7 +206,7 @@ class Runtime:
         )
         run = RunActor(host, agent, state, deps=deps, variables=contextvars.copy_context())
         held = host.is_shared and (agent.durable or run_id is not None)
-        run.open(p.Start(prompt, history), held=held)
+        run.open(p.Start(prompt, history, images), held=held)
         if held:
             try:
                 await run.let_go()
@@ -183,20 +221,22 @@ class Runtime:
 
     async def run(
         self,
-        agent: Agent,
+        agent: Agent[Output],
         prompt: str,
         *,
+        images: Sequence[Image] = (),
         history: Sequence[Message] = (),
         deps: object = None,
         budget: Budget | None = None,
         owner: str | None = None,
         requester: str | None = None,
         run_id: str | None = None,
-    ) -> Outcome:
+    ) -> Outcome[Output]:
         """`start`, then wait. If the caller is cancelled, so is the run."""
         run = await self.start(
             agent,
             prompt,
+            images=images,
             history=history,
             deps=deps,
             budget=budget,
@@ -216,7 +256,7 @@ class Runtime:
         *decisions: Approve | Decline,
         deps: object = None,
         owner: str | None = None,
-    ) -> Run:
+    ) -> Run[Any]:
         """Give a paused run its decisions, or raise `NotResumable`. `owner` must be the run's."""
         require_type("run_id", run_id, str)
         host, wanted = self._host, p.Resume(tuple(map(_own_copy, decisions)))
@@ -230,21 +270,28 @@ class Runtime:
         await run.let_go()
         return Run(run)
 
-    async def recover(self, *, deps: object = None) -> list[Run]:
-        """Take over the runs of hosts whose lease has lapsed.
+    async def recover(self, *run_ids: str, deps: object = None) -> list[Run[Any]]:
+        """Take over the runs of hosts whose lease has lapsed: all, or just those named.
 
         Those with a checkpoint go on, if this runtime has their agent and room for them; else they
         are left for another call. Those without one are ended. Returns the runs that it took.
         """
-        host, taken, after = self._host, list[Run](), ""
-        while run_ids := await timely(self._store.orphans(after, 100)):
-            after, variables = run_ids[-1], contextvars.copy_context()
-            answers = [Answer[RunActor]() for _ in run_ids]
-            for run_id, answer in zip(run_ids, answers, strict=True):
-                host.gate.post(p.Claim(run_id, None, answer, None, deps, variables))
-            for answer in answers:
-                with suppress(NotResumable, Overloaded, StoreError):
-                    taken.append(Run(await answer.take()))
+        for run_id in run_ids:
+            require_type("run_id", run_id, str)
+        taken, after = await self._recover(run_ids, deps), ""
+        while not run_ids and (page := await timely(self._store.orphans(after, 100))):
+            taken, after = taken + await self._recover(page, deps), page[-1]
+        return taken
+
+    async def _recover(self, run_ids: Sequence[str], deps: object) -> list[Run[Any]]:
+        gate, variables = self._host.gate, contextvars.copy_context()
+        answers = [Answer[RunActor]() for _ in run_ids]
+        for run_id, answer in zip(run_ids, answers, strict=True):
+            gate.post(p.Claim(run_id, None, answer, None, deps, variables))
+        taken: list[Run[Any]] = []
+        for answer in answers:
+            with suppress(NotResumable, Overloaded, StoreError):
+                taken.append(Run(await answer.take()))
         return taken
 
     async def cancel(
@@ -254,7 +301,7 @@ class Runtime:
         by: str = "",
         reason: str = "",
         finish: Literal["batch", "effects", "nothing"] = "effects",
-    ) -> Run | None:
+    ) -> Run[Any] | None:
         """End a running or paused run, as `Run.cancel` does, or raise `UnknownRun`.
 
         Returns the stretch in which it ends, or `None` if it had ended already or runs on another
@@ -280,7 +327,16 @@ class Runtime:
         await run.wait()  # it was not running, so there is little to do but write its record
         return Run(run)
 
-    async def outcome(self, run_id: str) -> Outcome | None:
+    async def tell(self, run_id: str, text: str) -> None:
+        """As `Run.tell`, by id, for a run on any host that shares the store."""
+        require_type("run_id", run_id, str)
+        require_prompt("text", text)
+        if (run := self.live(run_id)) is not None:
+            return run.tell(text)
+        host = self._host
+        return await telling.tell(host, run_id, text, partial(host.gate.find_agent, run_id))
+
+    async def outcome(self, run_id: str) -> Outcome[Any] | None:
         """How the run stopped, or `None` while it runs. Raises `UnknownRun`.
 
         Of an ended run the store keeps no messages, and of its trace only who decided what.
@@ -294,7 +350,7 @@ class Runtime:
             raise UnknownRun(f"There is no run {run_id!r}")
         return None if stored is None else _records.outcome(stored.record)
 
-    async def settle(self, run_id: str, call_id: str, *, applied: bool, by: str) -> Outcome:
+    async def settle(self, run_id: str, call_id: str, *, applied: bool, by: str) -> Outcome[Any]:
         """Record what a person found out about an unknown effect of an ended run."""
         require_name(by)
         require_type("applied", applied, bool)
@@ -327,8 +383,12 @@ async def _let_go(answer: Answer[RunActor]) -> None:
         (await answer.take()).admit()
 
 
-def _taken(run_id: str) -> ValueError:
-    return ValueError(f"There is a run {run_id!r} already")
+def _is_under_way(run: RunActor) -> bool:
+    return run.outcome is None and not run.is_parked
+
+
+def _taken(run_id: str) -> RunExists:
+    return RunExists(f"There is a run {run_id!r} already")
 
 
 def _own_copy(decision: Approve | Decline) -> Approve | Decline:

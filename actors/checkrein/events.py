@@ -78,6 +78,7 @@ class ModelCalled(_Event, frozen=True):
     turn: int
     attempt: int
     model: str
+    provider: str = ""
 
 
 class TextDelta(_Event, frozen=True):
@@ -98,6 +99,9 @@ class ModelReplied(_Event, frozen=True):
     estimated: bool
     call_shaped: bool
     """The text looks like a tool call. It was not run."""
+    input_tokens: int = 0
+    """The part of `tokens` that was input."""
+    cached_tokens: int = 0
 
 
 class ModelFailed(_Event, frozen=True):
@@ -108,6 +112,8 @@ class ModelFailed(_Event, frozen=True):
     error: str
     tokens: int
     cost: float
+    input_tokens: int = 0
+    cached_tokens: int = 0
 
 
 class HookVerdict(_Event, frozen=True):

@@ -10,6 +10,7 @@ from checkrein._vocabulary.budget import require_amount
 from checkrein._vocabulary.conversation import Message
 
 __all__ = [
+    "Fallback",
     "Model",
     "ModelError",
     "ModelRequest",
@@ -171,3 +172,24 @@ class Model(ABC):
 
     async def aclose(self) -> None:  # noqa: B027
         """Let go of idle connections. Called as each `Runtime` closes; later calls still work."""
+
+
+class Fallback(Model):
+    """Each turn goes to the first model, and to the next when one has failed for good.
+
+    A model's own `retries` come first, and each attempt is traced and charged at its model's price.
+    A refusal is not passed on.
+    """
+
+    def __init__(self, *models: Model) -> None:
+        if len(models) < 2 or not all(isinstance(model, Model) for model in models):
+            raise TypeError("Fallback takes two or more models, one per argument")
+        self.models: tuple[Model, ...] = tuple(
+            inner
+            for model in models
+            for inner in (model.models if isinstance(model, Fallback) else [model])
+        )
+        self.name = self.models[0].name
+
+    async def reply(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
+        raise ModelError("A Fallback must be the agent's own model. Wrap the models inside it")

@@ -4,7 +4,7 @@ import logging
 import math
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -30,11 +30,11 @@ _LONGEST_GAP = 60.0
 class ApprovalGate(Actor[p.Claim | p.Paused | p.Sweep]):
     """Claims on one run are served in order, in a task that no caller's cancellation can reach."""
 
-    def __init__(self, host: "Host", agents: dict[str, Agent]) -> None:
+    def __init__(self, host: "Host", agents: dict[str, Agent[Any]]) -> None:
         super().__init__()
         self._host, self._supervisor = host, host.supervisor
         self._agents = agents
-        self._namesakes: dict[str, Agent] = {}
+        self._namesakes: dict[str, Agent[Any]] = {}
         """By run: its agent, where that is not the one known by the same name."""
         self._claims: dict[str, list[p.Claim]] = {}
         self._timer: Timer | None = None
@@ -56,10 +56,11 @@ class ApprovalGate(Actor[p.Claim | p.Paused | p.Sweep]):
             self._claims[message.run_id] = [message]
             self._supervisor.spawn(partial(self._serve, message.run_id))
 
-    async def _serve(self, run_id: str) -> None:
-        def find_agent(name: str) -> Agent | None:
-            return self._namesakes.get(run_id) or self._agents.get(name)
+    def find_agent(self, run_id: str, name: str) -> Agent[Any] | None:
+        return self._namesakes.get(run_id) or self._agents.get(name)
 
+    async def _serve(self, run_id: str) -> None:
+        find_agent = partial(self.find_agent, run_id)
         for claim in self._claims[run_id]:  # more may be added meanwhile
             try:
                 result: RunActor | Exception = await claims.settle(self._host, claim, find_agent)

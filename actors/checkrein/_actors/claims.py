@@ -3,7 +3,7 @@
 import contextvars
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import anyio
 import msgspec
@@ -31,7 +31,7 @@ _Opening = p.Resume | p.Cancel | p.Expire | p.Recover
 
 
 async def settle(
-    host: "Host", claim: p.Claim, find_agent: Callable[[str], Agent | None]
+    host: "Host", claim: p.Claim, find_agent: Callable[[str], Agent[Any] | None]
 ) -> RunActor:
     """The stretch that the claim leads to. A cancel that loses a race tries again."""
     wanted, run_id = claim.wanted, claim.run_id
@@ -68,7 +68,7 @@ async def settle(
 
 
 async def _attempt(
-    host: "Host", claim: p.Claim, stored: StoredRun, agent: Agent | None
+    host: "Host", claim: p.Claim, stored: StoredRun, agent: Agent[Any] | None
 ) -> RunActor | None:
     record, wanted = stored.record, claim.wanted
     saved = _read(record).state
@@ -117,7 +117,7 @@ async def _take(
     claim: p.Claim,
     stored: StoredRun,
     state: State,
-    agent: Agent | None,
+    agent: Agent[Any] | None,
     opening: _Opening | None,
     *,
     goes_on: bool,
@@ -163,7 +163,7 @@ async def _take(
     return run
 
 
-def _fit_to_store(reason: str, record: RunRecord, agent: Agent | None) -> str:
+def _fit_to_store(reason: str, record: RunRecord, agent: Agent[Any] | None) -> str:
     """Only a run's agent knows what to redact. Without it, nothing is taken on trust (G7)."""
     if agent is not None:
         return blank_out(agent._rules.redactions, reason)

@@ -5,17 +5,17 @@ from typing import Self
 import anyio
 from anyio.lowlevel import checkpoint
 
-from checkrein.events import Event
+from checkrein.events import Event, TextDelta
 
 
 class Feed:
-    """One stretch's trace with the streamed text in between, kept while anybody is reading."""
+    """A run's trace with the streamed text in between, kept while anybody is reading."""
 
-    def __init__(self, copied: int) -> None:
+    def __init__(self) -> None:
         self.events: list[Event] = []
         self.readers = 0
         self.closed = False
-        self._copied = copied
+        self._copied = 0
         self._news: anyio.Event | None = None
 
     def catch_up(self, trace: list[Event], *, closed: bool) -> None:
@@ -34,20 +34,28 @@ class Feed:
 class Reader:
     """Not a generator: a timeout around `anext` loses nothing, and there is nothing to finalise."""
 
-    def __init__(self, feed: Feed) -> None:
+    def __init__(self, feed: Feed, first: int) -> None:
         self._feed = feed
         self._position = 0
+        self._to_skip = first
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Event:
         feed = self._feed
-        if self._position < len(feed.events):
+        if self._has_more():
             await checkpoint()
-        while self._position >= len(feed.events):
+        while not self._has_more():
             if feed.closed:
                 raise StopAsyncIteration
             await feed.wait()
         self._position += 1
         return feed.events[self._position - 1]
+
+    def _has_more(self) -> bool:
+        events = self._feed.events
+        while self._to_skip and self._position < len(events):
+            self._to_skip -= type(events[self._position]) is not TextDelta
+            self._position += 1
+        return self._position < len(events)

@@ -27,7 +27,7 @@ class HookRunner(Worker[p.Consult]):
         for hook in action.run.agent._hooks[job.point]:
             verdict = await consult(action, hook, subject, context, call_id)
             if isinstance(verdict, Redact):
-                subject, text = replace(subject, content=verdict.text), verdict.text
+                subject, text = replace(subject, content=verdict.text, images=()), verdict.text
             elif isinstance(verdict, Retry):  # it may be refused, so the other hooks still judge
                 retry = verdict
             elif verdict is not None and not unstoppable:

@@ -1,6 +1,7 @@
 """The actors that an open runtime has one of."""
 
 import math
+from typing import Any
 
 import anyio
 
@@ -10,6 +11,7 @@ from checkrein._actors.ledger_writer import LedgerWriter
 from checkrein._actors.supervisor import Supervisor
 from checkrein._agent import Agent
 from checkrein._loop import protocol as p
+from checkrein.observers import Observer
 from checkrein.stores import Store
 
 
@@ -21,12 +23,14 @@ class Host:
         self,
         supervisor: Supervisor,
         store: Store,
-        agents: dict[str, Agent],
+        agents: dict[str, Agent[Any]],
         *,
         lease: float | None,
         patience: float,
+        observers: tuple[Observer, ...],
     ) -> None:
         self.supervisor, self.store, self.patience = supervisor, store, patience
+        self.observers = observers
         self.is_shared = lease is not None
         self.cancelled: dict[str, p.Cancel] = {}
         """Runs whose `cancel` has returned and whose ending is not stored yet. None may go on."""

@@ -19,7 +19,7 @@ class ModelCaller(Worker[p.CallModel | p.BackOff]):
             await anyio.sleep(job.seconds * (random.uniform(0.75, 1) if job.jitter else 1))
             return p.BackedOff(job.id)
         run = action.run
-        model = run.agent.model
+        model = run.agent._models[job.choice]
         unsent: list[str] | None = []
 
         def on_text(text: str) -> None:
@@ -34,7 +34,8 @@ class ModelCaller(Worker[p.CallModel | p.BackOff]):
             run.post(p.Streamed(job.id, text))
 
         action.begin(model.name)
-        reply = _checked(await model.reply(job.request, on_text))
+        replying = model.reply(job.request, on_text)
+        reply = _checked(await (run.audience.around(None, replying) if run.audience else replying))
         if reply.text and unsent is not None and run.is_watched:
             run.post(p.Streamed(job.id, reply.text))
         return p.ModelReplied(job.id, reply)

@@ -12,7 +12,9 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import anyio
+from msgspec.structs import replace
 
+from checkrein._actors.audience import Audience
 from checkrein._actors.feed import Feed, Reader
 from checkrein._actors.hold import Hold
 from checkrein._actors.hook_runner import HookRunner
@@ -22,13 +24,15 @@ from checkrein._actors.model_caller import ModelCaller
 from checkrein._actors.recorder import Recorder
 from checkrein._actors.tool_executor import ToolExecutor
 from checkrein._actors.worker import Worker
-from checkrein._loop import ending
+from checkrein._loop import budgets, ending
 from checkrein._loop import protocol as p
 from checkrein._loop.state import Machine, Stage, State
 from checkrein._loop.step import step
 from checkrein._vocabulary import limits
+from checkrein._vocabulary.budget import Usage
 from checkrein._vocabulary.errors import NotRunning, Overloaded
 from checkrein._vocabulary.outcome import Outcome
+from checkrein.observers import Stretch
 from checkrein.stores import StoredRun
 
 if TYPE_CHECKING:
@@ -74,6 +78,7 @@ class RunActor(Actor[p.RunMessage]):
         "_machine",
         "_workers",
         "agent",
+        "audience",
         "deadline",
         "deps",
         "hold",
@@ -88,7 +93,7 @@ class RunActor(Actor[p.RunMessage]):
     def __init__(
         self,
         host: "Host",
-        agent: "Agent",
+        agent: "Agent[Any]",
         state: State,
         *,
         deps: object,
@@ -99,7 +104,7 @@ class RunActor(Actor[p.RunMessage]):
         self.host, self.supervisor = host, host.supervisor
         self.id, self.owner, self.agent, self.deps = state.run_id, state.owner, agent, deps
         self.stop = StopFlag()
-        self.outcome: Outcome | None = None
+        self.outcome: Outcome[Any] | None = None
         now, seconds = self.supervisor.clock(), state.budget.seconds
         self.deadline = math.inf if seconds is None else now + seconds - state.seconds
         unix_time = now + self.supervisor.backend.epoch
@@ -112,6 +117,10 @@ class RunActor(Actor[p.RunMessage]):
         self._done: anyio.Event | None = None
         self._feed: Feed | None = None
         self._first_event = len(state.trace)
+        self.audience: Audience | None = None
+        if host.observers:
+            stretch = Stretch(self.id, agent, self.owner, state.notes)
+            self.audience = Audience(host.observers, stretch, variables, self._first_event, None)
 
     def open(self, opening: p.RunMessage, *, held: bool = False) -> None:
         """Take the first message and ask for a place. If `held`, wait for `let_go` as well."""
@@ -180,6 +189,8 @@ class RunActor(Actor[p.RunMessage]):
                 self._feed.events.append(command.delta)
         if machine.recorded and not self.hold.noted:
             self.hold.note_news(self)
+        if self.audience is not None:
+            self.audience.catch_up(machine.state.trace, self.outcome)
         if self._feed is not None:
             self._feed.catch_up(machine.state.trace, closed=self.outcome is not None)
 
@@ -188,7 +199,7 @@ class RunActor(Actor[p.RunMessage]):
         worker = self._workers[kind] = kind(self._crew)
         return worker
 
-    def _deliver(self, outcome: Outcome) -> None:
+    def _deliver(self, outcome: Outcome[Any]) -> None:
         self.outcome = outcome
         if self._machine.stage is not Stage.DONE:
             self.supervisor.post(p.Release(self, closed=False))
@@ -197,6 +208,17 @@ class RunActor(Actor[p.RunMessage]):
                 event.set()
 
     # --- For callers ---
+
+    @property
+    def state(self) -> State:
+        return self._machine.state
+
+    @property
+    def usage(self) -> Usage:
+        if self.outcome is not None:
+            return self.outcome.usage
+        usage, since = budgets.usage(self.state), self.host.now() - self._machine.now
+        return replace(usage, seconds=usage.seconds + since)
 
     @property
     def is_watched(self) -> bool:
@@ -239,7 +261,7 @@ class RunActor(Actor[p.RunMessage]):
         else:
             backend.call_soon(self.post, p.Tell(text))
 
-    async def wait(self) -> Outcome:
+    async def wait(self) -> Outcome[Any]:
         if self.outcome is not None:
             await self.supervisor.backend.checkpoint()
         while self.outcome is None:
@@ -248,12 +270,12 @@ class RunActor(Actor[p.RunMessage]):
         return self.outcome
 
     @contextmanager
-    def reading(self) -> Iterator[Reader]:
-        feed = self._feed = self._feed or Feed(self._first_event)
+    def reading(self, first: int | None) -> Iterator[Reader]:
+        feed = self._feed = self._feed or Feed()
         feed.catch_up(self._machine.state.trace, closed=self.outcome is not None)
         feed.readers += 1
         try:
-            yield Reader(feed)
+            yield Reader(feed, self._first_event if first is None else first)
         finally:
             feed.readers -= 1
             if not feed.readers:

@@ -144,7 +144,8 @@ class Supervisor(Actor[_Message]):
             del self._latest[run.id]
         if run in self._running:
             self._running.remove(run)
-            self._keep(run.agent.model)
+            for model in run.agent._models:
+                self._keep(model)
         if self._queued:
             self._queued.pop(run, None)
             self._fill_places()

@@ -35,7 +35,10 @@ class ToolExecutor(Worker[p.Vet | p.ToolJob]):
         tool = action.run.agent._tools[job.tool]
         action.needs_lease = type(job) is p.Execute and tool._traits.repeat is not None
         action.timeout = tool._traits.timeout
-        return _execute(job, action, tool) if type(job) is p.Execute else _verify(job, action, tool)
+        if type(job) is not p.Execute:
+            return _verify(job, action, tool)
+        audience, executing = action.run.audience, _execute(job, action, tool)
+        return audience.around(job.call_id, executing) if audience else executing
 
     def report_error(
         self, job: p.Vet | p.ToolJob, action: Action, error: BaseException
@@ -57,18 +60,23 @@ async def _execute(job: p.ToolJob, action: Action, tool: Tool[..., Any]) -> p.Re
     args, kwargs = tool._signature.bind(restore(job.tool, job.arguments, job.vault), context)
     if tool._isolated:
         process = ProcessCall(tool._function, args, kwargs)
-        share = limits.PROCESSES_PER_TOOL
+        share = tool._concurrency or limits.PROCESSES_PER_TOOL
         result = await action.in_thread(
             job.tool, tool._origin, process.run, share=share, kill=process.kill
         )
         return p.ToolReturned(job.id, "returned", *result)
-    if tool._is_async:
+    if not tool._is_async:
+        function = partial(tool._function, *args, **kwargs)
+        share = tool._concurrency or limits.THREADS_PER_FUNCTION
+        value = await action.in_thread(job.tool, tool._origin, function, share=share)
+    elif tool._concurrency is None:
         action.begin(job.tool)
         value = await tool._function(*args, **kwargs)
     else:
-        value = await action.in_thread(
-            job.tool, tool._origin, partial(tool._function, *args, **kwargs)
-        )
+        threads = action.run.supervisor.threads
+        async with threads.places((job.tool, tool._origin), tool._concurrency):
+            action.begin(job.tool)
+            value = await tool._function(*args, **kwargs)
     return p.ToolReturned(job.id, "returned", *render(value))
 
 
@@ -99,10 +107,13 @@ async def _vet(job: p.Vet, action: Action) -> p.Report:
 
 def _validate(job: p.Vet, action: Action, call_id: str, name: str, text: str) -> p.Ruling:
     agent = action.run.agent
-    if name in agent._denied:
-        verdict = Deny(f"{name} is forbidden")
-        action.run.post(p.VerdictGiven("before_tool", "deny", verdict, call_id))
-        return p.Ruling(name, text, veto=verdict)
+    ask = None
+    if name in agent._modes:
+        mode, verdict = agent._modes[name]
+        action.run.post(p.VerdictGiven("before_tool", mode, verdict, call_id))
+        if isinstance(verdict, Deny):
+            return p.Ruling(name, text, veto=verdict)
+        ask = verdict.reason
     if (tool := agent._tools.get(name)) is None:
         known = ", ".join(agent._tools) or "none"
         return p.Ruling(name, text, problem=f"there is no tool {name!r}. The tools are: {known}")
@@ -116,20 +127,20 @@ def _validate(job: p.Vet, action: Action, call_id: str, name: str, text: str) ->
         why = str(error) if isinstance(error, msgspec.DecodeError | ValueError) else describe(error)
         return p.Ruling(name, text, problem=f"invalid arguments for {name}: {why}")
     if tool._key is None:
-        return p.Ruling(name, text, fingerprint)
+        return p.Ruling(name, text, fingerprint, None, ask)
     action.name = f"{name}.key"
     key = tool._key(arguments.as_dict(real))
     if not isinstance(key, str) or not key:
         raise TypeError(f"a business key must be non-empty text, not {type(key).__name__}")
     digest = blake2b(f"{name} {key}".encode(), digest_size=16).hexdigest()
-    return p.Ruling(name, text, fingerprint, digest)
+    return p.Ruling(name, text, fingerprint, digest, ask)
 
 
 async def _judge(job: p.Vet, action: Action, call_id: str, ruling: p.Ruling) -> p.Ruling:
     """Put a valid call to the hooks. Each change to it starts the judging afresh."""
     context = action.context(job.remaining)
     for _ in range(limits.REWRITES + 1):
-        ask = None
+        ask = ruling.ask
         for hook in action.run.agent._hooks["before_tool"]:
             call = ToolCall(call_id, ruling.tool, arguments.as_dict(ruling.arguments))
             verdict = await consult(action, hook, call, context, call_id)

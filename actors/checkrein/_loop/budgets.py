@@ -4,9 +4,9 @@ import math
 from functools import lru_cache
 
 from checkrein._loop import transcript
-from checkrein._loop.state import Call, Machine, State
+from checkrein._loop.state import Bill, Call, Machine, State
 from checkrein._vocabulary.budget import Budget, Limit, Usage
-from checkrein.models import Tokens
+from checkrein.models import Price, Tokens
 
 SHORTEST_REPLY = 16
 """Providers refuse a lower cap."""
@@ -70,34 +70,57 @@ def refuse(m: Machine, call: Call, why: str) -> None:
     transcript.answer(m, call, "not_run", f"Not run: {why}")
 
 
-def charge(m: Machine, tokens: Tokens | None, output_chars: int) -> tuple[int, float]:
-    """Pay for one attempt at a model call. Returns its tokens and cost."""
-    state, price = m.state, m.rules.price
-    if tokens is None or not tokens.input:
-        state.estimated = True
-        read, written = state.context_tokens, transcript.estimate(output_chars)
-        written = max(written, tokens.output) if tokens else written
-    else:
-        read, written = tokens.input, tokens.output
-        state.context_tokens = read
-    cost = (read * price.input + written * price.output) / 1e6 if price else 0.0
-    state.tokens += read + written
-    state.cost += cost
-    return read + written, cost
+def take_call(m: Machine, call: Call, tool: str) -> bool:
+    """Count a call against its tool's `max_calls`, or say that it has had them all."""
+    if (most := m.rules.tools[tool].max_calls) is not None and call.counted != tool:
+        if (made := m.state.calls_to.get(tool, 0)) >= most:
+            return False
+        m.state.calls_to[tool], call.counted = made + 1, tool
+    return True
+
+
+def bill(price: Price | None, tokens: Tokens | None, input_guess: int, output_chars: int) -> Bill:
+    """What an attempt costs. Counts that the provider left out are estimated, never free."""
+    if tokens is not None and tokens.input:
+        cost = price.of(tokens) if price else 0.0
+        return Bill(tokens.input + tokens.output, cost, tokens.input, tokens.cached)
+    written = max(transcript.estimate(output_chars), tokens.output if tokens else 0)
+    per_input, per_output = rates(price, input_guess) if price else (0, 0)
+    cost = (input_guess * per_input + written * per_output) / 1e6
+    return Bill(input_guess + written, cost, input_guess, 0, True)
+
+
+def rates(price: Price, input_tokens: int) -> tuple[float, float]:
+    """The most that a million tokens in, and out, can cost in a call with this much input."""
+    while price.above is not None and input_tokens > price.above[0]:
+        price = price.above[1]
+    return max(price.input, price.cache_written or 0), price.output
+
+
+def charge(m: Machine, tokens: Tokens | None, output_chars: int) -> Bill:
+    """Pay for one attempt at a model call."""
+    state = m.state
+    paid = bill(m.model.price, tokens, state.context_tokens, output_chars)
+    state.context_tokens = paid.input_tokens
+    state.estimated |= paid.estimated
+    state.tokens += paid.tokens
+    state.cost += paid.cost
+    return paid
 
 
 def room(m: Machine, *, keep_report: bool = False) -> tuple[float, Limit]:
     """The longest reply that the next call can pay for, and the limit that sets it."""
-    state, budget, price = m.state, m.state.budget, m.rules.price
+    state, budget = m.state, m.state.budget
     read = state.context_tokens
     kept = 0
     if keep_report:
         read, kept = 2 * read, _REPORT_TOKENS
     by_tokens = math.inf if budget.tokens is None else budget.tokens - state.tokens - read - kept
-    if budget.cost is None or price is None:
+    if budget.cost is None or (price := m.model.price) is None:
         return by_tokens, "tokens"
-    left = (budget.cost + _ROUNDING - state.cost) * 1e6 - read * price.input
-    by_cost = left / price.output - kept if price.output else math.copysign(math.inf, left)
+    per_input, per_output = rates(price, state.context_tokens)
+    left = (budget.cost + _ROUNDING - state.cost) * 1e6 - read * per_input
+    by_cost = left / per_output - kept if per_output else math.copysign(math.inf, left)
     return (by_cost, "cost") if by_cost < by_tokens else (by_tokens, "tokens")
 
 

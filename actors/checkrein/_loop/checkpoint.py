@@ -1,5 +1,7 @@
 """The stored form of a run: its whole state while paused, and a short outcome once ended."""
 
+from typing import Any
+
 import msgspec
 from msgspec import Struct
 
@@ -19,7 +21,7 @@ class _Version(Struct):
 
 class Stored(_Version, omit_defaults=True):
     state: State | None = None
-    outcome: Outcome | None = None
+    outcome: Outcome[Any] | None = None
     redacts: bool = False
     """Alone, for a running run with no checkpoint: text for it must not be stored as it is."""
 
@@ -35,7 +37,7 @@ def encode_stub(state: State) -> bytes:
     return _encode(Stored(VERSION, redacts=state.redacts))
 
 
-def encode_outcome(outcome: Outcome) -> bytes:
+def encode_outcome(outcome: Outcome[Any]) -> bytes:
     return _encode(Stored(VERSION, None, outcome))
 
 
@@ -65,7 +67,7 @@ def pending_calls(state: State) -> list[PendingCall]:
     ]
 
 
-def outcome_of(state: State, *, persisted: bool, short: bool = False) -> Outcome:
+def outcome_of(state: State, *, persisted: bool, short: bool = False) -> Outcome[Any]:
     """The outcome of a stopped run. The `short` one keeps of its past only who decided what."""
     ending = state.ending
     assert ending is not None

@@ -36,7 +36,7 @@ def start(m: Machine, message: Start) -> None:
     state.trace.append(
         events.RunStarted(m.now, state.agent, prompt, state.owner, state.budget, state.requester)
     )
-    transcript.append(state, Message("user", prompt))
+    transcript.append(state, Message("user", prompt, images=message.images))
     if limits := budgets.opening_notice(state.budget, bool(m.rules.tools)):
         transcript.notify(m, "limits", limits)
     m.change = StateChange("start", None, prompt)

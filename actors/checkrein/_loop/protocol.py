@@ -8,12 +8,12 @@ A run hands out jobs, each with an id. Its worker answers each job with exactly 
 job's own kind, `Halted` or `WorkerCrashed`.
 """
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 
 from checkrein._vocabulary.budget import Budget
-from checkrein._vocabulary.conversation import Message
+from checkrein._vocabulary.conversation import Image, Message
 from checkrein._vocabulary.decisions import Decision
 from checkrein._vocabulary.outcome import Outcome
 from checkrein.events import Event, TextDelta
@@ -45,6 +45,7 @@ class _Message(Struct, frozen=True, tag=True):
 class Start(_Message, frozen=True):
     prompt: str
     history: tuple[Message, ...] = ()
+    images: tuple[Image, ...] = ()
 
 
 class Resume(_Message, frozen=True):
@@ -106,6 +107,8 @@ class Job(_Message, frozen=True):
 
 class CallModel(Job, frozen=True):
     request: ModelRequest
+    choice: int = 0
+    """Which of the agent's models."""
 
 
 class BackOff(Job, frozen=True):
@@ -228,6 +231,7 @@ class ToolReturned(Report, frozen=True):
     how: Literal["returned", "raised", "not_applied"]
     content: str
     is_json: bool = False
+    images: tuple[Image, ...] = ()
 
 
 class Verified(Report, frozen=True):
@@ -294,7 +298,7 @@ class Publish(_Message, frozen=True):
 
 
 class Deliver(_Message, frozen=True):
-    outcome: Outcome
+    outcome: Outcome[Any]
 
 
 class Close(_Message, frozen=True):
@@ -351,7 +355,7 @@ class Claim(_Message, frozen=True):
 class Paused(_Message, frozen=True):
     run_id: str
     expires_at: float
-    agent: "Agent"
+    agent: "Agent[Any]"
 
 
 class Sweep(_Message, frozen=True):

@@ -21,9 +21,8 @@ def recover(m: Machine, message: Recover) -> None:
     state.trace.append(events.RunRecovered(m.now))
     latest = next((e for e in reversed(state.trace) if isinstance(e, _MODEL_EVENTS)), None)
     if isinstance(latest, events.ModelCalled):
-        spent = budgets.charge(m, None, 0)
-        lost = events.ModelFailed(m.now, latest.turn, latest.attempt, "the host was lost", *spent)
-        state.trace.append(lost)
+        state.attempt = latest.attempt
+        transcript.note_failure(m, "the host was lost", budgets.charge(m, None, 0))
 
     earlier, state.ending = state.ending, None
     running = [call for call in state.batch if call.running]

@@ -9,7 +9,7 @@ from checkrein import events
 from checkrein._loop import arguments, budgets, ending, redaction, transcript, turns, vetting
 from checkrein._loop.protocol import Consult, Judged, Publish
 from checkrein._loop.redaction import clean, clean_value
-from checkrein._loop.state import Call, Draft, Machine
+from checkrein._loop.state import Bill, Call, Draft, Machine
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.conversation import Message, ToolCall
 from checkrein._vocabulary.reasons import StopReason
@@ -32,8 +32,7 @@ def received(m: Machine, reply: Reply) -> None:
     chars = len(reply.text)
     for raw in reply.calls:
         chars += len(raw.tool) + len(raw.arguments)
-    tokens, cost = budgets.charge(m, reply.tokens, chars)
-    draft = _draft(m, reply, tokens, cost)
+    draft = _draft(m, reply, budgets.charge(m, reply.tokens, chars))
     if state.ending is not None:
         _withhold(m, draft)
     elif "after_model" in m.rules.points:
@@ -65,7 +64,7 @@ def judged(m: Machine, report: Judged | None) -> None:
     return turns.correct(m, f"a hook rejected it: {reason}", f"Your reply was rejected. {reason}")
 
 
-def _draft(m: Machine, reply: Reply, tokens: int, cost: float) -> Draft:
+def _draft(m: Machine, reply: Reply, paid: Bill) -> Draft:
     state, text = m.state, clean(m, reply.text)
     flaw = None
     if reply.truncated:
@@ -95,8 +94,7 @@ def _draft(m: Machine, reply: Reply, tokens: int, cost: float) -> Draft:
     if opaque is not None and clean_value(m, opaque) != opaque:
         opaque = None
     message = Message("assistant", text, tuple(calls), opaque=opaque)
-    estimated = reply.tokens is None or not reply.tokens.input
-    return Draft(message, batch, flaw, tokens, cost, estimated)
+    return Draft(message, batch, flaw, paid)
 
 
 def _accept(m: Machine, draft: Draft) -> None:
@@ -125,14 +123,11 @@ def _accept(m: Machine, draft: Draft) -> None:
 
 
 def _withhold(m: Machine, draft: Draft) -> None:
-    state, error = m.state, "the reply was discarded"
-    state.trace.append(
-        events.ModelFailed(m.now, state.turns, state.attempt, error, draft.tokens, draft.cost)
-    )
+    transcript.note_failure(m, "the reply was discarded", draft.bill)
 
 
 def _trace(m: Machine, draft: Draft, text: str, calls: tuple[ToolCall, ...], shaped: bool) -> None:
-    state = m.state
+    state, paid = m.state, draft.bill
     state.trace.append(
         events.ModelReplied(
             m.now,
@@ -140,10 +135,12 @@ def _trace(m: Machine, draft: Draft, text: str, calls: tuple[ToolCall, ...], sha
             state.attempt,
             text,
             calls,
-            draft.tokens,
-            draft.cost,
-            draft.estimated,
+            paid.tokens,
+            paid.cost,
+            paid.estimated,
             shaped,
+            paid.input_tokens,
+            paid.cached_tokens,
         )
     )
 

@@ -5,7 +5,7 @@ from checkrein._loop import arguments, budgets, effects, ending, repeats, transc
 from checkrein._loop.protocol import Consult, Execute, Halted, Judged, ToolJob, ToolReturned, Verify
 from checkrein._loop.redaction import clean, clean_result, vault_for
 from checkrein._loop.state import Call, Machine, Status
-from checkrein._vocabulary.conversation import ToolCall
+from checkrein._vocabulary.conversation import Image, ToolCall
 from checkrein._vocabulary.reasons import StopReason
 from checkrein.hooks._points import ToolResult
 from checkrein.hooks._verdicts import Deny, HandOver, Retry
@@ -47,7 +47,7 @@ def never_began(m: Machine, call: Call) -> None:
 def returned(m: Machine, call: Call, report: ToolReturned) -> None:
     content = clean_result(m, report.content, report.is_json)
     if report.how == "returned":
-        _conclude(m, call, "ok", content)
+        _conclude(m, call, "ok", content, report.images)
     elif report.how == "raised" and call.effect:
         doubt(m, call, content)
     else:
@@ -85,15 +85,17 @@ def reviewed(m: Machine, result: ToolResult, report: Judged | None) -> None:
     """The `after_tool` hooks have spoken; with no report, they never will."""
     call = m.call(result.call.id)
     content, verdict = _WITHHELD[call.status], report and report.verdict
+    images: tuple[Image, ...] = ()
     if isinstance(verdict, Deny | HandOver):
         content = f"{content} {clean(m, verdict.reason)}"
         if ending.ends_run(verdict):
             ending.veto(m, verdict)
     elif report is not None and not (isinstance(verdict, Retry) and call.status == "ok"):
         content = result.content if report.text is None else clean(m, report.text)
+        images = result.images if report.text is None else ()
     if call.status == "ok" and call.effect:
         effects.mark(m, call, "applied", content)
-    _settle(m, call, content, retry=isinstance(verdict, Retry))
+    _settle(m, call, content, images, retry=isinstance(verdict, Retry))
 
 
 def count_failure(m: Machine, call: Call, error: str) -> None:
@@ -128,7 +130,9 @@ def _unknown(m: Machine, call: Call) -> None:
     _conclude(m, call, "unknown", f"{call.error}. It is unknown whether this was applied.")
 
 
-def _conclude(m: Machine, call: Call, status: Status, content: str) -> None:
+def _conclude(
+    m: Machine, call: Call, status: Status, content: str, images: tuple[Image, ...] = ()
+) -> None:
     """The attempt is over. Journal it at once; its text must still pass the hooks."""
     call.status, call.reserved = status, None
     has_hooks = "after_tool" in m.rules.points
@@ -138,18 +142,20 @@ def _conclude(m: Machine, call: Call, status: Status, content: str) -> None:
         else:
             effects.mark(m, call, "failed")
     if not has_hooks:
-        _settle(m, call, content)
+        _settle(m, call, content, images)
     elif m.state.ending is not None and not ending.may_review(m, call):
         if m.leaving:
             ending.stop(m, StopReason.CRASHED, f"The hooks could not judge {call.tool}'s result")
         _settle(m, call, _WITHHELD[status])
     else:
         asked = ToolCall(call.id, call.tool, arguments.as_dict(call.arguments))
-        result = ToolResult(asked, content, status != "ok")
+        result = ToolResult(asked, content, status != "ok", images)
         m.send(Consult(m.job_id(), "after_tool", result, budgets.remaining(m.state), closing=True))
 
 
-def _settle(m: Machine, call: Call, content: str, *, retry: bool = False) -> None:
+def _settle(
+    m: Machine, call: Call, content: str, images: tuple[Image, ...] = (), *, retry: bool = False
+) -> None:
     state, status = m.state, call.status
     retry = retry and _may_retry(m, call)
     if status == "ok" and not retry:
@@ -160,11 +166,12 @@ def _settle(m: Machine, call: Call, content: str, *, retry: bool = False) -> Non
         count_failure(m, call, content if status != "ok" else "a hook rejected its result")
     if retry and status == "ok":
         status, content = "failed", "A hook rejected the result."
-    transcript.answer(m, call, status, content)
-    cost = m.rules.tools[call.tool].cost
-    if retry and state.ending is None and budgets.reserve(m, call, cost) is None:
-        call.result = None
-        call.attempt += 1
+    transcript.answer(m, call, status, content, images)
+    if retry and state.ending is None:
+        call.counted, cost = "", m.rules.tools[call.tool].cost
+        if budgets.take_call(m, call, call.tool) and budgets.reserve(m, call, cost) is None:
+            call.result = None
+            call.attempt += 1
 
 
 def _may_retry(m: Machine, call: Call) -> bool:

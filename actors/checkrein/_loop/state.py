@@ -22,6 +22,16 @@ _ACTIONS = (CallModel, Execute, Intend)
 Status = Literal["ok", "failed", "unknown", "not_run"]
 
 
+class Candidate(Struct, frozen=True):
+    """A model, as data."""
+
+    name: str
+    provider: str
+    price: Price | None
+    retries: int
+    context_window: int | None
+
+
 class Rules(Struct, frozen=True):
     """An agent, as data."""
 
@@ -34,9 +44,8 @@ class Rules(Struct, frozen=True):
     """The points that have hooks."""
     redactions: tuple[Redaction, ...]
     loop_guard: LoopGuard | None
-    model: str
-    price: Price | None
-    model_retries: int
+    models: tuple[Candidate, ...]
+    """More than one for a `Fallback`."""
     durable: bool
     observe: Budget | None
 
@@ -65,6 +74,8 @@ class Call(Struct):
     approval: Approval | None = None
     questions: int = 0
     edited: bool = False
+    counted: str = ""
+    """The tool against whose `max_calls` it has been counted."""
     reserved: float | None = None
     """The cost held for this call, from its admission until it starts."""
     attempt: int = 1
@@ -76,15 +87,23 @@ class Call(Struct):
     result: Message | None = None
 
 
+class Bill(Struct, frozen=True, gc=False):
+    """What one attempt at a model call was charged."""
+
+    tokens: int = 0
+    cost: float = 0.0
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    estimated: bool = False
+
+
 class Draft(Struct):
     """A reply that is cleaned and paid for, but not yet part of the conversation."""
 
     message: Message
     batch: list[Call]
     flaw: str | None
-    tokens: int
-    cost: float
-    estimated: bool
+    bill: Bill
 
 
 class Applied(Struct):
@@ -114,6 +133,8 @@ class State(Struct):
     trace: list[Event] = []
     ending: Ending | None = None
     abandoned: list[str] = []
+    notes: dict[str, str] = {}
+    """What observers keep from one stretch to the next."""
 
     # Spending
     turns: int = 0
@@ -124,6 +145,8 @@ class State(Struct):
     estimated: bool = False
     context_tokens: int = 0
     """The estimated input of the next model call."""
+    calls_to: dict[str, int] = {}
+    """By name, for the tools that have `max_calls`."""
     warned: list[Limit] = []
     exceeded: list[str] = []
     """The limits of the observe-only budget that it has passed."""
@@ -201,6 +224,10 @@ class Machine(Struct):
     delivered: bool = False
     expired: bool = False
     persisted: bool = False
+    choice: int = 0
+    """Which model the turn is put to."""
+    retried: int = 0
+    """How often that one has been asked again."""
     draft: Draft | None = None
     vetted: bool = False
     """Whether the calls of the batch may start."""
@@ -224,6 +251,10 @@ class Machine(Struct):
     """The ending is only this stretch's: the run is to be left in the store for `recover`."""
     last_event: int | None = None
     """Once detached, where the events that belong in the ledger stop."""
+
+    @property
+    def model(self) -> Candidate:
+        return self.rules.models[self.choice]
 
     def job_id(self) -> int:
         self.last_job += 1

@@ -3,9 +3,9 @@
 from typing import Literal
 
 from checkrein import events
-from checkrein._loop.state import Call, Machine, State, Status
+from checkrein._loop.state import Bill, Call, Machine, State, Status
 from checkrein._vocabulary import limits
-from checkrein._vocabulary.conversation import Message
+from checkrein._vocabulary.conversation import Image, Message
 
 _TOKENS_PER_MESSAGE = 4
 _CUT = " more characters]"
@@ -18,6 +18,13 @@ def estimate(chars: int) -> int:
 def append(state: State, message: Message, extra_chars: int = 0) -> None:
     state.messages.append(message)
     state.context_tokens += _TOKENS_PER_MESSAGE + estimate(len(message.content) + extra_chars)
+    if message.images:
+        state.context_tokens += len(message.images) * limits.TOKENS_PER_IMAGE
+
+
+def note_failure(m: Machine, error: str, paid: Bill) -> None:
+    state, counts = m.state, (paid.tokens, paid.cost, paid.input_tokens, paid.cached_tokens)
+    state.trace.append(events.ModelFailed(m.now, state.turns, state.attempt, error, *counts))
 
 
 def notify(
@@ -41,14 +48,16 @@ def capped(text: str, dropped: int = 0) -> str:
     return f"{text[: limits.RESULT_CHARS]}\n[truncated: {excess + dropped}{_CUT}"
 
 
-def answer(m: Machine, call: Call, status: Status, content: str) -> None:
+def answer(
+    m: Machine, call: Call, status: Status, content: str, images: tuple[Image, ...] = ()
+) -> None:
     """Give a call its one result, which must be clean."""
     content = capped(content)
     m.state.trace.append(events.ToolFinished(m.now, call.id, call.tool, status, content))
     if call.edited and status != "not_run":
         content = f"A person changed the arguments to {call.arguments}. Result: {content}"
     call.running, call.status = False, status
-    call.result = Message("tool", content, (), call.id, status != "ok")
+    call.result = Message("tool", content, (), call.id, status != "ok", False, None, images)
 
 
 def close_batch(state: State) -> None:

@@ -6,7 +6,7 @@ from checkrein import events
 from checkrein._loop import budgets, ending, transcript
 from checkrein._loop.protocol import BackOff, CallModel, Consult, Halted, Judged, ModelFailed
 from checkrein._loop.redaction import clean
-from checkrein._loop.state import Machine
+from checkrein._loop.state import Bill, Machine
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.reasons import StopReason
 from checkrein.hooks._verdicts import Deny, HandOver
@@ -22,6 +22,7 @@ _ADVICE = {
 def begin(m: Machine) -> None:
     """Take the next turn, making it the report if a budget leaves room for no other."""
     state, most_turns = m.state, m.state.budget.turns
+    m.choice = m.retried = 0
     if state.told:
         transcript.deliver_told(state)
     if most_turns is not None and state.turns >= most_turns:
@@ -77,10 +78,13 @@ def failed(m: Machine, report: ModelFailed) -> None:
         return
     asked, seconds = report.retry_after, state.budget.seconds
     in_time = asked is None or seconds is None or state.seconds + asked < seconds
-    if report.kind == "transient" and state.attempt <= m.rules.model_retries and in_time:
-        wait = 0.5 * 2 ** min(state.attempt - 1, 4) if asked is None else asked
-        state.attempt += 1
+    if report.kind == "transient" and m.retried < m.model.retries and in_time:
+        wait = 0.5 * 2 ** min(m.retried, 4) if asked is None else asked
+        state.attempt, m.retried = state.attempt + 1, m.retried + 1
         m.send(BackOff(m.job_id(), wait, jitter=asked is None))
+    elif report.kind not in ("refused", "malformed") and m.choice + 1 < len(m.rules.models):
+        state.attempt, m.choice, m.retried = state.attempt + 1, m.choice + 1, 0
+        ask(m)
     elif state.exhausted is not None:
         ending.exhaust(m, state.exhausted, more=f", and the report failed: {error}")
     elif report.kind == "malformed":
@@ -135,12 +139,14 @@ def _request(m: Machine, turn: int) -> ModelRequest | None:
 
 def _call(m: Machine, request: ModelRequest) -> None:
     m.state.turns = request.turn
-    m.state.trace.append(events.ModelCalled(m.now, request.turn, request.attempt, m.rules.model))
-    m.send(CallModel(m.job_id(), request))
+    model = m.model
+    m.state.trace.append(
+        events.ModelCalled(m.now, request.turn, request.attempt, model.name, model.provider)
+    )
+    m.send(CallModel(m.job_id(), request, m.choice))
 
 
 def _discard(m: Machine, error: str, billed: bool, tokens: Tokens | None, chars: int) -> None:
-    state = m.state
     m.held, m.released = [], ""
-    spent = budgets.charge(m, tokens, chars) if billed or tokens else (0, 0.0)
-    state.trace.append(events.ModelFailed(m.now, state.turns, state.attempt, error, *spent))
+    paid = budgets.charge(m, tokens, chars) if billed or tokens else Bill()
+    transcript.note_failure(m, error, paid)

@@ -64,6 +64,8 @@ def _admit(m: Machine, call: Call, ruling: Ruling) -> str | None:
     elif problem is not None:
         budgets.refuse(m, call, problem)
         return problem
+    elif not budgets.take_call(m, call, ruling.tool):
+        budgets.refuse(m, call, f"{ruling.tool} has been called as often as this run may call it.")
     else:
         assert traits is not None
         call.effect = traits.repeat is not None

@@ -17,6 +17,7 @@ from typing import Any
 import msgspec
 
 from checkrein._tools.rendering import render
+from checkrein._vocabulary.conversation import Image
 from checkrein._vocabulary.errors import NotApplied, describe
 
 _CHILD = (
@@ -33,6 +34,7 @@ class ChildFailed(Exception):
 class _Result(msgspec.Struct):
     text: str
     is_json: bool = False
+    images: tuple[Image, ...] = ()
     raised: bool = False
     not_applied: bool = False
 
@@ -59,7 +61,7 @@ class ProcessCall:
         self._group: int | None = None
         self._killed = False
 
-    def run(self) -> tuple[str, bool]:
+    def run(self) -> tuple[str, bool, tuple[Image, ...]]:
         line = b""
         with (
             suppress(BrokenPipeError),
@@ -84,7 +86,7 @@ class ProcessCall:
         result = msgspec.json.decode(line, type=_Result)
         if result.raised:
             raise NotApplied(result.text) if result.not_applied else ChildFailed(result.text)
-        return result.text, result.is_json
+        return result.text, result.is_json, result.images
 
     def kill(self) -> None:
         self._killed = True

@@ -5,6 +5,9 @@ from collections.abc import Mapping, Sequence, Set
 
 import msgspec
 
+from checkrein._vocabulary import limits
+from checkrein._vocabulary.conversation import Image
+
 
 def plain(value: object) -> object:
     """Stand in for a value that JSON has no form for."""
@@ -20,8 +23,22 @@ def plain(value: object) -> object:
 _encode = msgspec.json.Encoder(enc_hook=plain).encode
 
 
-def render(value: object) -> tuple[str, bool]:
-    """The text, and whether it is JSON. Never raises: the tool has already done its work."""
+def render(value: object) -> tuple[str, bool, tuple[Image, ...]]:
+    """The text, whether it is JSON, and the images. Never raises: the tool has done its work."""
+    if type(value) is str:
+        return value, False, ()
+    if type(value) is Image:
+        return "", False, (value,)
+    if (type(value) is list or type(value) is tuple) and Image in map(type, value):
+        images = tuple(part for part in value if type(part) is Image)
+        lines = [_text(part)[0] for part in value if type(part) is not Image]
+        if (excess := len(images) - limits.IMAGES_PER_MESSAGE) > 0:
+            lines.append(f"[truncated: {excess} more images]")
+        return "\n".join(lines), False, images[: limits.IMAGES_PER_MESSAGE]
+    return *_text(value), ()
+
+
+def _text(value: object) -> tuple[str, bool]:
     if type(value) is str:
         return value, False
     try:

@@ -115,7 +115,7 @@ class Signature:
         spelling = canonical(self._values(arguments))
         if careful and spelling != canonical(self._values(arguments)):  # a default such as uuid4()
             spelling = canonical(json.loads(arguments))
-        return blake2b(self._tool.encode() + spelling, digest_size=16).hexdigest()
+        return _digest(self._tool, spelling)
 
     def _values(self, arguments: str) -> dict[str, Any]:
         values = msgspec.structs.asdict(self.decode(arguments))
@@ -129,6 +129,29 @@ class Signature:
         if self.context is not None:
             values[self.context] = context
         return [values.pop(name) for name in self._positional] if self._positional else [], values
+
+
+class GivenSchema:
+    """Stands in for a `Signature` where the schema is given, and the function takes a dict."""
+
+    context = "ctx"
+
+    def __init__(
+        self, tool: str, schema: dict[str, Any], validate: Callable[[dict[str, Any]], object]
+    ) -> None:
+        self._tool, self._validate = tool, validate
+        self.schema: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(schema), type=dict)
+
+    def fingerprint(self, arguments: str, *, careful: bool) -> str:
+        self._validate(msgspec.json.decode(arguments))
+        return _digest(self._tool, canonical(msgspec.json.decode(arguments)))
+
+    def bind(self, arguments: str, context: object) -> tuple[list[Any], dict[str, Any]]:
+        return [msgspec.json.decode(arguments), context], {}
+
+
+def _digest(tool: str, spelling: bytes) -> str:
+    return blake2b(tool.encode() + spelling, digest_size=16).hexdigest()
 
 
 def _open_parameters(function: Callable[..., Any]) -> list[_Parameter]:

@@ -73,6 +73,11 @@ class Threads:
     def stuck(self) -> set[str]:
         return {name for name, _ in +self._stuck}
 
+    def places(self, owner: Owner, share: int) -> anyio.Semaphore:
+        if (places := self._shares.get(owner)) is None:
+            places = self._shares[owner] = anyio.Semaphore(share, fast_acquire=True)
+        return places
+
     async def run(
         self,
         owner: Owner,
@@ -90,8 +95,7 @@ class Threads:
             raise ThreadsExhausted(
                 f"{share} earlier calls to {owner[0]} are stuck in their threads"
             )
-        if (places := self._shares.get(owner)) is None:
-            places = self._shares[owner] = anyio.Semaphore(share, fast_acquire=True)
+        places = self.places(owner, share)
         await places.acquire()
         call = ThreadCall(owner, function)
         try:

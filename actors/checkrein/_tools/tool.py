@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from checkrein._tools.docstrings import read_docstring
 from checkrein._tools.processes import require_portable
-from checkrein._tools.signature import Signature, is_async, origin, underlying
+from checkrein._tools.signature import GivenSchema, Signature, is_async, origin, underlying
 from checkrein._vocabulary.budget import require_amount
 from checkrein._vocabulary.context import Context
 from checkrein._vocabulary.conversation import ToolCall
@@ -38,10 +38,10 @@ class Traits(Struct, frozen=True, gc=False):
     cost: float = 0
     verifiable: bool = False
     wants_context: bool = False
+    max_calls: int | None = None
 
 
-class _Options(TypedDict, total=False):
-    name: str | None
+class _Rules(TypedDict, total=False):
     effect: bool
     repeat: Repeat | None
     key: Callable[[dict[str, Any]], str] | None
@@ -51,6 +51,12 @@ class _Options(TypedDict, total=False):
     timeout: float | None
     retries: int | None
     cost: float
+    max_calls: int | None
+    concurrency: int | None
+
+
+class _Options(_Rules, total=False):
+    name: str | None
     isolation: Literal["process"] | None
 
 
@@ -71,7 +77,10 @@ class Tool(Generic[P, R]):
         timeout: float | None = None,
         retries: int | None = None,
         cost: float = 0,
+        max_calls: int | None = None,
+        concurrency: int | None = None,
         isolation: Literal["process"] | None = None,
+        _schema: GivenSchema | None = None,
     ) -> None:
         if isinstance(function, Tool):
             raise TypeError(f"{function.name!r} is a tool already; wrap the plain function")
@@ -89,16 +98,20 @@ class Tool(Generic[P, R]):
         for label, amount in ("timeout", timeout), ("retries", retries), ("cost", cost):
             if amount is not None:
                 require_amount(f"{label} of tool {name!r}", amount, whole=label == "retries")
+        for label, amount in ("max_calls", max_calls), ("concurrency", concurrency):
+            if amount is not None:
+                require_amount(f"{label} of tool {name!r}", amount, whole=True, least=1)
         if isolation not in (None, "process"):
             raise ValueError(f"isolation of tool {name!r} must be 'process' or None")
 
         self.__doc__ = _docstring(target)
         description, about = read_docstring(self.__doc__)
         self._function: Callable[..., Any] = function
-        self._origin = origin(function)
+        self._origin = origin(function), concurrency
+        self._concurrency = concurrency
         self._is_async = is_async(function)
-        self._unbound = _is_unbound_method(function)
-        self._signature = Signature(name, function, about, skip_self=self._unbound)
+        self._unbound = _schema is None and _is_unbound_method(function)
+        self._signature = _schema or Signature(name, function, about, skip_self=self._unbound)
         self._isolated = isolation == "process"
         self._key = key
         self._verify = verify
@@ -111,11 +124,33 @@ class Tool(Generic[P, R]):
             cost,
             verify is not None,
             self._signature.context is not None,
+            max_calls,
         )
         self.name: str = name
         self.spec = ToolSpec(name, description, self._signature.schema)
         if self._isolated:
             require_portable(name, function)
+
+    @staticmethod
+    def from_schema(
+        function: Callable[[dict[str, Any], Context[Any]], object],
+        *,
+        name: str,
+        description: str,
+        schema: dict[str, Any],
+        validate: Callable[[dict[str, Any]], object],
+        **options: Unpack[_Rules],
+    ) -> "Tool[..., Any]":
+        """A tool whose parameters are known only as a JSON Schema, with the options of `tool`.
+
+        `function(arguments, ctx)` makes the call. `validate(arguments)` raises `ValueError` for
+        arguments that the schema forbids; it runs on the event loop, before any hook.
+        """
+        if not (isinstance(description, str) and isinstance(schema, dict) and callable(validate)):
+            raise TypeError(f"Tool {name!r} needs a description, a dict as schema, and validate")
+        made = Tool(function, name=name, _schema=GivenSchema(name, schema, validate), **options)
+        made.spec = ToolSpec(name, description, made.spec.parameters)
+        return made
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R = self._function(*args, **kwargs)
@@ -151,6 +186,8 @@ def tool(function: Any = None, /, **options: Unpack[_Options]) -> Any:
         timeout: Seconds for one call.
         retries: Outranks `Budget.tool_retries`.
         cost: Charged to `Budget.cost` for each call.
+        max_calls: Calls to it that one run may make. Further ones are refused.
+        concurrency: Calls to it that may be under way at once in a runtime. Further ones wait.
         isolation: "process" runs each call in a process of its own, which can be killed.
     """
     return partial(Tool, **options) if function is None else Tool(function, **options)

@@ -67,6 +67,16 @@ class Message(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     """What a user or tool message shows, after its text."""
 
 
+def checked_images(images: Iterable[Image]) -> tuple[Image, ...]:
+    copy = tuple(images)
+    for image in copy:
+        if not isinstance(image, Image):
+            raise TypeError(f"images must hold Image(data), not {type(image).__name__}")
+    if len(copy) > limits.IMAGES_PER_MESSAGE:
+        raise ValueError(f"There are {len(copy)} images; the limit is {limits.IMAGES_PER_MESSAGE}")
+    return copy
+
+
 def checked_history(history: Iterable[Message]) -> tuple[Message, ...]:
     """A copy that can be stored and sent: well typed, with exactly one result for each call."""
     copy = []

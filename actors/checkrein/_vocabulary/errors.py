@@ -37,6 +37,10 @@ class Overloaded(RuntimeError):
     """A limit on admission was reached. Nothing was started; try again later."""
 
 
+class RunExists(ValueError):
+    """The `run_id` given to `start` is taken. Nothing was started."""
+
+
 class UnknownRun(LookupError):
     """No live run has this id, and the store has no record of it."""
 

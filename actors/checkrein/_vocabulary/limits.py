@@ -12,6 +12,7 @@ CALLS_PER_REPLY: Final = 1_000
 UNREAD_TELLS: Final = 100
 CHARS_PER_TOKEN: Final = 4
 """For estimates, where a provider has not counted."""
+TOKENS_PER_IMAGE: Final = 1_600
 
 CORRECTIONS: Final = 3
 """Unusable replies in a row that the model may correct."""

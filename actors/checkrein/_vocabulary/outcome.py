@@ -1,6 +1,6 @@
 """How a run stopped, and what it left behind."""
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Generic, Literal
 
 from msgspec import Struct
 
@@ -8,6 +8,15 @@ from checkrein._vocabulary.budget import Limit, Usage
 from checkrein._vocabulary.conversation import Message
 from checkrein._vocabulary.reasons import StopReason
 from checkrein.events import Event
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    Output = TypeVar("Output", default=str, covariant=True)
+else:
+    from typing import TypeVar
+
+    Output = TypeVar("Output", covariant=True)
 
 EffectStatus = Literal["applied", "failed", "unknown"]
 
@@ -30,9 +39,11 @@ class PendingCall(Struct, frozen=True):
     tool: str
     arguments: dict[str, Any]
     reason: str
+    path: tuple[str, ...] = ()
+    """The sub-agent tools that lead to the call, from the outermost in."""
 
 
-class Outcome(Struct, frozen=True):
+class Outcome(Struct, Generic[Output], frozen=True):
     """The one result of a stretch of a run."""
 
     run_id: str
@@ -40,8 +51,8 @@ class Outcome(Struct, frozen=True):
     limit: Limit | None
     """The budget that ran out, if one did."""
     detail: str
-    output: str | None
-    """The model's answer, or its report when a budget ran out."""
+    output: Output | None
+    """The model's answer. If that is plain text, also its report when a budget ran out."""
     messages: list[Message]
     usage: Usage
     effects: list[Effect]

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from checkrein.hooks._modes import allow, ask_before_effects, deny, read_only
 from checkrein.hooks._points import (
     Hook,
     StateChange,
@@ -12,7 +13,6 @@ from checkrein.hooks._points import (
     before_model,
     before_state_change,
     before_tool,
-    deny,
 )
 from checkrein.hooks._redaction import redact
 from checkrein.hooks._verdicts import Ask, Deny, HandOver, Redact, Replace, Retry, Rewrite
@@ -47,9 +47,12 @@ __all__ = [
     "after_model",
     "after_state_change",
     "after_tool",
+    "allow",
+    "ask_before_effects",
     "before_model",
     "before_state_change",
     "before_tool",
     "deny",
+    "read_only",
     "redact",
 ]

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from checkrein._tools.signature import is_async, origin, underlying
 from checkrein._vocabulary.context import Context
-from checkrein._vocabulary.conversation import Message, ToolCall
+from checkrein._vocabulary.conversation import Image, Message, ToolCall
 from checkrein._vocabulary.decisions import Decision
 from checkrein._vocabulary.reasons import StopReason
 from checkrein.hooks._verdicts import (
@@ -49,6 +49,8 @@ class ToolResult(Struct, frozen=True):
     call: ToolCall
     content: str
     failed: bool
+    images: tuple[Image, ...] = ()
+    """They are dropped along with the content if a verdict replaces or withholds it."""
 
 
 class StateChange(Struct, frozen=True):
@@ -88,21 +90,6 @@ class FunctionHook(Hook):
 
     def __repr__(self) -> str:
         return f"<{self.point} hook {self.name}>"
-
-
-class DenyList(Hook):
-    __slots__ = ("names",)
-
-    def __init__(self, names: frozenset[str]) -> None:
-        self.names = names
-
-
-def deny(*tools: str) -> Hook:
-    """End the run as `policy_denied` if the model asks for one of these names, tool or not."""
-    for name in tools:
-        if not isinstance(name, str):
-            raise TypeError(f"hooks.deny takes tool names, one per argument, not {name!r}")
-    return DenyList(frozenset(tools))
 
 
 def before_model(function: _Function[ModelRequest], /) -> Hook:

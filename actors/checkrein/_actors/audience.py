@@ -1,0 +1,72 @@
+"""The watchers of one stretch. Nothing that they do reaches the run."""
+
+import contextvars
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from checkrein._vocabulary.outcome import Outcome
+from checkrein.events import Event
+from checkrein.observers import Observer, Stretch, Watcher
+
+T = TypeVar("T")
+_log = logging.getLogger("checkrein")
+_BLIND = Watcher()
+
+
+class Audience:
+    __slots__ = ("_closed", "_complained", "_told", "_watchers")
+
+    def __init__(
+        self,
+        observers: tuple[Observer, ...],
+        stretch: Stretch,
+        variables: contextvars.Context,
+        told: int,
+        parent: "Audience | None",
+    ) -> None:
+        self._told, self._closed, self._complained = told, False, False
+        self._watchers: list[Watcher] = []
+        for index, observer in enumerate(observers):
+            own = replace(stretch, parent=parent._watchers[index]) if parent else stretch
+            watcher = self._try(variables.copy().run, observer.watch, own)
+            self._watchers.append(watcher if isinstance(watcher, Watcher) else _BLIND)
+        for key, note in list(stretch.notes.items()):  # they must fit in a checkpoint
+            if not all(type(text) is str and text.isprintable() for text in (key, note)):
+                del stretch.notes[key]
+
+    def catch_up(self, trace: list[Event], outcome: "Outcome[Any] | None") -> None:
+        if self._closed:
+            return
+        news, self._told, self._closed = trace[self._told :], len(trace), outcome is not None
+        for watcher in self._watchers:
+            for event in news:
+                self._try(watcher.event, event)
+            if outcome is not None:
+                self._try(watcher.close, outcome)
+
+    async def around(self, call_id: str | None, call: Awaitable[T]) -> T:
+        """Watchers are not shown what the call raises, as its text is not yet redacted."""
+        made = [self._try(watcher.around, call_id) for watcher in self._watchers]
+        entered = [manager for manager in made if self._try(_enter, manager)]
+        try:
+            return await call
+        finally:
+            for manager in reversed(entered):
+                self._try(manager.__exit__, None, None, None)
+
+    def _try(self, function: Callable[..., Any], *args: object) -> Any:
+        try:
+            return function(*args)
+        except Exception as error:
+            if not self._complained:
+                self._complained = True
+                _log.warning("An observer raised %s", type(error).__name__)
+            return None
+
+
+def _enter(manager: Any) -> bool:
+    manager.__enter__()
+    return True
