@@ -179,6 +179,7 @@ class Runtime:
         budget: Budget | None = None,
         owner: str | None = None,
         requester: str | None = None,
+        reference: str | None = None,
         run_id: str | None = None,
     ) -> Run[Output]:
         """Start a run, or raise `Overloaded`. The caller's context variables go with it.
@@ -192,7 +193,12 @@ class Runtime:
         images = checked_images(images) if images else ()
         if budget is not None:
             agent._check_budget(budget)
-        for name, value in ("owner", owner), ("requester", requester), ("run_id", run_id):
+        for name, value in (
+            ("owner", owner),
+            ("requester", requester),
+            ("reference", reference),
+            ("run_id", run_id),
+        ):
             if value is not None:
                 require_id(name, value)
         if run_id is not None:
@@ -206,7 +212,7 @@ class Runtime:
         )
         run = RunActor(host, agent, state, deps=deps, variables=contextvars.copy_context())
         held = host.is_shared and (agent.durable or run_id is not None)
-        run.open(p.Start(prompt, history, images), held=held)
+        run.open(p.Start(prompt, history, images, reference), held=held)
         if held:
             try:
                 await run.let_go()
@@ -230,6 +236,7 @@ class Runtime:
         budget: Budget | None = None,
         owner: str | None = None,
         requester: str | None = None,
+        reference: str | None = None,
         run_id: str | None = None,
     ) -> Outcome[Output]:
         """`start`, then wait. If the caller is cancelled, so is the run."""
@@ -242,6 +249,7 @@ class Runtime:
             budget=budget,
             owner=owner,
             requester=requester,
+            reference=reference,
             run_id=run_id,
         )
         try:

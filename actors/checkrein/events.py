@@ -44,6 +44,7 @@ class RunStarted(_Event, frozen=True):
     owner: str | None
     budget: Budget
     requester: str | None
+    reference: str | None = None
 
 
 class RunResumed(_Event, frozen=True):

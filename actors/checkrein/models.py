@@ -100,6 +100,8 @@ class ModelRequest(Struct, frozen=True):
     """The JSON Schema that an answer must match. The model has been told it in a message."""
     summarising: bool = False
     """The runtime asks for a summary of the conversation, to make room in the context."""
+    scratch: dict[Any, Any] | None = None
+    """For the model's own use, such as encoded messages. It lasts until the run next stops."""
 
 
 class RawCall(Struct, frozen=True, gc=False):

@@ -261,5 +261,6 @@ def _deliver(m: Machine) -> None:
 def _close(m: Machine) -> None:
     m.stage = Stage.DONE
     m.seen.clear()
+    m.scratch.clear()
     _deliver(m)
     m.commands.append(_CLOSE)

@@ -34,7 +34,15 @@ def start(m: Machine, message: Start) -> None:
         transcript.append(state, _cleaned(m, earlier), len(str(earlier.calls or "")))
     prompt = clean(m, message.prompt)
     state.trace.append(
-        events.RunStarted(m.now, state.agent, prompt, state.owner, state.budget, state.requester)
+        events.RunStarted(
+            m.now,
+            state.agent,
+            prompt,
+            state.owner,
+            state.budget,
+            state.requester,
+            message.reference,
+        )
     )
     transcript.append(state, Message("user", prompt, images=message.images))
     if limits := budgets.opening_notice(state.budget, bool(m.rules.tools)):

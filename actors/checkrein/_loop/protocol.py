@@ -46,6 +46,7 @@ class Start(_Message, frozen=True):
     prompt: str
     history: tuple[Message, ...] = ()
     images: tuple[Image, ...] = ()
+    reference: str | None = None
 
 
 class Resume(_Message, frozen=True):

@@ -1,7 +1,7 @@
 """What a run knows. `State` is what a checkpoint holds; `Machine` adds what lasts one stretch."""
 
 from enum import Enum, auto
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -228,6 +228,7 @@ class Machine(Struct):
     """Which model the turn is put to."""
     retried: int = 0
     """How often that one has been asked again."""
+    scratch: dict[Any, Any] = {}
     draft: Draft | None = None
     vetted: bool = False
     """Whether the calls of the batch may start."""

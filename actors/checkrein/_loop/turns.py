@@ -134,6 +134,9 @@ def _request(m: Machine, turn: int) -> ModelRequest | None:
         None if length == math.inf else int(length),
         turn,
         state.attempt,
+        None,
+        False,
+        m.scratch,
     )
 
 
