@@ -2,16 +2,22 @@
 
 import os
 import re
-from collections.abc import Generator, Sequence
+import selectors
+import socket
+from collections.abc import Awaitable, Callable, Collection, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 from checkrein.stores import StoreError
 from checkrein_adapters._sql import limits
 from checkrein_adapters._sql.connection import Connection, Database, Row
+from checkrein_adapters._sql.news import Listener, topic
 from checkrein_adapters._sql.store import SQLStore
+from checkrein_adapters._sql.transaction import read_head
 
 try:
     import psycopg
+    from psycopg import sql as composing
     from psycopg.conninfo import conninfo_to_dict
 except ImportError as error:
     raise ImportError(
@@ -30,6 +36,8 @@ _DEFAULTS = {
     "keepalives_count": "3",
     "tcp_user_timeout": "25000",
 }
+_TOPICS = 800
+"""In one notification, which holds 8,000 bytes."""
 _BAD_VALUES = ("22", "23", "54")
 """The classes of SQLSTATE for bad data, a broken constraint and a value too large."""
 
@@ -43,6 +51,16 @@ class PostgresStore(SQLStore):
 
     def __init__(self, url: str, *, key: str | bytes | None = None) -> None:
         super().__init__(_Server(url), key)
+        self._listener = Listener(self._new_link, _listen)
+
+    def news(self, subject: str) -> AbstractContextManager[Callable[[], Awaitable[None]]]:
+        return self._listener.news(subject)
+
+    async def aclose(self) -> None:
+        try:
+            await super().aclose()
+        finally:
+            await self._listener.close()
 
 
 class _Server(Database):
@@ -95,6 +113,7 @@ class _Connection(Connection):
     }
     NOW = "date_part('epoch', statement_timestamp())"
     ROWS_AS_JSON = "json_agg(json_build_array({}))::text"
+    FLOOR = "floor({})"
     BEGIN_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
     BEGIN_SNAPSHOT = """BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
         SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = '10min'"""
@@ -143,11 +162,37 @@ class _Connection(Connection):
     def close(self) -> None:
         self._driver.close()
 
+    def announce(self, ledger: str, subjects: Collection[str]) -> None:
+        topics = list(map(topic, subjects))
+        payloads = [" ".join(topics[at : at + _TOPICS]) for at in range(0, len(topics), _TOPICS)]
+        self.query(
+            "SELECT pg_notify(?, payload) FROM unnest(?::text[]) AS payload",
+            (_channel(ledger), payloads),
+        )
+
     def _is_new(self) -> bool:
         return not self.query(
             """SELECT 1 FROM pg_catalog.pg_tables
             WHERE schemaname = current_schema() AND tablename = 'checkrein_meta'"""
         )
+
+
+def _channel(ledger: str) -> str:
+    """Channels belong to the database, and each of its schemas has a ledger of its own."""
+    return f"checkrein_{ledger}"
+
+
+def _listen(connection: Connection, stop: socket.socket) -> Iterator[list[str]]:
+    assert isinstance(connection, _Connection)
+    driver, channel = connection._driver, _channel(read_head(connection).ledger)
+    driver.execute(composing.SQL("LISTEN {}").format(composing.Identifier(channel)))
+    with selectors.DefaultSelector() as selector:
+        selector.register(driver.fileno(), selectors.EVENT_READ)
+        selector.register(stop, selectors.EVENT_READ)
+        while True:
+            yield [each for note in driver.notifies(timeout=0) for each in note.payload.split()]
+            if any(key.fileobj is stop for key, _ in selector.select(limits.WATCH_SECONDS)):
+                return
 
 
 def _parse(url: str) -> dict[str, str] | None:

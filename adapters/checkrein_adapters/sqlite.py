@@ -77,6 +77,7 @@ class _Connection(Connection):
     TYPES: ClassVar = {"int": "INTEGER", "real": "REAL", "text": "TEXT", "bytes": "BLOB"}
     NOW = "((julianday('now') - 2440587.5) * 86400.0)"
     ROWS_AS_JSON = "json_group_array(json_array({}))"
+    FLOOR = "CAST({} AS INTEGER)"
     BEGIN_WRITE = "BEGIN IMMEDIATE"
     BEGIN_SNAPSHOT = "BEGIN"
     LOCK_ROW = ""

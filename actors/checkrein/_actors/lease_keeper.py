@@ -1,16 +1,19 @@
-"""The lease under which this host holds its runs, and the cancels left for them in the store."""
+"""The lease under which this host holds its runs, and what is left for them in the store."""
 
+import contextvars
 import logging
 import math
 import os
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 import anyio
 
 from checkrein._actors.mailbox import Actor
 from checkrein._actors.run import RunActor
 from checkrein._actors.supervisor import Supervisor
+from checkrein._actors.telling import Inbox
 from checkrein._actors.waiting import for_the_log, timely
 from checkrein._loop import protocol as p
 from checkrein._vocabulary import limits
@@ -28,6 +31,9 @@ class LeaseKeeper(Actor[p.Renew | p.Poll]):
         self._supervisor, self._store, self._seconds = supervisor, store, seconds
         self._until = self._wall_until = -math.inf
         self._failing = False
+        self._inbox = Inbox(supervisor, store, self.host)
+        self._watch: tuple[object, anyio.CancelScope, anyio.Event] | None = None
+        """The task that looks for cancels and messages, which shutdown does not wait for."""
 
     def is_held(self) -> bool:
         """By this host's clocks. The wall clock also runs while the machine is suspended."""
@@ -37,25 +43,51 @@ class LeaseKeeper(Actor[p.Renew | p.Poll]):
         await self._renew()
         if self._seconds < math.inf:
             self._again(p.Renew(), self._seconds / 4)
-            self._again(p.Poll(), limits.POLL_SECONDS)
+            self.post(p.Poll())
 
     async def give_up(self) -> None:
         """Let others take over what this host leaves, without waiting for the lease to lapse."""
+        if self._watch is not None:
+            _, scope, ended = self._watch
+            scope.cancel()
+            with anyio.move_on_after(1):
+                await ended.wait()
+                await self._try(self._inbox.empty)
         if self.is_held():
             await self._try(lambda: timely(self._store.renew(self.host, 0), 1))
 
     def receive(self, message: p.Renew | p.Poll) -> None:
-        renewing = isinstance(message, p.Renew)
-
-        async def chore() -> None:
-            await self._try(self._renew if renewing else self._poll)
-            interval = self._seconds / (10 if self._failing else 4)
-            self._again(message, interval if renewing else limits.POLL_SECONDS)
-
-        if renewing or self._supervisor.has_runs():
-            self._supervisor.spawn(chore)
-        else:
+        if isinstance(message, p.Renew):
+            self._supervisor.spawn(self._renew_and_go_on)
+        elif not self._supervisor.has_runs():
             self._supervisor.on_next_run(self, message)
+        elif not self._supervisor.closed:
+            backend = self._supervisor.backend
+            scope, ended = backend.new_scope(), backend.new_event()
+            watch = partial(self._watch_until_idle, scope, ended)
+            self._watch = backend.spawn(watch, contextvars.Context()), scope, ended
+
+    async def _renew_and_go_on(self) -> None:
+        await self._try(self._renew)
+        self._again(p.Renew(), self._seconds / (10 if self._failing else 4))
+
+    async def _watch_until_idle(self, scope: anyio.CancelScope, ended: anyio.Event) -> None:
+        try:
+            with scope:
+                await self._try(self._look_out)
+        finally:
+            self._watch = None
+            ended.set()
+            self._again(p.Poll(), limits.POLL_SECONDS * self._failing)
+
+    async def _look_out(self) -> None:
+        """The last look comes after the last run, for a message that was left as it stopped."""
+        with self._store.news(self.host) as wait:
+            while self._supervisor.has_runs():
+                await self._try(self._poll)
+                with anyio.move_on_after(limits.POLL_SECONDS):
+                    await wait()
+        await self._inbox.empty()
 
     def _again(self, message: p.Renew | p.Poll, seconds: float) -> None:
         self._supervisor.timers.send_at(self._supervisor.clock() + seconds, self, message)
@@ -90,3 +122,4 @@ class LeaseKeeper(Actor[p.Renew | p.Poll]):
         for request in await timely(self._store.cancels(self.host)):
             if (run := self._supervisor.live(request.run_id)) is not None and not run.is_parked:
                 run.cancel(p.Cancel(request.by, request.reason, request.finish))
+        await self._inbox.empty()

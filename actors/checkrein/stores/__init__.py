@@ -1,27 +1,33 @@
 """Where runs, their ledger and the effect journal are kept. See docs/stores.md."""
 
 from checkrein.stores._interface import (
+    Balance,
     CancelRequest,
     EffectRecord,
     Receipt,
+    RunCount,
     RunRecord,
     RunStatus,
     Store,
     StoredRun,
     StoreError,
+    TellRequest,
     Write,
 )
 from checkrein.stores._memory import MemoryStore
 
 __all__ = [
+    "Balance",
     "CancelRequest",
     "EffectRecord",
     "MemoryStore",
     "Receipt",
+    "RunCount",
     "RunRecord",
     "RunStatus",
     "Store",
     "StoreError",
     "StoredRun",
+    "TellRequest",
     "Write",
 ]

@@ -1,11 +1,15 @@
 """What the runtime needs from a store."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Literal
 
+import anyio
 from msgspec import Struct
 
+from checkrein._vocabulary import limits
 from checkrein._vocabulary.outcome import EffectStatus
 
 RunStatus = Literal["running", "paused", "ended", "expired"]
@@ -22,6 +26,23 @@ class CancelRequest(Struct, frozen=True, gc=False):
     by: str
     reason: str
     finish: Literal["batch", "effects", "nothing"]
+
+
+class TellRequest(Struct, frozen=True, gc=False):
+    """A message left in the store for the stretch of a run that has this fencing token."""
+
+    key: str
+    run_id: str
+    token: int
+    text: str
+
+
+class Balance(Struct, frozen=True, gc=False):
+    """The answer to a reservation. `spent` and `held` are as they stand without it."""
+
+    granted: bool
+    spent: float
+    held: float
 
 
 class RunRecord(Struct, frozen=True, gc=False):
@@ -55,6 +76,17 @@ class StoredRun(Struct, frozen=True, gc=False):
     orphaned: bool = False
     """It is running, and its host has no valid lease."""
     cancel: CancelRequest | None = None
+
+
+class RunCount(Struct, frozen=True, gc=False):
+    """How many runs are alike in these ways."""
+
+    bucket: int
+    """The whole part of `(started_at - (since or 0)) / bucket`, or 0 without a `bucket`."""
+    agent: str
+    status: RunStatus
+    reason: str | None
+    runs: int
 
 
 class EffectRecord(Struct, frozen=True, gc=False):
@@ -142,6 +174,36 @@ class Store(ABC):
         """The cancels requested of the running runs that this host holds. Polled often."""
 
     @abstractmethod
+    async def request_tell(self, request: TellRequest) -> bool:
+        """Leave a message for a run's host, if the run is running with that token. Say if so.
+
+        Its key is new. It may be forgotten, with its answer, after a minute.
+        """
+
+    @abstractmethod
+    async def tells(self, host: str) -> list[TellRequest]:
+        """The unanswered messages left for this host, oldest first. Polled often."""
+
+    @abstractmethod
+    async def answer_tell(self, key: str, answer: str | None = None) -> str | None:
+        """A message's answer, if any. The first one given stands, and erases the message's text."""
+
+    @abstractmethod
+    async def reserve(
+        self, account: str, key: str, amount: float, limit: float, seconds: float
+    ) -> Balance:
+        """Hold `amount` under `key` if `spent + held + amount <= limit + 1e-9`.
+
+        First the account's holds that are older than their `seconds`, by the store's own clock,
+        lapse and count as spent in full. A key that is held already changes nothing, and is
+        granted. An amount of 0 makes no hold. An account is any text of up to 500 characters.
+        """
+
+    @abstractmethod
+    async def charge(self, account: str, key: str, cost: float) -> None:
+        """Remove a hold and add `cost` to what is spent. Without such a hold, do nothing."""
+
+    @abstractmethod
     async def load(self, run_id: str) -> StoredRun | None: ...
 
     @abstractmethod
@@ -151,14 +213,33 @@ class Store(ABC):
         status: RunStatus | None = None,
         reason: str | None = None,
         agent: str | None = None,
+        owner: str | None = None,
         since: float | None = None,
         until: float | None = None,
         before: tuple[float, str] | None = None,
         limit: int = 100,
+        data: bool = True,
     ) -> list[RunRecord]:
         """Matching records with `since <= started_at < until`, by `(started_at, run_id)` falling.
 
-        For the next page, pass that pair of the last record as `before`.
+        For the next page, pass that pair of the last record as `before`. With `data=False` each
+        record's `data` is left empty, and is not read.
+        """
+
+    @abstractmethod
+    async def count(
+        self,
+        *,
+        status: RunStatus | None = None,
+        agent: str | None = None,
+        owner: str | None = None,
+        since: float | None = None,
+        until: float | None = None,
+        bucket: float | None = None,
+    ) -> list[RunCount]:
+        """How many runs match, as for `runs`, in groups that come in any order and are not empty.
+
+        With `bucket`, a number of seconds, runs are also grouped by when they started.
         """
 
     @abstractmethod
@@ -170,12 +251,22 @@ class Store(ABC):
         """The ids of up to `limit` orphaned runs, in order, from the first above `after`."""
 
     @abstractmethod
-    async def events(self, run_id: str, first: int = 0) -> list[bytes]:
-        """The run's events in the ledger, from number `first` on."""
+    async def events(self, run_id: str, first: int = 0, limit: int | None = None) -> list[bytes]:
+        """The run's events in the ledger, from number `first` on, and `limit` of them at most."""
 
     @abstractmethod
     async def effects(self, run_id: str) -> list[EffectRecord]:
         """The run's journal entries, in the order of their intents."""
+
+    def news(self, subject: str) -> AbstractContextManager[Callable[[], Awaitable[None]]]:
+        """Gives a function that waits until it is worth reading about `subject` again.
+
+        The subject is a run's id (for new events, a record or a claim), a host (for a cancel or a
+        message) or a message's key (for its answer). Enter the block first; then read and wait in
+        turn. News that comes during a read ends the next wait. A wait also ends without news, after
+        a few seconds at most; this default knows of none, and waits 0.2 seconds.
+        """
+        return nullcontext(partial(anyio.sleep, limits.POLL_SECONDS))
 
     async def aclose(self) -> None:  # noqa: B027
         """Finish writing and let go of connections, as a `Runtime` closes. It can be used again."""

@@ -3,27 +3,34 @@
 import heapq
 import itertools
 import math
-from collections import OrderedDict
-from collections.abc import Sequence
+from collections import Counter, OrderedDict
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import anyio
 from msgspec import Struct
 from msgspec.structs import replace
 
 from checkrein._vocabulary.budget import require_amount
+from checkrein.stores._accounts import Account
 from checkrein.stores._interface import (
+    Balance,
     CancelRequest,
     EffectRecord,
     Receipt,
+    RunCount,
     RunRecord,
     RunStatus,
     Store,
     StoredRun,
+    TellRequest,
     Write,
 )
 
 _ACCEPTED, _REFUSED = Receipt(True), Receipt(False)
 _OVER = ("ended", "expired")
+_TELL_SECONDS = 60
+_NEWS_SECONDS = 5
 
 
 class _Run(Struct, gc=False):
@@ -35,8 +42,25 @@ class _Run(Struct, gc=False):
     keys: tuple[str, ...] = ()
 
 
+class _Tell(Struct, gc=False):
+    request: TellRequest | None
+    host: str
+    left_at: float
+    answer: str | None = None
+
+
+class _Waiter:
+    def __init__(self) -> None:
+        self.news = anyio.Event()
+
+    async def wait(self) -> None:
+        with anyio.move_on_after(_NEWS_SECONDS):
+            await self.news.wait()
+            self.news = anyio.Event()
+
+
 class MemoryStore(Store):
-    """Keeps live and paused runs, business keys, and the last `keep` runs that ended.
+    """Keeps open runs, business keys, spend accounts and the last `keep` runs that ended.
 
     The runtimes of one event loop can share it. Its leases follow that loop's clock.
     """
@@ -48,6 +72,9 @@ class MemoryStore(Store):
         self._ended: OrderedDict[str, _Run] = OrderedDict()
         self._effects: dict[str, EffectRecord] = {}
         self._leases: dict[str, float] = {}
+        self._tells: dict[str, _Tell] = {}
+        self._accounts: dict[str, Account] = {}
+        self._waiters: dict[str, set[_Waiter]] = {}
 
     async def write(self, writes: Sequence[Write]) -> list[Receipt]:
         return [self._apply(write) for write in writes]
@@ -61,6 +88,7 @@ class MemoryStore(Store):
         run.record = replace(run.record, revision=revision + 1, status="running", reason=None)
         run.host = host
         run.token += 1
+        self._announce(run_id)
         return run.token
 
     async def renew(self, host: str, seconds: float) -> bool:
@@ -68,6 +96,7 @@ class MemoryStore(Store):
         was_valid = self._leases.pop(host, -math.inf) > now
         if seconds:
             self._leases[host] = now + seconds
+        self._tells = {k: t for k, t in self._tells.items() if t.left_at > now - _TELL_SECONDS}
         return was_valid
 
     async def request_cancel(self, request: CancelRequest) -> bool:
@@ -75,6 +104,7 @@ class MemoryStore(Store):
         if run is None or run.record.status != "running":
             return False
         run.cancel = request
+        self._announce(run.host)
         return True
 
     async def cancels(self, host: str) -> list[CancelRequest]:
@@ -83,6 +113,40 @@ class MemoryStore(Store):
             for run in self._open.values()
             if run.cancel and run.host == host and run.record.status == "running"
         ]
+
+    async def request_tell(self, request: TellRequest) -> bool:
+        run = self._open.get(request.run_id)
+        if run is None or run.record.status != "running" or run.token != request.token:
+            return False
+        self._tells[request.key] = _Tell(request, run.host, anyio.current_time())
+        self._announce(run.host)
+        return True
+
+    async def tells(self, host: str) -> list[TellRequest]:
+        return [tell.request for tell in self._tells.values() if tell.request and tell.host == host]
+
+    async def answer_tell(self, key: str, answer: str | None = None) -> str | None:
+        if (tell := self._tells.get(key)) is None:
+            return None
+        if answer is not None and tell.answer is None:
+            tell.request, tell.answer = None, answer
+            self._announce(key)
+        return tell.answer
+
+    async def reserve(
+        self, account: str, key: str, amount: float, limit: float, seconds: float
+    ) -> Balance:
+        require_amount("amount", amount)
+        books = self._accounts.get(account) or Account()
+        balance = books.reserve(key, amount, limit, seconds)
+        if not books.is_blank:
+            self._accounts[account] = books
+        return balance
+
+    async def charge(self, account: str, key: str, cost: float) -> None:
+        require_amount("cost", cost)
+        if account in self._accounts:
+            self._accounts[account].charge(key, cost)
 
     async def load(self, run_id: str) -> StoredRun | None:
         if (run := self._find(run_id)) is None:
@@ -96,23 +160,38 @@ class MemoryStore(Store):
         status: RunStatus | None = None,
         reason: str | None = None,
         agent: str | None = None,
+        owner: str | None = None,
         since: float | None = None,
         until: float | None = None,
         before: tuple[float, str] | None = None,
         limit: int = 100,
+        data: bool = True,
     ) -> list[RunRecord]:
-        records = (run.record for run in itertools.chain(self._open.values(), self._ended.values()))
         matching = (
             record
-            for record in records
-            if status in (None, record.status)
-            and reason in (None, record.reason)
-            and agent in (None, record.agent)
-            and (since is None or record.started_at >= since)
-            and (until is None or record.started_at < until)
+            for record in self._records(status, agent, owner, since, until)
+            if reason in (None, record.reason)
             and (before is None or (record.started_at, record.run_id) < before)
         )
-        return heapq.nlargest(limit, matching, key=lambda r: (r.started_at, r.run_id))
+        page = heapq.nlargest(limit, matching, key=lambda r: (r.started_at, r.run_id))
+        return page if data else [replace(record, data=b"") for record in page]
+
+    async def count(
+        self,
+        *,
+        status: RunStatus | None = None,
+        agent: str | None = None,
+        owner: str | None = None,
+        since: float | None = None,
+        until: float | None = None,
+        bucket: float | None = None,
+    ) -> list[RunCount]:
+        start, width = since or 0, bucket or math.inf
+        groups = Counter(
+            (int((r.started_at - start) / width), r.agent, r.status, r.reason)
+            for r in self._records(status, agent, owner, since, until)
+        )
+        return [RunCount(*group, runs) for group, runs in groups.items()]
 
     async def expiring(self, limit: int) -> list[tuple[float, str]]:
         records = (run.record for run in self._open.values() if run.record.status == "paused")
@@ -122,14 +201,48 @@ class MemoryStore(Store):
         found = (key for key, run in self._open.items() if key > after and self._is_orphaned(run))
         return heapq.nsmallest(limit, found)
 
-    async def events(self, run_id: str, first: int = 0) -> list[bytes]:
+    async def events(self, run_id: str, first: int = 0, limit: int | None = None) -> list[bytes]:
         run = self._find(run_id)
-        return list(run.events[first:]) if run else []
+        return list(run.events[first:][:limit]) if run else []
 
     async def effects(self, run_id: str) -> list[EffectRecord]:
         run = self._find(run_id)
         entries = [self._effects.get(key) for key in run.keys] if run else []
         return [entry for entry in entries if entry and entry.run_id == run_id]
+
+    @contextmanager
+    def news(self, subject: str) -> Iterator[Callable[[], Awaitable[None]]]:
+        waiters, waiter = self._waiters.setdefault(subject, set()), _Waiter()
+        waiters.add(waiter)
+        try:
+            yield waiter.wait
+        finally:
+            waiters.remove(waiter)
+            if not waiters:
+                del self._waiters[subject]
+
+    def _announce(self, subject: str) -> None:
+        for waiter in self._waiters.get(subject, ()):
+            waiter.news.set()
+
+    def _records(
+        self,
+        status: RunStatus | None,
+        agent: str | None,
+        owner: str | None,
+        since: float | None,
+        until: float | None,
+    ) -> Iterator[RunRecord]:
+        records = (run.record for run in itertools.chain(self._open.values(), self._ended.values()))
+        return (
+            record
+            for record in records
+            if status in (None, record.status)
+            and agent in (None, record.agent)
+            and owner in (None, record.owner)
+            and (since is None or record.started_at >= since)
+            and (until is None or record.started_at < until)
+        )
 
     def _find(self, run_id: str) -> _Run | None:
         return self._open.get(run_id) or self._ended.get(run_id)
@@ -161,6 +274,8 @@ class MemoryStore(Store):
             run.record = record
             if record.status in _OVER:
                 self._retire(run)
+        if self._waiters:
+            self._announce(write.run_id)
         return Receipt(True, run.cancel, earlier) if run.cancel or earlier else _ACCEPTED
 
     def _intend(self, run: _Run, intent: EffectRecord) -> EffectRecord | None:

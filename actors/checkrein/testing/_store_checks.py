@@ -3,12 +3,20 @@
 from collections.abc import Awaitable, Callable, Sequence
 
 from checkrein.stores import Store
-from checkrein.testing import _store_checks_holding, _store_checks_lists, _store_checks_writes
+from checkrein.testing import (
+    _store_checks_accounts,
+    _store_checks_holding,
+    _store_checks_lists,
+    _store_checks_news,
+    _store_checks_writes,
+)
 
 store_checks: Sequence[Callable[[Store], Awaitable[None]]] = (
     *_store_checks_writes.CHECKS,
     *_store_checks_holding.CHECKS,
     *_store_checks_lists.CHECKS,
+    *_store_checks_news.CHECKS,
+    *_store_checks_accounts.CHECKS,
 )
 """Named async functions. Give each a new, empty store, and close that afterwards.
 

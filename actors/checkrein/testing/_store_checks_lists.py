@@ -1,10 +1,13 @@
 """Checks of what is listed, and in which order."""
 
 import itertools
+from collections import Counter
 from typing import Any
 
-from checkrein.stores import RunRecord, Store
-from checkrein.testing._store_checks_aids import create, expect, record
+from msgspec.structs import replace
+
+from checkrein.stores import RunCount, RunRecord, Store
+from checkrein.testing._store_checks_aids import create, expect, lines, record, write
 
 _IDS = sorted(
     [
@@ -26,29 +29,64 @@ _IDS = sorted(
 )
 
 
-async def runs_are_filtered_and_newest_first(store: Store) -> None:
+async def _create_every_kind(store: Store) -> list[RunRecord]:
     statuses = "running", "paused", "ended", "expired"
-    kinds = itertools.product(statuses, (None, "x", "y"), "ab", (1.0, 2.0, 3.0))
+    kinds = itertools.product(statuses, (None, "x", "y"), "ab", (1.0, 2.0, 3.0), (None, "o", "p"))
     records = [
-        record(f"run{number}", status=status, reason=reason, agent=agent, started_at=at)
-        for number, (status, reason, agent, at) in enumerate(kinds)
+        record(
+            f"run{number}", status=status, reason=reason, agent=agent, started_at=at, owner=owner
+        )
+        for number, (status, reason, agent, at, owner) in enumerate(kinds)
     ]
     await create(store, *records)
-    records.sort(key=lambda each: (each.started_at, each.run_id), reverse=True)
-    choices: dict[str, Any] = {"status": "paused", "reason": "x", "agent": "b"}
+    return sorted(records, key=lambda each: (each.started_at, each.run_id), reverse=True)
+
+
+async def runs_are_filtered_and_newest_first(store: Store) -> None:
+    records = await _create_every_kind(store)
+    choices: dict[str, Any] = {"status": "paused", "reason": "x", "agent": "b", "owner": "o"}
     choices |= {"since": 2.0, "until": 3.0, "before": (2.0, "run3"), "limit": 3}
-    for size in range(len(choices) + 1):
-        for names in itertools.combinations(choices, size):
-            given = {name: choices[name] for name in names}
-            wanted = [each for each in records if _matches(each, given)][: given.get("limit")]
-            expect(await store.runs(**given), wanted, f"runs with {given}")
+    for given in _subsets(choices):
+        wanted = [each for each in records if _matches(each, given)][: given.get("limit", 100)]
+        expect(await store.runs(**given), wanted, f"runs with {given}")
     wanted = [each for each in records if each.started_at < 2]
     expect(await store.runs(until=2.0, before=(3.0, "run3")), wanted, "the earlier of two bounds")
 
 
+async def runs_are_counted_in_groups(store: Store) -> None:
+    expect(await store.count(), [], "the count of an empty store")
+    records = await _create_every_kind(store)
+    choices = {"status": "ended", "agent": "b", "owner": "o", "since": 1.5, "until": 3.0}
+    for given in _subsets(choices | {"bucket": 0.75}):
+        start, width = given.get("since", 0), given.get("bucket", 9)
+        groups = Counter(
+            (int((run.started_at - start) / width), run.agent, run.status, run.reason)
+            for run in records
+            if _matches(run, given)
+        )
+        wanted = Counter(RunCount(*group, runs) for group, runs in groups.items())
+        expect(Counter(await store.count(**given)), wanted, f"the count with {given}")
+
+
+async def lists_leave_out_what_is_not_asked_for(store: Store) -> None:
+    await write(store, record=(whole := record(data=b"checkpoint")), events=lines(0, 3))
+    await write(store, first_event=3, events=lines(3, 6))
+    expect(await store.runs(), [whole], "runs with their data")
+    expect(await store.runs(data=False), [replace(whole, data=b"")], "runs without their data")
+    for first, limit in itertools.product(range(8), repeat=2):
+        wanted = lines(first, min(first + limit, 6))
+        expect(await store.events("run", first, limit), wanted, f"{limit} events from {first}")
+
+
+def _subsets(choices: dict[str, Any]) -> list[dict[str, Any]]:
+    sizes = range(len(choices) + 1)
+    return [dict(some) for size in sizes for some in itertools.combinations(choices.items(), size)]
+
+
 def _matches(run: RunRecord, given: dict[str, Any]) -> bool:
+    exact = {"status", "reason", "agent", "owner"} & {*given}
     return (
-        all(given[name] == getattr(run, name) for name in {"status", "reason", "agent"} & {*given})
+        all(given[name] == getattr(run, name) for name in exact)
         and bool(given.get("since", 0) <= run.started_at < given.get("until", 9))
         and (run.started_at, run.run_id) < given.get("before", (9, ""))
     )
@@ -87,6 +125,8 @@ async def orphans_are_paged_by_code_point(store: Store) -> None:
 
 
 CHECKS = (
+    runs_are_counted_in_groups,
+    lists_leave_out_what_is_not_asked_for,
     runs_are_filtered_and_newest_first,
     runs_are_paged_by_code_point,
     paused_runs_expire_soonest_first,

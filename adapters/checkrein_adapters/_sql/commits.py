@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from checkrein.stores import StoreError, Write
-from checkrein_adapters._sql import writes
+from checkrein_adapters._sql import spending, writes
 from checkrein_adapters._sql.chain import Chain
 from checkrein_adapters._sql.connection import Connection
 from checkrein_adapters._sql.lane import Call
@@ -16,16 +16,18 @@ from checkrein_adapters._sql.transaction import Transaction, writing
 
 _log = logging.getLogger("checkrein")
 
-_Change = Write | Callable[[Transaction], Any]
+_Change = Write | spending.Entry | Callable[[Transaction], Any]
 
 
 def serve(chain: Chain, link: Link, calls: Sequence[Call]) -> None:
-    """A call's work is a list of writes, or a function of the transaction.
+    """A call's work is a list of writes, an entry in an account, or a function of the transaction.
 
-    Writes are made even if their caller has left. A claim or the like is then dropped.
+    Writes and charges are made even if their caller has left. A claim or the like is then dropped.
     """
     lists = [call for call in calls if isinstance(call.work, list)]
-    others = [call for call in calls if not isinstance(call.work, list) and not call.abandoned]
+    kept = [call for call in calls if not call.abandoned or isinstance(call.work, spending.Charge)]
+    others = [call for call in kept if isinstance(call.work, spending.Entry)]
+    others += [call for call in kept if callable(call.work)]
     changes = [write for call in lists for write in call.work] + [call.work for call in others]
     results = iter(_commit(chain, link, changes) if changes else ())
     for call in lists:
@@ -47,7 +49,10 @@ def _commit(chain: Chain, link: Link, changes: Sequence[_Change]) -> list[Any]:
 
 def _transact(chain: Chain, changes: Sequence[_Change], connection: Connection) -> list[Any]:
     with writing(connection, chain) as transaction:
-        results: list[Any] = writes.apply(transaction, [c for c in changes if not callable(c)])
+        results: list[Any] = writes.apply(transaction, [c for c in changes if isinstance(c, Write)])
+        results += spending.apply(
+            transaction, [c for c in changes if isinstance(c, spending.Entry)]
+        )
         for change in changes:
             if callable(change):
                 transaction.flush()

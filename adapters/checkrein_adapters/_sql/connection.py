@@ -1,7 +1,7 @@
 """What differs between the databases."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, ClassVar, TypeVar
 
@@ -20,6 +20,8 @@ class Connection(ABC):
     """An expression for the Unix time."""
     ROWS_AS_JSON: ClassVar[str]
     """An aggregate of the columns `{}` into the text of a JSON array of arrays."""
+    FLOOR: ClassVar[str]
+    """The whole part of `{}`, which is not negative."""
     BEGIN_WRITE: ClassVar[str]
     BEGIN_SNAPSHOT: ClassVar[str]
     LOCK_ROW: ClassVar[str]
@@ -46,6 +48,9 @@ class Connection(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def announce(self, ledger: str, subjects: Collection[str]) -> None:  # noqa: B027
+        """Have the commit wake those who wait for news of these, if the database can."""
 
     @contextmanager
     def transaction(self, begin: str) -> Iterator[None]:

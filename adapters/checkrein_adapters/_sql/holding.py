@@ -1,7 +1,7 @@
 """Claims, leases and cancels. The clock is read after the lock is taken, so they cannot cross."""
 
 from checkrein.stores import CancelRequest
-from checkrein_adapters._sql import rows
+from checkrein_adapters._sql import rows, tells
 from checkrein_adapters._sql.text import escape
 from checkrein_adapters._sql.transaction import Transaction
 
@@ -34,6 +34,7 @@ def renew(host: str, seconds: float, transaction: Transaction) -> bool:
         f"SELECT 1 FROM checkrein_leases WHERE host = ? AND expires_at > {now}", (host,)
     )
     connection.query(f"DELETE FROM checkrein_leases WHERE host = ? OR expires_at <= {now}", (host,))
+    tells.forget_old(connection)
     if seconds > 0:
         connection.query(
             f"INSERT INTO checkrein_leases VALUES (?, {now} + ?)", (host, float(seconds))
@@ -43,8 +44,10 @@ def renew(host: str, seconds: float, transaction: Transaction) -> bool:
 
 def request_cancel(request: CancelRequest, transaction: Transaction) -> bool:
     query, run_id = transaction.connection.query, escape(request.run_id)
-    if not query("SELECT 1 FROM checkrein_runs WHERE run_id = ? AND status = 'running'", (run_id,)):
+    running = "SELECT host FROM checkrein_runs WHERE run_id = ? AND status = 'running'"
+    if not (found := query(running, (run_id,))):
         return False
+    transaction.news.add(found[0][0])
     cancel = rows.cancel_text(request)
     query("UPDATE checkrein_runs SET cancel = ? WHERE run_id = ?", (cancel, run_id))
     return True

@@ -7,7 +7,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
 import anyio
 from anyio.lowlevel import current_token
@@ -17,6 +17,11 @@ from checkrein_adapters._sql import limits
 from checkrein_adapters._sql.link import Link
 
 _CLOSE = object()
+
+
+class Sleeper(Protocol):
+    done: anyio.Event
+    loop: Any
 
 
 class Call:
@@ -29,7 +34,7 @@ class Call:
         """What to return, or the exception that says why not."""
         self.abandoned = False
         self.done = anyio.Event()
-        self.loop = current_token().native_token
+        self.loop: Any = current_token().native_token
 
 
 class Lane:
@@ -109,7 +114,7 @@ class Lane:
                 overdue = [call for call in (*self._serving, *self._queue) if call.due < now]
             for call in overdue:
                 call.abandoned, call.due = True, math.inf
-            _wake(overdue)
+            wake(overdue)
 
     def _work(self) -> None:
         link = self._new_link()
@@ -121,7 +126,7 @@ class Lane:
                     self._serving = ()
                     if finished := not self._queue:
                         self._thread = None
-                _wake(calls)
+                wake(calls)
                 if finished:
                     return
                 continue
@@ -130,7 +135,7 @@ class Lane:
             except Exception as error:
                 _fail(calls, error)
             self._serving = ()
-            _wake(calls)
+            wake(calls)
             del calls
 
     def _take(self) -> list[Call]:
@@ -152,7 +157,7 @@ def _fail(calls: Sequence[Call], error: Exception) -> None:
         call.result = error
 
 
-def _wake(calls: Sequence[Call]) -> None:
+def wake(calls: Sequence[Sleeper]) -> None:
     """Each event loop once."""
     waiting: defaultdict[Any, list[anyio.Event]] = defaultdict(list)
     for call in calls:

@@ -24,5 +24,14 @@ STATEMENT_ROWS = 1_000
 PRUNED_RUNS = 200
 """Runs pruned in one transaction, so that hosts can write in between."""
 
+TELL_SECONDS = 60.0
+"""How long a message for a host, and its answer, are kept."""
+
+NEWS_SECONDS = 5.0
+"""How long a wait for news lasts without any."""
+
+DEAF_SECONDS = 0.5
+"""The same while no news can be heard, and how often a connection for it is tried."""
+
 PROBLEMS = 100
 """Problems that a verification lists."""

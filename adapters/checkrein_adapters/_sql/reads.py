@@ -1,8 +1,10 @@
-"""The queries. Each is one statement, and has an index that fits it exactly."""
+"""The queries. Each is one statement, and has an index that fits it."""
 
 from typing import Any, get_args
 
-from checkrein.stores import CancelRequest, EffectRecord, RunRecord, StoredRun
+import msgspec
+
+from checkrein.stores import CancelRequest, EffectRecord, RunCount, RunRecord, StoredRun
 from checkrein_adapters._sql import rows
 from checkrein_adapters._sql.connection import Connection
 from checkrein_adapters._sql.text import escape, unescape
@@ -34,29 +36,71 @@ def runs(
     before: tuple[float, str] | None,
     limit: int,
     connection: Connection,
+    owner: str | None = None,
+    data: bool = True,
 ) -> list[RunRecord]:
     """Every index begins with the status, so without one this merges a page of each."""
     if before is not None and until is not None:  # an index is entered at only one upper bound
         before, until = min(before, (until, "")), None
+    where, values = _matching(reason, agent, owner, since, until, before)
+    columns = rows.RECORD if data else rows.RECORD.replace("data", "NULL")
+    newest, limit = "ORDER BY started_at DESC, run_id DESC LIMIT ?", _count(limit)
+    page = f"SELECT run_id, {columns} FROM checkrein_runs WHERE {where} {newest}"
+    if status is not None:
+        found = connection.query(page, (*values, escape(status), limit))
+    else:
+        pages = " UNION ALL ".join([f"SELECT * FROM ({page}) AS page"] * len(_STATUSES))
+        parameters = [value for each in _STATUSES for value in (*values, each, limit)]
+        found = connection.query(f"{pages} {newest}", (*parameters, limit))
+    return [rows.record_from(row[0], (*row[1:-1], row[-1] or b"")) for row in found]
+
+
+def count(
+    status: str | None,
+    agent: str | None,
+    owner: str | None,
+    since: float | None,
+    until: float | None,
+    bucket: float | None,
+    connection: Connection,
+) -> list[RunCount]:
+    where, values = _matching(None, agent, owner, since, until, None)
+    place = connection.FLOOR.format("(started_at - ?) / ?") if bucket else "0"
+    values = [float(since or 0), float(bucket), *values] if bucket else values
+    part = f"""SELECT {place} AS place, agent, status, reason, COUNT(*) AS runs
+        FROM checkrein_runs WHERE {where} GROUP BY 1, 2, 3, 4"""
+    statuses = _STATUSES if status is None else [escape(status)]
+    ((found,),) = connection.query(
+        f"""SELECT {connection.ROWS_AS_JSON.format("place, agent, status, reason, runs")}
+        FROM ({" UNION ALL ".join([part] * len(statuses))}) AS counted""",
+        [value for each in statuses for value in (*values, each)],
+    )
+    return [
+        RunCount(int(place), unescape(agent), status, unescape(reason), runs)
+        for place, agent, status, reason, runs in msgspec.json.decode(found or "[]")
+    ]
+
+
+def _matching(
+    reason: str | None,
+    agent: str | None,
+    owner: str | None,
+    since: float | None,
+    until: float | None,
+    before: tuple[float, str] | None,
+) -> tuple[str, list[Any]]:
+    """A condition, and its parameters but the last, which is a status."""
     filters: dict[str, tuple[Any, ...]] = {
         "reason = ?": (escape(reason),),
         "agent = ?": (escape(agent),),
+        "owner = ?": (escape(owner),),
         "started_at >= ?": (since,),
         "started_at < ?": (until,),
         "(started_at, run_id) < (?, ?)": (before[0], escape(before[1])) if before else (None,),
     }
     filters = {sql: values for sql, values in filters.items() if values[0] is not None}
-    where = " AND ".join(["status = ?", *filters])
     values = [value for group in filters.values() for value in group]
-    newest, limit = "ORDER BY started_at DESC, run_id DESC LIMIT ?", _count(limit)
-    page = f"SELECT run_id, {rows.RECORD} FROM checkrein_runs WHERE {where} {newest}"
-    if status is not None:
-        found = connection.query(page, (escape(status), *values, limit))
-    else:
-        pages = " UNION ALL ".join([f"SELECT * FROM ({page}) AS page"] * len(_STATUSES))
-        parameters = [value for each in _STATUSES for value in (each, *values, limit)]
-        found = connection.query(f"{pages} {newest}", (*parameters, limit))
-    return [rows.record_from(row[0], row[1:]) for row in found]
+    return " AND ".join([*filters, "status = ?"]), values
 
 
 def cancels(host: str, connection: Connection) -> list[CancelRequest]:
@@ -86,13 +130,19 @@ def orphans(after: str, limit: int, connection: Connection) -> list[str]:
     return [unescape(run_id) for (run_id,) in found]
 
 
-def events(run_id: str, first: int, connection: Connection) -> list[bytes]:
+def events(run_id: str, first: int, limit: int | None, connection: Connection) -> list[bytes]:
+    stop = _count(1 << 62 if limit is None else first + limit)
     found = connection.query(
         """SELECT first_event, body FROM checkrein_ledger
-        WHERE run_id = ? AND events > 0 AND first_event + events > ? ORDER BY seq""",
-        (escape(run_id), _count(first)),
+        WHERE run_id = ? AND events > 0 AND first_event + events > ? AND first_event < ?
+        ORDER BY seq""",
+        (escape(run_id), _count(first), stop),
     )
-    return [line for start, body in found for line in body.split(b"\n")[max(0, first - start) :]]
+    return [
+        line
+        for start, body in found
+        for line in body.split(b"\n")[max(0, first - start) : stop - start]
+    ]
 
 
 def effects(run_id: str, connection: Connection) -> list[EffectRecord]:

@@ -49,6 +49,8 @@ CREATE INDEX checkrein_runs_reason ON checkrein_runs (status, reason, started_at
     WHERE reason IS NOT NULL;
 CREATE INDEX checkrein_runs_both ON checkrein_runs (status, agent, reason, started_at, run_id)
     WHERE reason IS NOT NULL;
+CREATE INDEX checkrein_runs_owner ON checkrein_runs (status, owner, started_at, run_id)
+    WHERE owner IS NOT NULL;
 CREATE INDEX checkrein_runs_expiry ON checkrein_runs (status, (COALESCE(expires_at, 0)), run_id)
     WHERE status = 'paused';
 CREATE INDEX checkrein_runs_live ON checkrein_runs (status, run_id) WHERE status = 'running';
@@ -70,7 +72,30 @@ CREATE INDEX checkrein_effects_run ON checkrein_effects (run_id, seq);
 CREATE TABLE checkrein_leases (
     host {text} NOT NULL PRIMARY KEY,
     expires_at {real} NOT NULL
-)
+);
+CREATE TABLE checkrein_tells (
+    seq {int} PRIMARY KEY,
+    key {text} NOT NULL UNIQUE,
+    host {text} NOT NULL,
+    run_id {text} NOT NULL,
+    token {int} NOT NULL,
+    left_at {real} NOT NULL,
+    answer {text},
+    text {text} NOT NULL
+);
+CREATE INDEX checkrein_tells_waiting ON checkrein_tells (host, seq) WHERE answer IS NULL;
+CREATE TABLE checkrein_accounts (
+    id {text} NOT NULL PRIMARY KEY,
+    name {text} NOT NULL,
+    spent {real} NOT NULL
+);
+CREATE TABLE checkrein_holds (
+    id {text} NOT NULL PRIMARY KEY,
+    account {text} NOT NULL,
+    amount {real} NOT NULL,
+    expires_at {real} NOT NULL
+);
+CREATE INDEX checkrein_holds_account ON checkrein_holds (account, expires_at, amount)
 """
 
 

@@ -6,15 +6,27 @@ from functools import partial
 from typing import TypeVar, cast
 
 from checkrein.stores import (
+    Balance,
     CancelRequest,
     EffectRecord,
     Receipt,
+    RunCount,
     RunRecord,
     Store,
     StoredRun,
+    TellRequest,
     Write,
 )
-from checkrein_adapters._sql import commits, holding, limits, pruning, reads, verification
+from checkrein_adapters._sql import (
+    commits,
+    holding,
+    limits,
+    pruning,
+    reads,
+    spending,
+    tells,
+    verification,
+)
 from checkrein_adapters._sql.chain import Chain
 from checkrein_adapters._sql.connection import Connection, Database, Row
 from checkrein_adapters._sql.lane import Call, Lane
@@ -30,7 +42,8 @@ class SQLStore(Store):
     def __init__(self, database: Database, key: str | bytes | None) -> None:
         self._name = database.name
         self._chain = Chain(key)
-        lane = partial(Lane, database.name, partial(Link, database, self._chain))
+        self._new_link = partial(Link, database, self._chain)
+        lane = partial(Lane, database.name, self._new_link)
         self._writer = lane(partial(commits.serve, self._chain), limits.BATCH_CALLS)
         self._readers = [lane(_serve_read), lane(_serve_read)]
         self._chores = lane(_serve_chore)
@@ -53,6 +66,26 @@ class SQLStore(Store):
     async def cancels(self, host: str) -> list[CancelRequest]:
         return await self._read(partial(reads.cancels, host))
 
+    async def request_tell(self, request: TellRequest) -> bool:
+        return await self._change(partial(tells.request, request))
+
+    async def tells(self, host: str) -> list[TellRequest]:
+        return await self._read(partial(tells.waiting, host))
+
+    async def answer_tell(self, key: str, answer: str | None = None) -> str | None:
+        if answer is None:
+            return await self._read(partial(tells.answer, key))
+        return await self._change(partial(tells.give_answer, key, answer))
+
+    async def reserve(
+        self, account: str, key: str, amount: float, limit: float, seconds: float
+    ) -> Balance:
+        entry = spending.Reservation(account, key, amount, limit, seconds)
+        return cast(Balance, await self._writer.call(entry))
+
+    async def charge(self, account: str, key: str, cost: float) -> None:
+        await self._writer.call(spending.Charge(account, key, cost))
+
     async def load(self, run_id: str) -> StoredRun | None:
         return await self._read(partial(reads.load, run_id))
 
@@ -62,13 +95,27 @@ class SQLStore(Store):
         status: str | None = None,
         reason: str | None = None,
         agent: str | None = None,
+        owner: str | None = None,
         since: float | None = None,
         until: float | None = None,
         before: tuple[float, str] | None = None,
         limit: int = 100,
+        data: bool = True,
     ) -> list[RunRecord]:
         query = partial(reads.runs, status, reason, agent, since, until, before, limit)
-        return await self._read(query)
+        return await self._read(partial(query, owner=owner, data=data))
+
+    async def count(
+        self,
+        *,
+        status: str | None = None,
+        agent: str | None = None,
+        owner: str | None = None,
+        since: float | None = None,
+        until: float | None = None,
+        bucket: float | None = None,
+    ) -> list[RunCount]:
+        return await self._read(partial(reads.count, status, agent, owner, since, until, bucket))
 
     async def expiring(self, limit: int) -> list[tuple[float, str]]:
         return await self._read(partial(reads.expiring, limit))
@@ -76,8 +123,8 @@ class SQLStore(Store):
     async def orphans(self, after: str, limit: int) -> list[str]:
         return await self._read(partial(reads.orphans, after, limit))
 
-    async def events(self, run_id: str, first: int = 0) -> list[bytes]:
-        return await self._read(partial(reads.events, run_id, first))
+    async def events(self, run_id: str, first: int = 0, limit: int | None = None) -> list[bytes]:
+        return await self._read(partial(reads.events, run_id, first, limit))
 
     async def effects(self, run_id: str) -> list[EffectRecord]:
         return await self._read(partial(reads.effects, run_id))
@@ -94,7 +141,7 @@ class SQLStore(Store):
     async def prune(self, before: float) -> int:
         """Remove the runs that are over and were last updated before this Unix time. Say how many.
 
-        Business keys stay, and so do runs with an unknown effect or with altered records.
+        Business keys and spend accounts stay, as do runs with an unknown effect or altered records.
         """
         if math.isnan(before):
             raise ValueError("before must be a Unix time, not NaN")

@@ -17,6 +17,8 @@ class Transaction:
         self.connection = connection
         self.chain = chain
         self.head = head
+        self.news: set[str] = set()
+        """The subjects, escaped, whose waiters are to be woken at the commit."""
         self._appended: list[Record] = []
 
     def append(
@@ -31,6 +33,7 @@ class Transaction:
         seq, fields = last.seq + 1, (kind, run_id, first_event, len(events), text)
         link = self.chain.link(last.hash, seq, content(*fields, body))
         self._appended.append(Record(seq, *fields, link, body))
+        self.news.add(run_id)
         return seq
 
     def flush(self) -> None:
@@ -41,7 +44,7 @@ class Transaction:
             self.head = self.head._replace(seq=last.seq, hash=last.hash)
 
     def look_up(self, columns: str, table: str, key: str, values: Sequence[str]) -> Iterator[Row]:
-        """Rows of texts and integers, fetched as one: sqlite3 gives up the GIL at each row."""
+        """Rows of texts and numbers, fetched as one: sqlite3 gives up the GIL at each row."""
         select = f"SELECT {self.connection.ROWS_AS_JSON.format(columns)} FROM {table} WHERE {key}"
         for chunk in chunks(values):
             ((found,),) = self.connection.query(f"{select} IN {marks(chunk)}", chunk)
@@ -71,3 +74,5 @@ def writing(connection: Connection, chain: Chain) -> Iterator[Transaction]:
                 "UPDATE checkrein_meta SET base = ?, base_hash = ?, seq = ?, hash = ?, seal = ?",
                 chain.sealed(transaction.head)[2:],
             )
+        if transaction.news:
+            connection.announce(head.ledger, transaction.news)
