@@ -1,0 +1,29 @@
+// What a run has used of its budget.
+
+import { h } from "./dom.js";
+import { compact, span } from "./format.js";
+
+const LIMITS = [
+  ["turns", "Turns", compact],
+  ["tool_calls", "Calls", compact],
+  ["tokens", "Tokens", compact],
+  ["cost", "Cost", compact],
+  ["seconds", "Time", span],
+];
+const NEARLY = 0.8;
+
+/** A gauge for each limit. Without a `budget`, they show only what was used. */
+export function gauges(usage, budget) {
+  return LIMITS.map(([key, name, show]) => {
+    const [used, limit] = [usage[key] ?? 0, budget?.[key] ?? null];
+    const about = key === "tokens" && usage.estimated ? "~" : "";
+    const allowed = limit === null ? "" : ` / ${show(limit)}`;
+    const bar = { value: used, max: limit, class: used >= limit * NEARLY && "nearly" };
+    return h(
+      ".gauge",
+      h("small", name),
+      h("span", about, show(used), h("span.quiet", allowed)),
+      limit > 0 && h("progress", { ...bar, "aria-hidden": "true" }),
+    );
+  });
+}

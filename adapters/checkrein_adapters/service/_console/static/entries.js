@@ -1,0 +1,88 @@
+// One event of a run, as an entry of its timeline.
+
+import { callLine } from "./arguments.js";
+import { clipped, h } from "./dom.js";
+import { count, number } from "./format.js";
+import { label } from "./reasons.js";
+import { visibleJson } from "./text.js";
+
+const RESULTS = {
+  ok: ["Result", "good"],
+  failed: ["Failed", "bad"],
+  unknown: ["Unknown", "warn"],
+  not_run: ["Not run", "warn"],
+};
+
+const words = (text) => text && clipped("p", text);
+const code = (text) => text && clipped("pre", text);
+const aside = (text) => text && h("small", text);
+
+export const person = (e) => e.by + (e.roles?.length ? ` (${e.roles.join(", ")})` : "");
+
+// By type: the entry's title, its tone and its content. Nothing, if there is nothing to tell.
+const ENTRIES = {
+  run_started: (e) => ["Started", "plain", words(e.prompt)],
+  run_resumed: () => ["Resumed", "plain", words("Every waiting call has a decision.")],
+  run_recovered: () => ["Recovered", "warn", words("Its host was lost, and another took over.")],
+  told: (e) => ["Told", "plain", words(e.text)],
+  notice: (e) => ["Notice", "quiet", words(e.text)],
+  model_called: () => null,
+  model_replied: (e) =>
+    e.text.trim() && [
+      "Model",
+      "model",
+      words(e.text),
+      aside(e.call_shaped && "This looks like a tool call. It was not run."),
+    ],
+  model_failed: (e) => ["No reply", "bad", words(e.error)],
+  tool_started: (e) => [
+    e.attempt > 1 ? "Retry" : e.effect ? "Effect" : "Call",
+    "tool",
+    code(callLine(e.tool, e.arguments)),
+  ],
+  tool_finished: (e) => [...RESULTS[e.status], h("pre.quiet", e.tool), code(e.result)],
+  hook_verdict: (e) => ["Hook", "warn", words(`${e.verdict} from ${e.hook}`), aside(e.detail)],
+  hook_failed: (e) => ["Hook failed", "bad", words(`${e.hook} ${e.error}`)],
+  approval_requested: (e) => ["Asked", "warn", code(callLine(e.tool, e.arguments)), aside(e.reason)],
+  approval_decided: (e) => [
+    ...(e.approved ? ["Approved", "good"] : ["Declined", "bad"]),
+    words(`${e.tool}, by ${person(e)}${e.reason && `: ${e.reason}`}`),
+    code(e.edited && `edited to ${visibleJson(e.edited)}`),
+  ],
+  effect_settled: (e) => [
+    "Settled",
+    "warn",
+    words(`${e.tool} was ${e.applied ? "applied" : "not applied"}, says ${e.by}.`),
+  ],
+  budget_exceeded: (e) => [
+    "Observed",
+    "warn",
+    words(`The observe-only ${e.limit} limit of ${number(e.allowed)} would stop the run here.`),
+  ],
+  loop_stalled: (e) => [
+    "Stalled",
+    "warn",
+    words(`${e.name} held the event loop for ${e.seconds.toFixed(1)} s.`),
+  ],
+  cancel_requested: (e) => ["Stop", "warn", words(stopRequest(e))],
+  run_stopped: (e) =>
+    e.reason === "awaiting_approval"
+      ? ["Paused", "warn", words(e.detail)]
+      : ["Ended", e.reason === "completed" ? "good" : "warn", words(label(e.reason)), aside(e.detail)],
+};
+
+export function stopRequest(e) {
+  return `Requested${e.by && ` by ${e.by}`}${e.reason && `: ${e.reason}`}`;
+}
+
+/** `{title, tone, content, agents}`, where `agents` are the sub-agents that lead to the event. */
+export function describe(event, agents = []) {
+  if (event.type === "sub_agent_event") return describe(event.event, [...agents, event.agent]);
+  const { type, at, ...fields } = event;
+  const entry = Object.hasOwn(ENTRIES, type)
+    ? ENTRIES[type](event)
+    : [type.replaceAll("_", " "), "quiet", code(visibleJson(fields))];
+  if (!entry) return null;
+  const [title, tone, ...content] = entry;
+  return { title, tone, content, agents };
+}

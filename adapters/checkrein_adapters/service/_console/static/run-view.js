@@ -1,0 +1,105 @@
+// One run: first how it stands and who decided what, then every step.
+
+import { refreshAgents } from "./agents.js";
+import { argumentList, callLine } from "./arguments.js";
+import { gauges } from "./budget.js";
+import { clipped, facts, fill, h, placeholder, refill } from "./dom.js";
+import { person, stopRequest } from "./entries.js";
+import { clock, moment } from "./format.js";
+import { link } from "./links.js";
+import { label, meaning, stateOf } from "./reasons.js";
+import { stopButton } from "./stop.js";
+import { visibleJson } from "./text.js";
+import { timeline } from "./timeline.js";
+import { watch } from "./watch.js";
+
+const EFFECT_TONES = { applied: "good", failed: "bad", unknown: "warn" };
+
+export function runView({ id = "" }, signal) {
+  const [title, about, verdict, used] = [h("h1.line"), h("div"), h("div"), h(".gauges")];
+  const [decisions, effects] = [h("ul.records"), h("ul.records")];
+  const steps = timeline(500);
+  const stop = stopButton(id, () => (refresh(), refreshAgents()));
+  const standing = h("section.panel.padded.verdict", verdict);
+  const page = h(
+    "div",
+    h(".heading", title, stop.element),
+    h(
+      ".columns",
+      h(".stack", standing, section("Decisions", decisions), section("Effects", effects)),
+      h(".stack.aside", section("Budget", used), section("Run", about)),
+      h(".stack", section("Timeline", steps.element)),
+    ),
+  );
+  const element = h("div", placeholder("Loading…"));
+  const absent = (why) => fill(element, why);
+  const refresh = watch(id, signal, { changed, heard, absent });
+
+  function changed(run) {
+    if (!page.isConnected) fill(element, page);
+    standing.dataset.state = stateOf(run);
+    refill(title, run.prompt || id);
+    refill(verdict, explanation(run));
+    refill(used, run.usage && gauges(run.usage, run.budget));
+    refill(effects, run.outcome?.effects.map(effect));
+    refill(about, identity(run));
+    stop.update(run);
+  }
+
+  function heard(events) {
+    steps.add(events);
+    decisions.append(...events.map(decision).filter(Boolean));
+  }
+
+  return { title: "Run", element };
+}
+
+function section(title, content) {
+  return h("section.panel.padded", { "aria-label": title }, h("h2", title), content);
+}
+
+function explanation(run) {
+  const { limit, detail, output, pending = [], abandoned = [] } = run.outcome ?? {};
+  const state = stateOf(run);
+  const answer = typeof output === "string" ? output : output != null && visibleJson(output, 2);
+  return [
+    h("h2", label(state), limit && `: ${limit.replace("_", " ")}`),
+    detail && clipped("p", detail),
+    h("p.quiet", meaning(state)),
+    abandoned.length > 0 && h("p.caution", `Still running when the run ended: ${abandoned.join(", ")}`),
+    answer && clipped("blockquote", answer),
+    pending.length > 0 && h("a.button.solid", { href: link("approvals", { run: run.run_id }) }, "Review"),
+  ];
+}
+
+function identity(run) {
+  return facts(
+    ["Agent", run.agent],
+    ["Owner", run.owner],
+    ["Started by", run.requester],
+    ["Started", moment(run.started_at)],
+    ["Expires", run.status === "paused" && run.expires_at && moment(run.expires_at)],
+    ["Id", h("code", run.run_id)],
+  );
+}
+
+function effect({ status, tool, arguments: values }) {
+  return record(status, EFFECT_TONES[status], clipped("pre", callLine(tool, values)));
+}
+
+function decision(e) {
+  const when = h("time.quiet", { title: moment(e.at) }, ` at ${clock(e.at)}`);
+  if (e.type === "cancel_requested") return record("stop", "warn", h("p", stopRequest(e), when));
+  if (e.type !== "approval_decided") return null;
+  return record(
+    ...(e.approved ? ["approved", "good"] : ["declined", "bad"]),
+    h("p", h("code", e.tool), " by ", h("strong", person(e)), when),
+    e.reason && clipped("p", e.reason),
+    clipped("pre.quiet", visibleJson(e.arguments)),
+    e.edited && [h("small", "Edited to"), argumentList(e.edited)],
+  );
+}
+
+function record(word, tone, ...content) {
+  return h("li", { "data-tone": tone }, h("b", word), h("div", content));
+}

@@ -1,0 +1,99 @@
+// A page of runs that refreshes without moving anything that a person is about to press.
+// Under the pointer or the keyboard's focus, and on a touch screen, rows change only in place.
+
+import { get, runPath } from "./api.js";
+import { fill, h, placeholder, refill } from "./dom.js";
+import { number } from "./format.js";
+import { poll } from "./poll.js";
+import { isOver } from "./reasons.js";
+
+const RECHECKS = 10;
+const touch = matchMedia("(hover: none)");
+
+/**
+ * `load(cursor)` gives `{runs, next}`, and `makeRow(run)` gives `{element, update(run)}`.
+ * `empty` stands in for no rows.
+ */
+export function steadyList(signal, { load, makeRow, empty }) {
+  const list = h("ul.rows", { onpointerleave: settle, onkeydown: moveFocus });
+  const note = h("div", placeholder("Loading…"));
+  const catchUp = h("button.catch-up", { onclick: () => arrange() });
+  const newer = h("button", { disabled: true, onclick: () => turn(cursors.slice(0, -1)) }, "Newer");
+  const older = h("button", { disabled: true, onclick: () => turn([...cursors, page.next]) }, "Older");
+  let cursors = [];
+  let page = null;
+  let rows = new Map();
+
+  const failed = (error) => fill(note, placeholder("The list could not be loaded", error.message));
+  const refresh = poll(signal, update, { failed });
+
+  async function update() {
+    const asked = cursors;
+    const loaded = await load(asked.at(-1));
+    if (asked !== cursors) return;
+    page = loaded;
+    [newer.disabled, older.disabled] = [!cursors.length, !page.next];
+    if (!isHeld()) return arrange();
+    page.runs.forEach((run) => show(rows.get(run.run_id), run));
+    const fresh = page.runs.filter((run) => !rows.has(run.run_id)).length;
+    const current = new Set(page.runs.map((run) => run.run_id));
+    const gone = [...rows.values()].filter((row) => !current.has(row.run.run_id));
+    refill(catchUp, fresh ? `Show ${number(fresh)} new` : gone.length > 0 && "Tidy up");
+    await recheck(gone);
+  }
+
+  /** Rows that have left the page, but not the screen, must not go on showing an old state. */
+  function recheck(gone) {
+    const due = gone.filter((row) => !isOver(row.run)).sort((a, b) => a.shownAt - b.shownAt);
+    const ask = async (row) => show(row, await get(runPath(row.run.run_id), signal));
+    return Promise.allSettled(due.slice(0, RECHECKS).map(ask));
+  }
+
+  function isHeld() {
+    const inUse = touch.matches || list.matches(":hover") || list.querySelector(":focus-visible");
+    return rows.size > 0 && Boolean(inUse);
+  }
+
+  function settle() {
+    if (page && !isHeld()) arrange();
+  }
+
+  function arrange() {
+    rows = new Map(page.runs.map((run) => [run.run_id, rows.get(run.run_id) ?? makeRow(run)]));
+    page.runs.forEach((run) => show(rows.get(run.run_id), run));
+    const elements = [...rows.values()].map((row) => row.element);
+    const same = elements.length === list.children.length;
+    if (!same || elements.some((element, i) => element !== list.children[i])) fill(list, elements);
+    refill(note, !rows.size && (cursors.length ? placeholder("Nothing older") : empty.cloneNode(true)));
+    fill(catchUp);
+  }
+
+  function show(row, run) {
+    if (!row || (row.run && isOver(row.run) && !isOver(run))) return; // a late answer
+    Object.assign(row, { run, shownAt: performance.now() }).update(run);
+  }
+
+  function turn(to) {
+    if (!page) return;
+    [cursors, page, rows] = [to, null, new Map()];
+    fill(list);
+    fill(catchUp);
+    fill(note, placeholder("Loading…"));
+    refresh();
+  }
+
+  return {
+    element: h("div", list, note),
+    controls: h(".pager", catchUp, newer, older),
+    runs: () => page?.runs ?? [],
+    refresh,
+  };
+}
+
+function moveFocus(event) {
+  const row = event.target.closest("li");
+  const to = { ArrowDown: row?.nextElementSibling, ArrowUp: row?.previousElementSibling }[event.key];
+  if (!to) return;
+  event.preventDefault();
+  to.querySelector("a").focus();
+}
