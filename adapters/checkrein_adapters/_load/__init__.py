@@ -1,0 +1,1 @@
+"""Load testing: what `checkrein load` is made of. The benchmarks share its server and charts."""

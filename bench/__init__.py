@@ -1,0 +1,1 @@
+"""checkrein's benchmarks. Run `python -m bench --help` at the top of the repository."""

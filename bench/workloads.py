@@ -1,0 +1,77 @@
+"""What can be measured, and by whom."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import NamedTuple
+
+from bench import compared, crowds
+from bench.compared import Figures
+from bench.field import CONTENDERS, OURS, PEERS, Contender
+
+
+class Workload(NamedTuple):
+    title: str
+    measure: Callable[[Contender, float], Awaitable[Figures]]
+    columns: dict[str, str]
+    """Figures and their headings. The first is the one that is charted."""
+    contenders: tuple[str, ...] = tuple(CONTENDERS)
+    rounds: int = 3
+    distant_rounds: int = 1
+
+
+async def _soak(contender: Contender, size: float) -> Figures:
+    from bench.soak import soak  # it imports checkrein, which a peer's process must not carry
+
+    return await soak(contender, size)
+
+
+_RATE = {"runs_per_cpu_s": "runs per CPU-second"}
+_DELAYS = {"p99_ms": "p99 ms", "p50_ms": "p50 ms", "worst_ms": "worst ms"}
+WORKLOADS = {
+    "W1": Workload("Throughput", compared.throughput, _RATE, rounds=5, distant_rounds=5),
+    "W2": Workload("Memory", compared.memory, {"kib_per_run": "KiB per live run"}, rounds=1),
+    "W3": Workload(
+        "Cancelling 1,000 runs", compared.cancel, {"ms": "ms", "tools_left": "tools left running"}
+    ),
+    "W4": Workload(
+        "Cost of a turn",
+        compared.long_run,
+        {f"us_per_turn_{n}": f"CPU µs, in a run of {n:,} turns" for n in (200, 20, 2_000)},
+    ),
+    "W5": Workload(
+        "Overshoot of 1,000 deadlines",
+        compared.deadline,
+        _DELAYS | {"reached_tool": "reached the tool"},
+    ),
+    "http": Workload("Streaming over HTTP", compared.over_http, _RATE, OURS + PEERS, rounds=1),
+    "http-whole": Workload(
+        "Over HTTP, where only checkrein streams",
+        partial(compared.over_http, stream=False),
+        _RATE,
+        OURS + PEERS,
+        rounds=1,
+    ),
+    "scale": Workload(
+        "Cost of a run in a crowd",
+        crowds.scale,
+        {f"us_per_run_{n}": f"CPU µs, among {n:,}" for n in (50_000, 5_000)}
+        | {"mib_50000": "MiB with 50,000"},
+        OURS,
+        rounds=1,
+    ),
+    "cancel": Workload(
+        "A cancel among 10,000 runs",
+        crowds.cancel_in_crowd,
+        _DELAYS | {"live": "live", "cycling": "taking turns", "cpu_percent": "CPU %"},
+        OURS,
+        rounds=1,
+    ),
+    "soak": Workload(
+        "A million mixed runs",
+        _soak,
+        {"memory_mib": "MiB", "tasks": "tasks", "threads": "threads", "sockets": "sockets"},
+        ("checkrein", "trio"),
+        rounds=1,
+    ),
+}
+DEFAULT = ("W1", "W2", "W3", "W4", "W5", "http")
