@@ -13,6 +13,7 @@ from checkrein_adapters.postgres import PostgresStore
 from checkrein_adapters.sqlite import SQLiteStore
 
 SERVER = "CHECKREIN_TEST_POSTGRES_URL"
+BINARIES = "CHECKREIN_TEST_POSTGRES_BIN"
 
 
 @pytest.fixture
@@ -21,6 +22,12 @@ def postgres_url():
     server = os.environ.get(SERVER)
     if not server:
         pytest.skip(f"needs a PostgreSQL server: set {SERVER}")
+    with new_schema(server) as url:
+        yield url
+
+
+@contextmanager
+def new_schema(server):
     schema = f"test_{secrets.token_hex(8)}"
     with psycopg.connect(server, autocommit=True) as connection:
         connection.execute(f"CREATE SCHEMA {schema}")

@@ -1,13 +1,20 @@
-"""The runs in the stored fixtures. To write a fixture for a new format: history.py STORE"""
+"""The runs in the stored fixtures. Run it to write those of the current, unreleased format.
+
+That needs CHECKREIN_TEST_POSTGRES_URL and CHECKREIN_TEST_POSTGRES_BIN.
+"""
 
 import os
+import re
+import subprocess
 import sys
+from pathlib import Path
 
 import anyio
 
 from checkrein import Agent, Approve, Runtime, hooks, tool
 from checkrein.testing import ScriptedModel, call
-from databases import open_store
+from checkrein_adapters._sql.schema import VERSION
+from databases import BINARIES, SERVER, new_schema, open_store, sql
 
 KEY = "the key of the fixtures, and of nothing else"
 PHONE = "+27 82 555 0147"
@@ -71,5 +78,24 @@ async def write(address):
         os._exit(0)  # as a host that dies
 
 
+def output(*command):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def write_fixtures(folder):
+    database = folder / f"sqlite-{VERSION}.db"
+    database.unlink(missing_ok=True)
+    database.with_suffix(".head").write_text(output(sys.executable, __file__, database))
+    dump = folder / f"postgres-{VERSION}.sql"
+    with new_schema(os.environ[SERVER]) as url:
+        dump.with_suffix(".head").write_text(output(sys.executable, __file__, url))
+        ((schema,),) = sql(url, "SELECT current_schema()")
+        text = output(Path(os.environ[BINARIES], "pg_dump"), "-O", "--inserts", "-n", schema, url)
+    setting = r"(?m)^(--|\\|SET |SELECT pg_catalog|CREATE SCHEMA|$).*\n"
+    dump.write_text(re.sub(setting, "", text).replace(f"{schema}.", ""))
+
+
 if __name__ == "__main__":
-    anyio.run(write, sys.argv[1])
+    if sys.argv[1:]:
+        anyio.run(write, sys.argv[1])
+    write_fixtures(Path(__file__).with_name("fixtures"))

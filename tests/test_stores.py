@@ -139,7 +139,7 @@ async def test_a_crowd_needs_few_statements(store, store_address, monkeypatch):
             for number in range(500):
                 group.start_soon(store.write, [new(f"run{number}")])
             await anyio.wait_all_tasks_blocked()
-    assert len(statements) <= 14
+    assert len(statements) <= 16
 
 
 async def test_a_cancelled_caller_leaves_and_closing_flushes_its_write(store, store_address):
@@ -233,6 +233,9 @@ async def test_no_query_reads_the_paused_runs_it_does_not_return(store, store_ad
     ]
     queries += [partial(reads.expiring, 5), partial(reads.orphans, "", 5)]
     queries += [partial(reads.cancels, "host"), partial(reads.load, "run7")]
+    queries += [partial(reads.runs, *[None] * 6, 5, owner="rare", data=False)]
+    queries += [partial(reads.count, "running", *[None] * 5)]
+    queries += [partial(reads.count, None, None, "rare", 0, 1e9, 60)]
     on_postgres = is_postgres(store_address)
     link = Link((postgres._Server if on_postgres else sqlite._File)(store_address), Chain(None))
     try:

@@ -38,7 +38,7 @@ async def tell(
             what = "paused" if record.status == "paused" else "ended"
             raise NotRunning(f"Run {run_id} has {what}, so it cannot be told anything")
         if stored.orphaned:
-            raise NotRunning(f"Run {run_id} has lost its host, so it cannot be told anything")
+            raise NotRunning(f"Run {run_id} has no host just now, so it cannot be told anything")
         safe = _redacted(text, record, agent_named(record.agent))
         if await timely(store.request_tell(TellRequest(key, run_id, stored.token, safe))):
             break

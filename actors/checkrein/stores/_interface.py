@@ -248,7 +248,10 @@ class Store(ABC):
 
     @abstractmethod
     async def orphans(self, after: str, limit: int) -> list[str]:
-        """The ids of up to `limit` orphaned runs, in order, from the first above `after`."""
+        """The ids of up to `limit` orphaned runs, in order, from the first above `after`.
+
+        A run whose host is `""` waits in a queue. It counts as orphaned, but is not listed here.
+        """
 
     @abstractmethod
     async def events(self, run_id: str, first: int = 0, limit: int | None = None) -> list[bytes]:

@@ -198,7 +198,8 @@ class MemoryStore(Store):
         return heapq.nsmallest(limit, ((r.expires_at or 0.0, r.run_id) for r in records))
 
     async def orphans(self, after: str, limit: int) -> list[str]:
-        found = (key for key, run in self._open.items() if key > after and self._is_orphaned(run))
+        hosted = ((key, run) for key, run in self._open.items() if run.host)
+        found = (key for key, run in hosted if key > after and self._is_orphaned(run))
         return heapq.nsmallest(limit, found)
 
     async def events(self, run_id: str, first: int = 0, limit: int | None = None) -> list[bytes]:

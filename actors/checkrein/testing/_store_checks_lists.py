@@ -118,10 +118,12 @@ async def orphans_are_paged_by_code_point(store: Store) -> None:
     await create(store, *map(record, _IDS))
     await create(store, *(record(name, status=name) for name in ("paused", "ended", "expired")))
     await create(store, record("held"), host="alive")
+    await create(store, record("queued"), host="")
     await store.renew("alive", 3600)
     expect(await store.orphans("", 99), _IDS, "all orphans")
     for place, after in enumerate(_IDS, 1):
         expect(await store.orphans(after, 2), _IDS[place : place + 2], f"orphans after {after!r}")
+    expect(await store.claim("queued", 1, "alive"), 2, "a claim on a queued run")
 
 
 CHECKS = (

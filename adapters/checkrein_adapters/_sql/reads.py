@@ -124,7 +124,8 @@ def expiring(limit: int, connection: Connection) -> list[tuple[float, str]]:
 def orphans(after: str, limit: int, connection: Connection) -> list[str]:
     found = connection.query(
         f"""SELECT run_id FROM checkrein_runs r
-        WHERE {rows.orphaned(connection.NOW)} AND run_id > ? ORDER BY run_id LIMIT ?""",
+        WHERE {rows.orphaned(connection.NOW)} AND host <> '' AND run_id > ?
+        ORDER BY run_id LIMIT ?""",
         (escape(after), _count(limit)),
     )
     return [unescape(run_id) for (run_id,) in found]
