@@ -16,6 +16,7 @@ from checkrein_adapters.cli._commands.prune import prune
 from checkrein_adapters.cli._commands.recover import recover
 from checkrein_adapters.cli._commands.run import run
 from checkrein_adapters.cli._commands.runs import runs
+from checkrein_adapters.cli._commands.serve import serve
 from checkrein_adapters.cli._commands.settle import settle
 from checkrein_adapters.cli._commands.show import show
 from checkrein_adapters.cli._commands.verify import verify
@@ -42,6 +43,7 @@ app.command()(recover)
 app.command()(verify)
 app.command()(prune)
 app.command()(budgets)
+app.command()(serve)
 app.command()(demo)
 
 

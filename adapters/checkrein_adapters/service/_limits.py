@@ -1,0 +1,30 @@
+"""Every fixed size and time. docs/service.md states them."""
+
+BODY_SECONDS = 30.0
+"""How long a client may take to send a body."""
+
+ANSWER_SECONDS = 15.0
+"""How long a request waits for the store."""
+
+STALL_SECONDS = 60.0
+"""How long a stream waits for its reader to take a frame."""
+
+LAST_WORD_SECONDS = 1.0
+"""How long each step of ending a stream may take."""
+
+RECOVERY_SECONDS = 5.0
+"""How often to look for the runs of lost hosts."""
+
+EVENTS_PER_READ = 200
+RUNS_PER_READ = 500
+CALLS_AT_ONCE = 200
+"""Store calls that one request has in flight."""
+
+REMEMBERED_RUNS = 10_000
+"""Runs whose row in a list need not be read from the ledger again."""
+
+ROW_PROMPT_CHARS = 200
+APPROVAL_PROMPT_CHARS = 2_000
+APPROVAL_STEPS = 10
+STEP_CHARS = 500
+TOKEN_FILE_BYTES = 10_000_000

@@ -1,0 +1,97 @@
+"""The routes that change a run that exists: cancel, decide and tell."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import anyio
+from msgspec import UNSET
+
+from checkrein import Approve, Decline, NotResumable, Run, UnknownRun
+from checkrein.stores import RunRecord, RunStatus
+from checkrein_adapters.service import _limits, _wire
+from checkrein_adapters.service._identity import Identity
+from checkrein_adapters.service._problems import Refusal
+from checkrein_adapters.service._tasks import each
+from checkrein_adapters.service._visit import Visit
+
+_ENDING_SECONDS = 1
+_OPEN: tuple[RunStatus, ...] = ("running", "paused")
+
+
+async def cancel_run(visit: Visit, body: _wire.Cancellation) -> _wire.Run:
+    """Cancel a running or paused run. One that has ended stays as it is."""
+    record = await visit.run()
+    await _let_it_end(await _cancel(visit, record.run_id, body))
+    return await visit.site.views.whole(await visit.run())
+
+
+async def cancel_agent(visit: Visit, body: _wire.Cancellation) -> _wire.Cancelled:
+    """Cancel every running and paused run of an agent that the caller can see."""
+    runtime, owner = visit.site.runtime, visit.owner()
+    agent = visit.agent(visit.request.path_params["name"])
+    reached = set[str]()
+    for run in runtime.runs():  # at once, and even if the store is down
+        if run.agent.name == agent.name and owner in (None, run.owner):
+            run.cancel(by=visit.identity.name, reason=body.reason, finish=body.finish)
+            reached.add(run.id)
+
+    async def cancel(record: RunRecord) -> None:
+        with suppress(UnknownRun, NotResumable):  # pruned, or in another release's format
+            await _cancel(visit, record.run_id, body)
+            reached.add(record.run_id)
+
+    read = partial(runtime.store.runs, agent=agent.name, owner=owner, data=False)
+    for status in _OPEN * 2:  # twice, since a run can pause or resume while the other list is read
+        before = None
+        while page := await read(status=status, before=before, limit=_limits.RUNS_PER_READ):
+            await each([record for record in page if record.run_id not in reached], cancel)
+            before = page[-1].started_at, page[-1].run_id
+    return _wire.Cancelled(len(reached))
+
+
+async def decide(visit: Visit, body: _wire.Decisions) -> _wire.Run:
+    """Approve or decline pending calls, as the caller. All of the decisions count, or none."""
+    site, record = visit.site, await visit.run()
+    decisions = [_signed(decision, visit.identity) for decision in body.decisions]
+    deps = await site.deps_for(record.owner, visit)
+    try:
+        run = await site.runtime.resume(record.run_id, *decisions, deps=deps, owner=record.owner)
+    except ValueError as error:
+        raise Refusal("invalid", f"The edited arguments cannot be used: {error}") from None
+    if any(isinstance(decision, Decline) and decision.stop for decision in decisions):
+        await _let_it_end(run)
+    return await site.views.whole(await visit.run())
+
+
+async def tell(visit: Visit, body: _wire.NewMessage) -> _wire.Accepted:
+    """Add a user message before a running run's next model call."""
+    record = await visit.run()
+    try:
+        await visit.site.runtime.tell(record.run_id, body.text)
+    except ValueError as error:
+        raise Refusal("invalid", str(error)) from None
+    return _wire.Accepted(record.run_id)
+
+
+async def _cancel(visit: Visit, run_id: str, body: _wire.Cancellation) -> Run[Any] | None:
+    by = visit.identity.name
+    return await visit.site.runtime.cancel(run_id, by=by, reason=body.reason, finish=body.finish)
+
+
+async def _let_it_end(run: Run[Any] | None) -> None:
+    if run is not None:
+        with anyio.move_on_after(_ENDING_SECONDS):
+            await run.wait()
+
+
+def _signed(decision: _wire.Decision, identity: Identity) -> Approve | Decline:
+    call_id, by, roles = decision.call_id, identity.name, tuple(identity.roles)
+    if decision.approve:
+        if decision.reason or decision.stop is not UNSET:
+            raise Refusal("invalid", "`reason` and `stop` belong to a decline, not an approval")
+        return Approve(call_id, by=by, roles=roles, arguments=decision.arguments)
+    if decision.arguments is not None:
+        raise Refusal("invalid", "`arguments` belongs to an approval, not a decline")
+    stop = decision.stop is not False
+    return Decline(call_id, by=by, roles=roles, reason=decision.reason, stop=stop)

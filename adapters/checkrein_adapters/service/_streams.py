@@ -1,0 +1,128 @@
+"""`GET /runs/{id}/events`: one connection's server-sent events, heartbeats and ending."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import anyio
+from msgspec import UNSET
+from starlette.responses import Response
+from starlette.types import Message, Receive, Scope, Send
+
+from checkrein import NotResumable, UnknownRun
+from checkrein.stores import StoreError
+from checkrein_adapters.service import _limits, _wire
+from checkrein_adapters.service._following import Follower
+from checkrein_adapters.service._identity import CANCELLERS
+from checkrein_adapters.service._problems import Refusal
+from checkrein_adapters.service._visit import Visit
+
+_log = logging.getLogger("checkrein")
+
+
+async def stream_events(
+    visit: Visit, query: _wire.EventsQuery, headers: _wire.EventsHeaders
+) -> Response:
+    """A run's events. Each id is the event's number in the ledger."""
+    # Asked for by a header, which a link or an image on another site cannot set.
+    if cancels := headers.on_disconnect == "cancel":
+        visit.require_role(CANCELLERS)
+    record = await visit.run()
+    after = query.after if headers.after is UNSET else headers.after
+    first = 0 if after is UNSET else after + 1
+    if visit.request.method == "HEAD":
+        return Response(headers=_wire.HEADERS, media_type="text/event-stream")
+    return _EventStream(visit, Follower(visit.site, record.run_id, first, query.until), cancels)
+
+
+class _EventStream(Response):
+    """The run never waits for this. A reader that falls behind only keeps an earlier place."""
+
+    def __init__(self, visit: Visit, follower: Follower, cancels: bool) -> None:
+        self.status_code, self.background, self.media_type = 200, None, "text/event-stream"
+        self.init_headers(_wire.HEADERS | {"X-Accel-Buffering": "no"})
+        self._site, self._identity = visit.site, visit.identity
+        self._follower, self._cancels = follower, cancels
+        self._scope = anyio.CancelScope()
+        self._writing = anyio.Lock(fast_acquire=True)
+        self._is_gone = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._site.streams_of[self._identity] >= self._site.max_streams:
+            detail = f"You have {self._site.max_streams:,} streams open already"
+            return await Refusal("too_many_streams", detail).response()(scope, receive, send)
+        self._send = send
+        with self._counted():
+            await self._say(
+                {"type": "http.response.start", "status": 200, "headers": self.raw_headers}
+            )
+            with self._scope:
+                async with anyio.create_task_group() as group:
+                    group.start_soon(self._listen, receive)
+                    group.start_soon(self._beat)
+                    await self._follow()
+                    self._scope.cancel()
+            if not self._is_gone:
+                with anyio.move_on_after(_limits.LAST_WORD_SECONDS), suppress(OSError):
+                    await send({"type": "http.response.body", "body": b""})
+            elif self._cancels and not self._follower.is_done:
+                await self._cancel_run()
+        return None
+
+    @contextmanager
+    def _counted(self) -> Iterator[None]:
+        site = self._site
+        site.streams.add(self._scope)
+        site.streams_of[self._identity] += 1
+        if not site.is_open:
+            self._scope.cancel()
+        try:
+            yield
+        finally:
+            site.streams.remove(self._scope)
+            site.streams_of[self._identity] -= 1
+            if not site.streams_of[self._identity]:
+                del site.streams_of[self._identity]
+
+    async def _follow(self) -> None:
+        try:
+            await self._follower.follow(self._write)
+        except StoreError as error:  # the client comes back with its last id
+            _log.error("The store failed a stream: %s", error)
+
+    async def _listen(self, receive: Receive) -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        self._give_up()
+
+    async def _beat(self) -> None:
+        while True:
+            await anyio.sleep(self._site.heartbeat)
+            with anyio.move_on_after(_limits.STALL_SECONDS) as patience:
+                await self._write(b": heartbeat\n\n")
+            if patience.cancelled_caught:
+                self._give_up()
+
+    async def _write(self, frames: bytes) -> None:
+        async with self._writing:
+            await self._say({"type": "http.response.body", "body": frames, "more_body": True})
+
+    async def _say(self, message: Message) -> None:
+        try:
+            await self._send(message)
+        except OSError:
+            self._give_up()
+
+    def _give_up(self) -> None:
+        self._is_gone = True
+        self._scope.cancel()
+
+    async def _cancel_run(self) -> None:
+        if not self._site.is_open:
+            return
+        by, run_id = self._identity.name, self._follower.run_id
+        try:
+            with anyio.CancelScope(shield=True), suppress(UnknownRun, NotResumable):
+                await self._site.runtime.cancel(run_id, by=by, reason="its client disconnected")
+        except StoreError as error:
+            _log.error("Could not cancel run %r for a client that left: %s", run_id, error)

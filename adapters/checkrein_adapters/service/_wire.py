@@ -1,0 +1,227 @@
+"""What goes over the wire. The OpenAPI document is made from these."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from checkrein import Budget, Effect, PendingCall, StopReason, Usage
+from checkrein.stores import RunStatus
+
+HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+}
+
+Name = Annotated[str, Meta(min_length=1, max_length=200)]
+Text = Annotated[str, Meta(min_length=1)]
+Reason = Annotated[str, Meta(max_length=2_000)]
+Count = Annotated[int, Meta(ge=0, le=10**15)]
+Amount = Annotated[float, Meta(ge=0, le=1e15)]
+Time = Annotated[float, Meta(ge=0, le=1e11, description="Unix time")]
+
+
+class _Input(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+# --- Bodies ---
+
+
+class NarrowerBudget(_Input, frozen=True):
+    """Each may be at most the agent's. One that is left out, or null, stays the agent's."""
+
+    turns: Count | None = None
+    tool_calls: Count | None = None
+    tokens: Count | None = None
+    cost: Amount | None = None
+    tool_retries: Count | None = None
+    seconds: Amount | None = None
+
+
+class Said(_Input, frozen=True):
+    """An earlier message of the conversation."""
+
+    role: Literal["user", "assistant"]
+    content: Text
+
+
+class NewRun(_Input, frozen=True, omit_defaults=True):
+    agent: Name
+    prompt: Text
+    budget: NarrowerBudget | None = None
+    history: Annotated[tuple[Said, ...], Meta(max_length=10_000)] = ()
+    images: Annotated[tuple[bytes, ...], Meta(max_length=100)] = ()
+
+
+class Cancellation(_Input, frozen=True):
+    reason: Reason = ""
+    finish: Literal["batch", "effects", "nothing"] = "effects"
+
+
+class Decision(_Input, frozen=True):
+    """`arguments` edits an approved call. `reason` and `stop` belong to a decline."""
+
+    call_id: Name
+    approve: bool
+    arguments: dict[str, Any] | None = None
+    reason: Reason = ""
+    stop: bool | UnsetType = UNSET
+
+
+class Decisions(_Input, frozen=True):
+    decisions: Annotated[list[Decision], Meta(min_length=1, max_length=1_000)]
+
+
+class NewMessage(_Input, frozen=True):
+    text: Text
+
+
+# --- Queries and headers ---
+
+
+class Filter(_Input, frozen=True):
+    agent: Name | UnsetType = UNSET
+    owner: Name | UnsetType = UNSET
+
+
+class PageQuery(Filter, frozen=True):
+    limit: Annotated[int, Meta(ge=1, le=200)] = 50
+    cursor: Annotated[str, Meta(max_length=2_000)] = ""
+
+
+class RunsQuery(PageQuery, frozen=True):
+    status: RunStatus | UnsetType = UNSET
+    reason: StopReason | UnsetType = UNSET
+    since: Time | UnsetType = UNSET
+    until: Time | UnsetType = UNSET
+
+
+class StopsQuery(Filter, frozen=True):
+    since: Time | UnsetType = UNSET
+    until: Time | UnsetType = UNSET
+    buckets: Annotated[int, Meta(ge=1, le=500)] = 30
+
+
+class EventsQuery(_Input, frozen=True):
+    until: Literal["end", "stop", "now"] = "end"
+    after: Count | UnsetType = UNSET
+
+
+class EventsHeaders(Struct, frozen=True):
+    after: Count | UnsetType = msgspec.field(default=UNSET, name="Last-Event-ID")
+    on_disconnect: Literal["continue", "cancel"] = msgspec.field(
+        default="continue", name="On-Disconnect"
+    )
+
+
+class StartHeaders(Struct, frozen=True):
+    key: Name | UnsetType = msgspec.field(default=UNSET, name="Idempotency-Key")
+
+
+# --- Answers ---
+
+
+class RunRow(Struct):
+    run_id: str
+    agent: str
+    owner: str | None
+    requester: str | None
+    status: RunStatus
+    reason: StopReason | None
+    limit: str | None
+    started_at: float
+    updated_at: float
+    expires_at: float | None
+    prompt: str
+    budget: Budget | None
+    usage: Usage | None
+    live: bool
+
+
+class Outcome(Struct):
+    limit: str | None
+    detail: str
+    output: Any
+    effects: list[Effect]
+    pending: list[PendingCall]
+    abandoned: list[str]
+
+
+class Run(RunRow):
+    outcome: Outcome | None
+
+
+class RunPage(Struct):
+    runs: list[RunRow]
+    next: str | None
+
+
+class Approval(Struct):
+    run: RunRow
+    pending: list[PendingCall]
+    prompt: str
+    steps: list[dict[str, Any]]
+
+
+class ApprovalPage(Struct):
+    approvals: list[Approval]
+    next: str | None
+
+
+class Agent(Struct):
+    name: str
+    model: str
+    tools: list[str]
+    budget: Budget
+    durable: bool
+    running: int
+    paused: int
+
+
+class Agents(Struct):
+    agents: list[Agent]
+
+
+class Stops(Struct):
+    since: float
+    seconds: float
+    buckets: list[dict[str, int]]
+
+
+class Me(Struct):
+    name: str
+    roles: list[str]
+    owner: str | None
+    every_owner: bool
+
+
+class Accepted(Struct):
+    run_id: str
+
+
+class Cancelled(Struct):
+    cancelled: int
+
+
+class Health(Struct):
+    status: Literal["ok"]
+
+
+class Problem(Struct):
+    type: str
+    title: str
+    status: int
+    detail: str
+    code: str
+
+
+def _plain(value: Any) -> Any:
+    """An agent's output may be a pydantic model."""
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", by_alias=True)
+    raise NotImplementedError(f"A {type(value).__name__} cannot be sent as JSON")
+
+
+encode = msgspec.json.Encoder(enc_hook=_plain).encode
