@@ -8,11 +8,12 @@ import sys
 import traceback
 from urllib.parse import quote
 
-import httpx2
+import anyio
 import pytest
 
 from checkrein import Agent, Budget, Message, ToolCall
 from checkrein.models import ModelError, ModelRequest
+from checkrein_adapters._http.connection import Connection
 from checkrein_adapters.openai import OpenAIChat
 from mock_openai import DROP, MockOpenAI, Response, error, plain, says, stream
 from test_openai_support import PROMPT, agent_for, converse, get_weather, run
@@ -33,14 +34,12 @@ def clean_environment(monkeypatch):
 @pytest.fixture
 def every_host(monkeypatch):
     """A mock that gets every request, with its `Host` header, so that none leaves loopback."""
-    send = httpx2.AsyncHTTPTransport.handle_async_request
     with MockOpenAI() as server:
 
-        async def to_the_mock(transport, request):
-            request.url = httpx2.URL(server.url).copy_with(raw_path=request.url.raw_path)
-            return await send(transport, request)
+        async def to_the_mock(endpoint, context):
+            return Connection(await anyio.connect_tcp(*server.server_address))
 
-        monkeypatch.setattr(httpx2.AsyncHTTPTransport, "handle_async_request", to_the_mock)
+        monkeypatch.setattr("checkrein_adapters._http.pools.dial", to_the_mock)
         yield server
 
 
@@ -217,7 +216,7 @@ async def test_a_key_is_sent_but_never_shown(place, echo, caplog):
 
     sent = f"{server.requests[0].path} {server.requests[0].headers}"
     assert any(form in sent for form in (KEY, QUOTED, BASIC))
-    assert "[secret]" in outcome.detail
+    assert ("not valid HTTP" if echo == "broken header" else "[secret]") in outcome.detail
     assert (caught.value.__cause__, caught.value.__context__) == (None, None)
     shown = f"{outcome!r} {agent.model!r} {vars(agent.model)} {caught.value!r} {caplog.text}"
     assert "Zq81" not in shown

@@ -31,7 +31,10 @@ def parse_url(name: str, text: str, schemes: tuple[str, ...] = ("http", "https")
 class Endpoint:
     """One URL to post to. `str()` gives it without user information or query."""
 
-    def __init__(self, url: httpx2.URL, headers: Mapping[str, str]) -> None:
+    def __init__(
+        self, url: httpx2.URL, headers: Mapping[str, str], public: Mapping[str, str] | None = None
+    ) -> None:
+        """`headers` are secret, and outrank the format's `public` ones."""
         if url.userinfo:
             if "authorization" in headers:
                 raise ValueError(
@@ -40,8 +43,11 @@ class Endpoint:
                 )
             headers = {**headers, "authorization": f"Basic {_basic(url)}"}
         self.url = url.copy_with(userinfo=b"", fragment=None)
-        self.headers = httpx2.Headers(_STANDARD_HEADERS | dict(headers))
         self.proxy = _proxy_for(url)
+        self.secure = "https" in (url.scheme, self.proxy and self.proxy.scheme)
+        self.headers = {**_STANDARD_HEADERS, **(public or {}), **headers}
+        self.head = self._head()
+        """Every request starts so, up to the value of its `content-length`."""
 
         private = [*headers.items(), *_private_parts(url)]
         if self.proxy:
@@ -50,6 +56,21 @@ class Endpoint:
 
     def __str__(self) -> str:
         return self.secrets.scrub_reply(str(self.url.copy_with(query=None)))
+
+    def _head(self) -> bytes:
+        url, proxy = self.url, self.proxy
+        headers = {"host": url.netloc.decode(), **self.headers}
+        lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items()).encode()
+        target = url.raw_path
+        if proxy and proxy.scheme.startswith("http") and url.scheme == "http":
+            target = b"http://" + url.netloc + target
+            lines += proxy_credentials(proxy)
+        return b"POST %b HTTP/1.1\r\n%bcontent-length: " % (target, lines)
+
+
+def proxy_credentials(proxy: httpx2.URL) -> bytes:
+    """A header line, if the proxy needs one."""
+    return f"proxy-authorization: Basic {_basic(proxy)}\r\n".encode() if proxy.userinfo else b""
 
 
 def _basic(url: httpx2.URL) -> str:

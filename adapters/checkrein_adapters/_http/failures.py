@@ -20,15 +20,16 @@ _QUOTA = re.compile(
 )
 _OVERFLOW = re.compile(
     r"context_length_exceeded|maximum context length|prompt is too long|input token count"
-    r"|exceed_context_size_error|exceeds the context window"
+    r"|exceed_context_size_error|exceeds the context window|exceed context limit|request_too_large"
 )
-_REFUSED = re.compile(r"content_filter|content_policy_violation")
+_REFUSED = re.compile(r"content_filter|_policy_violation|bio_policy")
 _MALFORMED = re.compile(
     r"tool_use_failed|malformed_function_call|tool call validation failed"
     r"|(failed to parse|error parsing) tool call"
 )
 _OUR_FAULT = re.compile(
     r"invalid_request|invalid_api_key|authentication_error|permission_error|not_found|badrequest"
+    r"|billing_error|invalid_prompt|invalid_(base64_)?image|image_(too|parse|file)|data_residency"
 )
 
 

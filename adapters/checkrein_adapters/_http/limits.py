@@ -1,4 +1,4 @@
-"""Every fixed size and time of the transport. docs/models.md says what happens past each."""
+"""Every fixed size and time of the transport. docs/providers.md says what happens past each."""
 
 from typing import Final
 
@@ -7,6 +7,7 @@ MIB: Final = 1024 * 1024
 EVENT_BYTES: Final = 8 * MIB
 """One event, or a whole reply that is not streamed."""
 STREAM_BYTES: Final = 64 * MIB
+HEADER_BYTES: Final = 128 * 1024
 ERROR_BYTES: Final = 64 * 1024
 MESSAGE_CHARS: Final = 1_000
 NESTING: Final = 32
@@ -18,5 +19,4 @@ TRAILING_SECONDS: Final = 0.5
 TRAILING_BYTES: Final = 64 * 1024
 """What may follow the last event before the connection is closed instead of reused."""
 
-REQUESTS_PER_LANE: Final = 16
 KEEP_ALIVE_SECONDS: Final = 30.0

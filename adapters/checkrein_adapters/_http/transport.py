@@ -1,19 +1,16 @@
 """One attempt at a model call: post, read within the idle limit, and release the connection."""
 
 import ssl
-from collections.abc import AsyncIterator
 from contextlib import suppress
 
 import anyio
-import httpx2
 
 from checkrein.models import ModelError, Reply
 from checkrein_adapters._http import failures, limits
 from checkrein_adapters._http.body import Body, Reader
+from checkrein_adapters._http.connection import NETWORK_ERRORS, Connection
 from checkrein_adapters._http.endpoint import Endpoint
-from checkrein_adapters._http.pools import Lane, Pools
-
-_NETWORK_ERRORS = (httpx2.TransportError, OSError)
+from checkrein_adapters._http.pools import Pool, Pools
 
 
 class Transport:
@@ -25,9 +22,13 @@ class Transport:
     async def post(self, content: bytes, reader: Reader) -> Reply:
         """Return the reader's reply, or raise a `ModelError` that holds no credential."""
         attempt = _Attempt(self._endpoint, self._idle_timeout, reader)
+        pool = self._pools.enter()
         try:
-            async with self._pools.lane() as lane:
-                await attempt.run(lane, content)
+            await pool.slots.acquire()
+            try:
+                await attempt.run(pool, content)
+            finally:
+                pool.slots.release()
             return reader.reply()
         except ModelError as error:
             message = self._endpoint.secrets.scrub_error(str(error)[: limits.ERROR_BYTES])
@@ -40,6 +41,8 @@ class Transport:
                 tokens=reader.tokens,
                 billed=error.billed or attempt.accepted,
             )
+        finally:
+            self._pools.leave(pool)
         # Raised out here so that it has no context: the errors behind it are not scrubbed.
         raise failure
 
@@ -54,86 +57,65 @@ class _Attempt:
         self._idle_timeout = idle_timeout
         self._reader = reader
 
-    async def run(self, lane: Lane, content: bytes) -> None:
+    async def run(self, pool: Pool, content: bytes) -> None:
         """Return once the reader has a complete reply, whatever the connection does after."""
-        endpoint = self._endpoint
-        request = httpx2.Request("POST", endpoint.url, headers=endpoint.headers, content=content)
+        endpoint, closings, connection = self._endpoint, pool.closings, None
         try:
-            with anyio.fail_after(self._idle_timeout):
-                response = await lane.send(request)
-            assert isinstance(response.stream, httpx2.AsyncByteStream)
-            chunks = aiter(response.stream)
-            try:
-                await self._read(response, chunks)
-            finally:
-                await _release(response, chunks)
-            failure = ModelError("the stream ended before the reply was complete", kind="transient")
-        except TimeoutError:
-            failure = ModelError(
-                f"no output from {endpoint} for {self._idle_timeout:g} s (idle_timeout)",
-                kind="transient",
-            )
-        except _NETWORK_ERRORS as error:
-            failure = _connection_failure(endpoint, error)
-        if not self._reader.complete:
-            raise failure
-
-    async def _read(self, response: httpx2.Response, chunks: AsyncIterator[bytes]) -> None:
-        if not response.is_success:
-            text = await _read_rest(chunks, limits.ERROR_BYTES, min(self._idle_timeout, 5))
-            raise failures.from_status(response.status_code, response.headers, text)
-        self.accepted = True
-        if (encoding := response.headers.get("content-encoding", "")) not in ("", "identity"):
-            raise ModelError(f"the server compressed its reply ({encoding}) though asked not to")
-
-        body = Body(self._reader)
-        with anyio.fail_after(self._idle_timeout) as idle:
-            async for chunk in chunks:
-                if body.feed(chunk):
-                    idle.deadline = anyio.current_time() + self._idle_timeout
-                if self._reader.closed:
-                    break
-            else:
-                body.end()
-                return
-        # Only a response that was read to its end leaves its connection fit for reuse.
-        await _read_rest(chunks, limits.TRAILING_BYTES, limits.TRAILING_SECONDS)
-
-
-async def _read_rest(chunks: AsyncIterator[bytes], size: int, seconds: float) -> bytes:
-    rest = bytearray()
-    with anyio.move_on_after(seconds), suppress(*_NETWORK_ERRORS):
-        async for chunk in chunks:
-            rest += chunk
-            if len(rest) >= size:
-                break
-    return bytes(rest[:size])
-
-
-async def _release(response: httpx2.Response, chunks: AsyncIterator[bytes]) -> None:
-    """Close a response, however much of it was read.
-
-    httpx2 reads through nested async generators, and closing the outer one leaves the others to
-    the garbage collector. A cancellation raised by the innermost read unwinds them all.
-    """
-    with anyio.CancelScope(shield=True), suppress(*_NETWORK_ERRORS):
-        try:
-            if getattr(chunks, "ag_frame", True):
-                with anyio.CancelScope() as scope:
-                    scope.cancel()
-                    async for _ in chunks:
-                        pass
+            with anyio.CancelScope(deadline=anyio.current_time() + self._idle_timeout) as idle:
+                connection = await pool.take()
+                await connection.request(b"%b%d\r\n\r\n%b" % (endpoint.head, len(content), content))
+                await self._read(connection, idle)
+        except NETWORK_ERRORS as error:
+            if not self._reader.complete:
+                raise _connection_failure(endpoint, error) from None
         finally:
-            await response.aclose()
+            if connection is not None:
+                await pool.give_back(connection, closings)
+        if self._reader.complete:
+            return
+        if idle.cancelled_caught:
+            problem = f"no output from {endpoint} for {self._idle_timeout:g} s (idle_timeout)"
+            raise ModelError(problem, kind="transient")
+        raise ModelError("the stream ended before the reply was complete", kind="transient")
+
+    async def _read(self, connection: Connection, idle: anyio.CancelScope) -> None:
+        if not 200 <= connection.status < 300:
+            idle.deadline = float("inf")
+            text = await _read_rest(connection, limits.ERROR_BYTES, min(self._idle_timeout, 5))
+            headers = {k.decode(): v.decode("latin-1") for k, v in connection.headers.items()}
+            raise failures.from_status(connection.status, headers, text)
+        self.accepted = True
+        if (encoding := connection.headers.get(b"content-encoding", b"")) not in (b"", b"identity"):
+            name = encoding.decode("latin-1")
+            raise ModelError(f"the server compressed its reply ({name}) though asked not to")
+
+        body, progress = Body(self._reader), True
+        while not self._reader.closed:
+            # Moving a deadline is dear, so it is done only before a wait.
+            if progress and not (connection.has_body or connection.ended):
+                idle.deadline, progress = anyio.current_time() + self._idle_timeout, False
+            if not (chunk := await connection.read()):
+                return body.end()
+            progress |= body.feed(chunk)
+        if not connection.ended:  # Only then is it fit for reuse.
+            await _read_rest(connection, limits.TRAILING_BYTES, limits.TRAILING_SECONDS)
+
+
+async def _read_rest(connection: Connection, size: int, seconds: float) -> bytes:
+    rest = bytearray()
+    with anyio.move_on_after(seconds), suppress(*NETWORK_ERRORS):
+        while len(rest) < size and (chunk := await connection.read()):
+            rest += chunk
+    return bytes(rest[:size])
 
 
 def _connection_failure(endpoint: Endpoint, error: BaseException) -> ModelError:
     causes = [error]
     while len(causes) < 10 and (cause := causes[-1].__cause__ or causes[-1].__context__):
         causes.append(cause.exceptions[0] if isinstance(cause, ExceptionGroup) else cause)
-    hopeless = (ssl.SSLCertVerificationError, httpx2.LocalProtocolError)
+    hopeless = any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes)
     deepest = next((c for c in reversed(causes) if isinstance(c, OSError) and str(c)), error)
     return ModelError(
         f"the connection to {endpoint} failed: {type(deepest).__name__}: {deepest}",
-        kind="permanent" if any(isinstance(c, hopeless) for c in causes) else "transient",
+        kind="permanent" if hopeless else "transient",
     )

@@ -1,12 +1,10 @@
-"""Models behind OpenAI's Chat Completions API, or a server that is compatible with it."""
+"""Models behind OpenAI's Chat Completions and Responses APIs, or a compatible server."""
 
-try:
-    import httpx2 as _httpx2  # noqa: F401
-except ImportError as error:
-    raise ImportError(
-        "checkrein_adapters.openai needs httpx2. Install it with: pip install 'checkrein[openai]'"
-    ) from error
+from checkrein_adapters._http import require_libraries as _require_libraries
 
-from checkrein_adapters.openai._chat import OpenAIChat
+_require_libraries("openai")
 
-__all__ = ["OpenAIChat"]
+from checkrein_adapters.openai._chat import OpenAIChat  # noqa: E402
+from checkrein_adapters.openai._responses import OpenAIResponses  # noqa: E402
+
+__all__ = ["OpenAIChat", "OpenAIResponses"]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from checkrein_adapters.openai._wire import Delta
+from checkrein_adapters.openai._chat_wire import Delta
 
 _STREAMED_FIELD = {"reasoning.text": "text", "reasoning.summary": "summary"}
 

@@ -5,10 +5,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from checkrein.models import ModelError
-from checkrein_adapters._http import limits
+from checkrein_adapters._formats.reader import arguments_text, require_room
 from checkrein_adapters._http.failures import UNREADABLE
-from checkrein_adapters.openai._wire import CallPiece, Function
+from checkrein_adapters.openai._chat_wire import CallPiece, Function
 
 
 class Call(Struct):
@@ -38,7 +37,8 @@ class Calls:
     def add(self, piece: CallPiece, *, whole: bool) -> bool:
         """Take a piece of a call, or a `whole` one, and say whether it held anything new."""
         function = piece.function or Function()
-        id, name, text = str(piece.id or ""), function.name or "", _text_of(function.arguments)
+        id, name = str(piece.id or ""), function.name or ""
+        text = arguments_text(function.arguments)
         if not (id or name or text or piece.extra_content):
             return False
 
@@ -54,8 +54,7 @@ class Calls:
             return False  # The same call, sent again.
         progress = bool(text)
         if call is None or _starts_another(call, piece.index, id, name, text):
-            if len(self.all) == limits.CALLS:
-                raise ModelError(f"the reply has over {limits.CALLS:,} tool calls")
+            require_room(len(self.all), "tool calls")
             call = Call()
             self.all.append(call)
             progress = True
@@ -84,10 +83,3 @@ def _starts_another(call: Call, index: int | None, id: str, name: str, text: str
     if index is None and not id:
         return True
     return len(call.parts) == 1 and text.startswith("{") and call.is_whole()
-
-
-def _text_of(arguments: msgspec.Raw) -> str:
-    raw = bytes(arguments)
-    if raw.startswith(b'"'):
-        return msgspec.json.decode(raw, type=str)
-    return "" if raw == b"null" else raw.decode()

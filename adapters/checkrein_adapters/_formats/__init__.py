@@ -1,0 +1,1 @@
+"""What the adapters of all wire formats share: settings, histories and the reading of replies."""

@@ -1,0 +1,157 @@
+"""Builds a `Reply` from the events of a response, and judges how it ended."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from checkrein.models import ModelError, RawCall, Reply
+from checkrein_adapters._formats import layout
+from checkrein_adapters._formats.layout import Part
+from checkrein_adapters._formats.reader import (
+    ReplyReader,
+    arguments_text,
+    fail_with,
+    require_room,
+    require_shallow,
+)
+from checkrein_adapters._http import failures
+from checkrein_adapters.openai._common import tokens_in
+
+_ENDINGS = {"response.completed", "response.incomplete", "response.failed", "response.cancelled"}
+_TRUNCATED = {"", "max_output_tokens", "max_tokens", "max_messages", "reasoning_deadline_exceeded"}
+_BETWEEN_MESSAGES = "\n\n"
+
+
+class _Content(Struct, gc=False):
+    type: str = ""
+    text: str | None = None
+    refusal: str | None = None
+
+
+class _Item(Struct, gc=False):
+    type: str = ""
+    id: str | None = None
+    status: str | None = None
+    phase: str | None = None
+    content: list[_Content] | None = None
+    call_id: str | None = None
+    name: str | None = None
+    arguments: Raw = Raw()
+
+
+class _Details(Struct, gc=False):
+    reason: str | None = None
+
+
+class _Response(Struct, gc=False):
+    status: str | None = None
+    output: list[Raw] | None = None
+    incomplete_details: _Details | None = None
+    usage: Any = None
+    error: Any = None
+
+
+class _Event(Struct, gc=False):
+    type: str = ""
+    delta: Any = None
+    item: Raw = Raw()
+    response: Raw = Raw()
+    error: Any = None
+
+
+_decode_event = msgspec.json.Decoder(_Event).decode
+_decode_item = msgspec.json.Decoder(_Item).decode
+_decode_response = msgspec.json.Decoder(_Response).decode
+
+
+class ResponsesReader(ReplyReader):
+    """Text is shown as it streams, but the reply is built from finished items."""
+
+    def _start(self) -> None:
+        self._done: list[Raw] = []
+        self._streamed: list[str] = []
+        self._gap = ""
+        self._reason = ""
+        self._text = ""
+        self._refusal = ""
+        self._cut = self._reasoned = False
+        self._calls: list[RawCall] = []
+        self._parts: list[Part] = []
+
+    def reply(self) -> Reply:
+        if self._refusal:
+            raise ModelError(f"the model refused: {self._refusal}", kind="refused")
+        if self._reason == "content_filter":
+            raise ModelError("the provider withheld the reply (content_filter)", kind="refused")
+        truncated = self._finish == "incomplete" and self._reason in _TRUNCATED
+        if not truncated and self._finish != "completed":
+            status = f"{self._finish or 'no status'} {self._reason}"
+            raise ModelError(f"the reply ended with {status}", kind="transient")
+        # llama.cpp calls a reply that it cut off completed.
+        truncated = truncated or self._cut or self._used_the_cap()
+        text = self._text or "".join(self._streamed)
+        return self._result(text, self._calls, truncated, layout.pack(self._parts))
+
+    def _read_event(self, data: bytes) -> bool:
+        event = _decode_event(data)
+        if event.type == "response.output_text.delta" and isinstance(event.delta, str):
+            if event.delta:
+                self._streamed.append(self._gap + event.delta)
+                self._show(self._streamed[-1])
+                self._gap = ""
+        elif event.type == "response.output_item.done":
+            require_room(len(self._done), "items")
+            self._done.append(event.item)
+            self._gap = _BETWEEN_MESSAGES if self._streamed else ""
+            return True
+        elif event.type in _ENDINGS:
+            self._end(_decode_response(event.response), event.type.removeprefix("response."))
+        elif event.type == "error" or event.error:
+            fail_with(data)
+        return bool(event.delta) or event.type == "response.output_item.added"
+
+    def _read_document(self, data: bytes) -> None:
+        response = _decode_response(data)
+        if response.status is None and not response.error:
+            text = data.decode(errors="replace")
+            raise ModelError(f"the reply is not a response: {text}", kind="transient")
+        self._end(response, "")
+
+    def _end(self, response: _Response, status: str) -> None:
+        self.tokens = tokens_in(response.usage, "input_tokens", "output_tokens")
+        if response.error:
+            raise failures.from_body(response.error)
+        output = response.output or []
+        for item in output if len(output) > len(self._done) else self._done:
+            self._take(item)
+        if not self._streamed:
+            self._show(self._text)
+        self._reason = (response.incomplete_details or _Details()).reason or ""
+        self._finish, self.closed = response.status or status, True
+
+    def _take(self, raw: Raw) -> None:
+        require_room(len(self._parts), "items")
+        item = _decode_item(raw)
+        self._cut |= item.status == "incomplete"
+        fields = {name: value for name in ("id", "phase") if (value := getattr(item, name))}
+        if not self._reasoned:
+            fields.pop("id", None)
+        if item.type == "function_call":
+            self._calls.append(RawCall(item.name or "", arguments_text(item.arguments)))
+            self._parts.append(Part("call", id=item.call_id or "", fields=fields))
+        elif item.type == "message":
+            content = item.content or ()
+            self._refusal += "".join(piece.refusal or "" for piece in content)
+            text = "".join(piece.text or "" for piece in content if piece.type == "output_text")
+            self._text += _BETWEEN_MESSAGES + text if self._text and text else text
+            end = len(self._text)
+            self._parts.append(Part("text", (end - len(text), end), fields=fields))
+        elif item.type == "reasoning":
+            whole = msgspec.json.decode(raw)
+            require_shallow([whole])
+            # With neither, the item is only an id, and the provider was asked to store nothing.
+            if whole.get("encrypted_content") or item.content:
+                fields = {name: value for name, value in whole.items() if value is not None}
+                self._parts.append(Part("reasoning", fields=fields))
+                self._reasoned = True
