@@ -1,0 +1,154 @@
+"""`check_faults`: every fault at every step of a user's run, and a report of what broke."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import msgspec
+from msgspec import Struct
+
+from checkrein._vocabulary.budget import require_amount
+from checkrein._vocabulary.conversation import checked_history
+from checkrein._vocabulary.reasons import StopReason
+from checkrein.stores import Write
+from checkrein.testing._faults_probes import Fault
+from checkrein.testing._faults_trial import Played, Setup, play
+
+_TRIALS_SHOWN = 5
+_HANGS = 3
+
+
+async def check_faults(setup: Setup, *, seconds: float = 10) -> str:
+    """Play a run undisturbed, then with a cancel and with a crash at each of its steps, and with a
+    timeout at the end of each tool call.
+
+    Raises `AssertionError`, with the report, if an effect is repeated, a secret leaks, a history is
+    left unpaired or a run does not end. Otherwise returns the report.
+
+    Args:
+        setup: Called for each trial to give a `Trial` in a fresh world. It may be sync or async,
+            or a context manager of either kind.
+        seconds: How long a host may take before its run counts as never ending.
+    """
+    __tracebackhide__ = True
+    if not callable(setup):
+        raise TypeError("setup must be a function that gives a new Trial each time")
+    require_amount("seconds", seconds)
+    calm = await play(setup, None, seconds)
+    known = list(_flaws(calm))
+    found = {flaw: [f"no fault{_culprits(flaw, calm, None)}"] for flaw in known}
+    trials, hangs = [], 0
+    for fault in [] if calm.stuck else _faults(calm):
+        trials.append(played := await play(setup, fault, seconds))
+        for flaw in _flaws(played):
+            if flaw not in known:
+                found.setdefault(flaw, []).append(f"{fault}{_culprits(flaw, played, calm)}")
+        if (hangs := hangs + bool(played.stuck)) == _HANGS:
+            break
+    if not found:
+        _require_substance(calm)
+    report = _report(trials, found)
+    if found:
+        raise AssertionError(report)
+    return report
+
+
+def _faults(calm: Played) -> Iterator[Fault]:
+    for step in calm.bench.steps:
+        yield Fault("cancel", step)
+        yield Fault("crash", step)
+        if step.ends_tool:
+            yield Fault("timeout", step)
+
+
+def _require_substance(calm: Played) -> None:
+    """A run that does nothing would pass every trial."""
+    last = calm.outcomes[-1]
+    if last.reason in (StopReason.CRASHED, StopReason.MODEL_FAILED):
+        raise AssertionError(f"With no fault at all, the run ended {last.reason}: {last.detail}")
+    if calm.trial._effects is not None and not calm.effects:
+        results = [message.content for message in last.messages if message.failed]
+        raise AssertionError(
+            f"With no fault at all, `effects` listed nothing, so no repeat could show. The run "
+            f"ended {last.reason}" + (f", and a call failed: {results[0]}" if results else "")
+        )
+
+
+def _flaws(played: Played) -> Iterator[str]:
+    bench, effects, outcomes = played.bench, played.effects, played.outcomes
+    for index, effect in enumerate(effects):
+        if effects[:index].count(effect) == 1:
+            yield f"Repeated effect: {effect!r}"
+    places = {
+        "the model": bench.requests,
+        "the trace": [outcome.trace for outcome in outcomes],
+        "the store": [_readable(write) for write in bench.writes],
+        "the outcome": [msgspec.structs.replace(outcome, trace=[]) for outcome in outcomes],
+        "the logs": played.logs,
+    }
+    texts = {place: "\0".join(_texts(value)) for place, value in places.items()}
+    for secret in played.trial._secrets:
+        if reached := [place for place, text in texts.items() if _holds(text, secret)]:
+            yield f"Leaked secret: {secret!r} reached {', '.join(reached)}"
+    ended = [outcome for outcome in outcomes if outcome.reason is not StopReason.AWAITING_APPROVAL]
+    try:
+        for messages in [r.messages for r in bench.requests] + [o.messages for o in ended]:
+            checked_history(messages)
+    except ValueError:
+        yield "Unpaired history: a tool call and its result do not match up"
+    if played.stuck:
+        yield f"Never ended: time ran out on {played.stuck}"
+
+
+def _culprits(flaw: str, played: Played, calm: Played | None) -> str:
+    if not flaw.startswith("Repeated"):
+        return ""
+    usual = calm.bench.ran if calm else Counter(played.bench.ran.keys())
+    again = sorted(played.bench.ran - usual, key=lambda code: not code.startswith("tool"))
+    return f"; ran again: {', '.join(again)}" if again else ""
+
+
+def _readable(write: Write) -> list[object]:
+    data = [write.record.data] if write.record else []
+    decoded = [msgspec.json.decode(text) for text in [*data, *write.events]]
+    return [write, [_without_vault(value) for value in decoded]]
+
+
+def _without_vault(value: object) -> object:
+    """`restore_for` keeps real values in the checkpoint on purpose."""
+    if isinstance(value, dict):
+        is_state = "placeholders" in value
+        return {k: _without_vault(v) for k, v in value.items() if not (is_state and k == "vault")}
+    return [_without_vault(item) for item in value] if isinstance(value, list) else value
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, Struct):
+        value = msgspec.structs.astuple(value)
+    if isinstance(value, dict):
+        value = list(value.items())
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _texts(item)
+    elif isinstance(value, str | int):
+        yield str(value)
+
+
+def _holds(text: str, secret: str) -> bool:
+    """As it is, or escaped by JSON or `repr`."""
+    forms = secret, msgspec.json.encode(secret).decode()[1:-1], repr(secret)[1:-1]
+    return any(form in text for form in forms)
+
+
+def _report(trials: list[Played], found: dict[str, list[str]]) -> str:
+    struck = sum(played.bench.struck for played in trials)
+    lines = [f"{len(found) or 'No'} flaw{'s' * (len(found) != 1)} in {struck} trials with a fault."]
+    for flaw, causes in found.items():
+        lines += ["", flaw, *(f"  with {cause}" for cause in causes[:_TRIALS_SHOWN])]
+        if len(causes) > _TRIALS_SHOWN:
+            lines.append(f"  and in {len(causes) - _TRIALS_SHOWN} more trials")
+    if missed := [played.bench.fault for played in trials if not played.bench.struck]:
+        lines += ["", f"The run varies: {len(missed)} faults never struck, such as {missed[0]}."]
+    endings = Counter(p.outcomes[-1].reason if p.outcomes else "no outcome" for p in trials)
+    if endings:
+        lines += ["", "Endings: " + ", ".join(f"{n} {why}" for why, n in endings.most_common())]
+    return "\n".join(lines)
