@@ -20,6 +20,7 @@ from checkrein_adapters.cli._commands.serve import serve
 from checkrein_adapters.cli._commands.settle import settle
 from checkrein_adapters.cli._commands.show import show
 from checkrein_adapters.cli._commands.verify import verify
+from checkrein_adapters.cli._commands.worker import worker
 from checkrein_adapters.cli._errors import EXIT_CODES, CommandError
 from checkrein_adapters.cli._screen import Screen
 from checkrein_adapters.cli._signals import Interrupted
@@ -44,6 +45,7 @@ app.command()(verify)
 app.command()(prune)
 app.command()(budgets)
 app.command()(serve)
+app.command()(worker)
 app.command()(demo)
 
 

@@ -1,0 +1,196 @@
+"""`RunQueue`: both ends of a Temporal task queue of runs."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any, cast
+
+import anyio
+import msgspec
+from msgspec.structs import replace
+from temporalio.client import Client, WorkflowHandle, WorkflowUpdateFailedError
+from temporalio.service import RPCError, RPCStatusCode
+from temporalio.worker import Worker
+
+from checkrein import (
+    Agent,
+    Approve,
+    Budget,
+    Decline,
+    Image,
+    Message,
+    NotResumable,
+    Outcome,
+    Runtime,
+)
+from checkrein.stores import RunRecord, StoreError
+from checkrein_adapters.temporal import _messages as m
+from checkrein_adapters.temporal._activities import Activities
+from checkrein_adapters.temporal._workflow import RunWorkflow
+
+_DECISION_BYTES = 200_000
+
+
+class RunQueue:
+    """Queues runs of durable agents for whichever worker has room. It needs asyncio.
+
+    Args:
+        client: A connection to Temporal.
+        runtime: An open runtime, on the store that the workers use.
+        task_queue: Temporal's name for the queue. Each of its workers must have all its agents.
+        heartbeat: Seconds of silence after which the worker of a run queued here counts as lost.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        runtime: Runtime,
+        *,
+        task_queue: str = "checkrein",
+        heartbeat: float = 30,
+    ) -> None:
+        if not 1 <= heartbeat < math.inf:
+            raise ValueError(f"heartbeat must be finite and at least 1, not {heartbeat!r}")
+        if not task_queue.strip():
+            raise ValueError("task_queue must not be blank")
+        self._client, self._runtime = client, runtime
+        self._task_queue, self._heartbeat = task_queue, float(heartbeat)
+
+    async def start(
+        self,
+        agent: Agent[Any],
+        prompt: str,
+        *,
+        images: Sequence[Image] = (),
+        history: Sequence[Message] = (),
+        budget: Budget | None = None,
+        owner: str | None = None,
+        requester: str | None = None,
+        run_id: str | None = None,
+    ) -> str:
+        """Store a run and queue it. Returns its id, which is also its workflow's.
+
+        If Temporal does not take it, the run is cancelled and Temporal's error is raised.
+        """
+        run_id = await self._runtime.enqueue(
+            agent,
+            prompt,
+            images=images,
+            history=history,
+            budget=budget,
+            owner=owner,
+            requester=requester,
+            run_id=run_id,
+        )
+        ticket = m.Ticket(run_id, self._heartbeat)
+        try:
+            await self._client.start_workflow(
+                RunWorkflow.run, ticket, id=run_id, task_queue=self._task_queue
+            )
+        except BaseException:
+            with anyio.CancelScope(shield=True), suppress(StoreError):
+                await self._runtime.cancel(run_id, reason="it could not be queued")
+            raise
+        return run_id
+
+    async def wait(self, run_id: str) -> Outcome[Any]:
+        """The run's next stop, or the one that it is at, as `Runtime.outcome` gives it."""
+        with self._runtime.store.news(run_id) as wait:
+            while (outcome := await self._runtime.outcome(run_id)) is None:
+                await wait()
+        return outcome
+
+    async def resume(
+        self, run_id: str, *decisions: Approve | Decline, owner: str | None = None
+    ) -> None:
+        """As `Runtime.resume`, on a worker. Returns once one has stored the decisions."""
+        record = await self._paused(run_id, owner)
+        if (agent := self._runtime.agents.get(record.agent)) is None:
+            missing = f"the agent {record.agent!r}, which this Runtime was not given"
+            raise NotResumable("incompatible", f"Run {run_id} needs {missing}")
+        if not decisions:
+            raise NotResumable("wrong_call", f"No decision was given for run {run_id}")
+        sent = [_fit_to_send(agent, decision) for decision in decisions]
+        if (size := len(msgspec.json.encode(sent))) > _DECISION_BYTES:
+            raise ValueError(f"The decisions take {size} bytes; the limit is {_DECISION_BYTES}")
+        try:
+            verdict = await self._handle(run_id).execute_update(RunWorkflow.decide, sent)
+        except (RPCError, WorkflowUpdateFailedError) as error:
+            await self._paused(run_id, owner)
+            if _is_not_found(error):
+                raise NotResumable("unknown", f"Run {run_id} has no open workflow") from None
+            raise
+        if verdict.refused == "invalid":
+            raise ValueError(verdict.message)
+        if verdict.refused is not None:
+            raise NotResumable(cast(Any, verdict.refused), verdict.message)
+
+    async def cancel(self, run_id: str, *, by: str = "", reason: str = "") -> None:
+        """As `Runtime.cancel`, which needs no worker, and then cancel the workflow."""
+        await self._runtime.cancel(run_id, by=by, reason=reason)
+        try:
+            await self._handle(run_id).cancel()
+        except RPCError as error:
+            if not _is_not_found(error):
+                raise
+
+    def worker(self, *, max_running: int = 1_000, deps: object = None, **options: Any) -> Worker:
+        """A worker that hosts up to `max_running` runs in the runtime. `options` go to the SDK.
+
+        Stop it before leaving the runtime. Its runs are then handed over to other workers.
+        """
+        activities = Activities(self._runtime, deps)
+        defaults: dict[str, Any] = {
+            "max_cached_workflows": max(1_000, max_running),
+            "sticky_queue_schedule_to_start_timeout": timedelta(seconds=5),
+        }
+        return Worker(
+            self._client,
+            task_queue=self._task_queue,
+            workflows=[RunWorkflow],
+            activities=[activities.host, activities.cancel],
+            max_concurrent_activities=max_running,
+            **defaults | options,
+        )
+
+    def _handle(self, run_id: str) -> WorkflowHandle[RunWorkflow, m.Result]:
+        return self._client.get_workflow_handle_for(RunWorkflow.run, run_id)
+
+    async def _paused(self, run_id: str, owner: str | None) -> RunRecord:
+        if (stored := await self._runtime.store.load(run_id)) is None:
+            raise NotResumable("unknown", f"There is no run {run_id!r}")
+        record = stored.record
+        if record.owner != owner:
+            raise NotResumable("wrong_owner", f"Run {run_id} has another owner")
+        if record.status == "running":
+            raise NotResumable("claimed", f"Run {run_id} is not waiting for a decision")
+        if record.status != "paused":
+            raise NotResumable(record.status, f"Run {run_id} has {record.status}")
+        return record
+
+
+def _fit_to_send(agent: Agent[Any], decision: Approve | Decline) -> dict[str, Any]:
+    """An update stays in the workflow's history, so it may hold nothing that is redacted (G7)."""
+    if not isinstance(decision, Approve | Decline):
+        raise TypeError(f"A decision is an Approve or a Decline, not {type(decision).__name__}")
+    if isinstance(decision, Decline):
+        decision = replace(decision, reason=agent.redact(decision.reason))
+    sent: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(decision))
+    if _is_redacted(agent, [sent["call_id"], sent.get("arguments")]):
+        raise ValueError(
+            "The decision holds text that the agent redacts, and Temporal would keep it. Give it "
+            "to Runtime.resume, the command line or the console instead."
+        )
+    return sent
+
+
+def _is_redacted(agent: Agent[Any], value: object) -> bool:
+    if isinstance(value, dict | list):
+        parts = [*value, *value.values()] if isinstance(value, dict) else value
+        return any(_is_redacted(agent, part) for part in parts)
+    return value is not None and agent.redact(str(value)) != str(value)
+
+
+def _is_not_found(error: Exception) -> bool:
+    return isinstance(error, RPCError) and error.status is RPCStatusCode.NOT_FOUND
