@@ -1,5 +1,6 @@
 """`check_faults` passes a sound agent, and finds each kind of flaw in an unsound one."""
 
+import gc
 import logging
 import sqlite3
 import time
@@ -9,6 +10,7 @@ import anyio
 import pytest
 
 from checkrein import Agent, Approve, Context, Decline, Message, approvers, hooks, tool
+from checkrein.models import Fallback, ModelError
 from checkrein.testing import ScriptedModel, Trial, call, check_faults
 
 pytestmark = pytest.mark.anyio
@@ -179,6 +181,34 @@ async def test_a_dead_host_runs_nothing_more_and_is_waited_for():
     assert max(map(len, ends)) == 1
 
 
+ORDERS = []
+
+
+@tool(isolation="process")
+def order(amount: int) -> None:
+    ORDERS.append(amount)
+
+
+def order_later(amount: int):
+    async def later():
+        ORDERS.append(amount)
+
+    return later()
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")  # from an abandoned thread
+@pytest.mark.parametrize("ordering", [order, tool(order_later, name="order")])
+async def test_other_kinds_of_tool_and_model_are_reached(ordering):
+    def setup():
+        ORDERS.clear()
+        down = ScriptedModel([ModelError("down")])
+        model = Fallback(down, ScriptedModel([call("order", amount=5), "Done."]))
+        return Trial(Agent("shop", model=model, tools=[ordering]), "Go", effects=lambda: ORDERS)
+
+    assert "Repeated effect: 5\n  with a timeout at the end of order" in await report_of(setup)
+    gc.collect()
+
+
 def leaking(function, *secrets):
     model = ScriptedModel([call(function.__name__), "Done."])
     agent = Agent("desk", model=model, tools=[function], hooks=[hooks.redact(hooks.PHONES)])
@@ -194,7 +224,7 @@ async def test_a_secret_that_the_patterns_miss():
         """Leaked secret: 'open "sesame"' reached the model, the trace, the store, the outcome""",
         "  with no fault",
     ]
-    assert NUMBER not in report
+    assert report.startswith("1 flaw in") and NUMBER not in report
 
 
 async def test_a_secret_that_is_logged_only_when_a_call_is_cancelled():
@@ -234,7 +264,7 @@ async def test_a_run_that_hangs_after_a_crash():
         return Trial(Agent("lock", model=model, tools=[lock], durable=True), "Go")
 
     report = await report_of(setup)
-    assert "Never ended: time ran out on tool lock" in report
+    assert "Never ended: time ran out in tool lock" in report
     assert "with a crash at the end of lock" in report
 
 

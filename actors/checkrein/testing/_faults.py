@@ -34,12 +34,12 @@ async def check_faults(setup: Setup, *, seconds: float = 10) -> str:
         raise TypeError("setup must be a function that gives a new Trial each time")
     require_amount("seconds", seconds)
     calm = await play(setup, None, seconds)
-    known = list(_flaws(calm))
+    known, leaks = list(_flaws(calm, {})), _leaks(calm)
     found = {flaw: [f"no fault{_culprits(flaw, calm, None)}"] for flaw in known}
     trials, hangs = [], 0
     for fault in [] if calm.stuck else _faults(calm):
         trials.append(played := await play(setup, fault, seconds))
-        for flaw in _flaws(played):
+        for flaw in _flaws(played, leaks):
             if flaw not in known:
                 found.setdefault(flaw, []).append(f"{fault}{_culprits(flaw, played, calm)}")
         if (hangs := hangs + bool(played.stuck)) == _HANGS:
@@ -73,30 +73,40 @@ def _require_substance(calm: Played) -> None:
         )
 
 
-def _flaws(played: Played) -> Iterator[str]:
-    bench, effects, outcomes = played.bench, played.effects, played.outcomes
+def _flaws(played: Played, usual_leaks: dict[str, list[str]]) -> Iterator[str]:
+    effects = played.effects
     for index, effect in enumerate(effects):
         if effects[:index].count(effect) == 1:
             yield f"Repeated effect: {effect!r}"
-    places = {
-        "the model": bench.requests,
-        "the trace": [outcome.trace for outcome in outcomes],
-        "the store": [_readable(write) for write in bench.writes],
-        "the outcome": [msgspec.structs.replace(outcome, trace=[]) for outcome in outcomes],
-        "the logs": played.logs,
-    }
-    texts = {place: "\0".join(_texts(value)) for place, value in places.items()}
-    for secret in played.trial._secrets:
-        if reached := [place for place, text in texts.items() if _holds(text, secret)]:
+    for secret, places in _leaks(played).items():
+        if reached := [place for place in places if place not in usual_leaks.get(secret, ())]:
             yield f"Leaked secret: {secret!r} reached {', '.join(reached)}"
-    ended = [outcome for outcome in outcomes if outcome.reason is not StopReason.AWAITING_APPROVAL]
+    histories = [request.messages for request in played.bench.requests]
+    histories += [outcome.messages for outcome in played.outcomes if not outcome.pending]
     try:
-        for messages in [r.messages for r in bench.requests] + [o.messages for o in ended]:
+        for messages in histories:
             checked_history(messages)
     except ValueError:
         yield "Unpaired history: a tool call and its result do not match up"
     if played.stuck:
-        yield f"Never ended: time ran out on {played.stuck}"
+        yield f"Never ended: {played.stuck}"
+
+
+def _leaks(played: Played) -> dict[str, list[str]]:
+    if not played.trial._secrets:
+        return {}
+    places = {
+        "the model": played.bench.requests,
+        "the trace": [outcome.trace for outcome in played.outcomes],
+        "the store": [_readable(write) for write in played.bench.writes],
+        "the outcome": [msgspec.structs.replace(outcome, trace=[]) for outcome in played.outcomes],
+        "the logs": played.logs,
+    }
+    texts = {place: "\0".join(_texts(value)) for place, value in places.items()}
+    return {
+        secret: [place for place, text in texts.items() if _holds(text, secret)]
+        for secret in played.trial._secrets
+    }
 
 
 def _culprits(flaw: str, played: Played, calm: Played | None) -> str:
@@ -116,8 +126,10 @@ def _readable(write: Write) -> list[object]:
 def _without_vault(value: object) -> object:
     """`restore_for` keeps real values in the checkpoint on purpose."""
     if isinstance(value, dict):
-        is_state = "placeholders" in value
-        return {k: _without_vault(v) for k, v in value.items() if not (is_state and k == "vault")}
+        if "nonce" in value:  # a run's state, or what a parent keeps of a sub-agent's
+            inner = msgspec.json.decode(value.get("checkpoint") or "null")
+            value = {**value, "vault": None, "checkpoint": inner}
+        return {key: _without_vault(item) for key, item in value.items()}
     return [_without_vault(item) for item in value] if isinstance(value, list) else value
 
 
@@ -139,6 +151,12 @@ def _holds(text: str, secret: str) -> bool:
     return any(form in text for form in forms)
 
 
+def _ending(played: Played) -> str:
+    if played.stuck:
+        return "never ended"
+    return played.outcomes[-1].reason if played.outcomes else "never started"
+
+
 def _report(trials: list[Played], found: dict[str, list[str]]) -> str:
     struck = sum(played.bench.struck for played in trials)
     lines = [f"{len(found) or 'No'} flaw{'s' * (len(found) != 1)} in {struck} trials with a fault."]
@@ -148,7 +166,7 @@ def _report(trials: list[Played], found: dict[str, list[str]]) -> str:
             lines.append(f"  and in {len(causes) - _TRIALS_SHOWN} more trials")
     if missed := [played.bench.fault for played in trials if not played.bench.struck]:
         lines += ["", f"The run varies: {len(missed)} faults never struck, such as {missed[0]}."]
-    endings = Counter(p.outcomes[-1].reason if p.outcomes else "no outcome" for p in trials)
+    endings = Counter(map(_ending, trials))
     if endings:
         lines += ["", "Endings: " + ", ".join(f"{n} {why}" for why, n in endings.most_common())]
     return "\n".join(lines)

@@ -5,8 +5,8 @@ import dataclasses
 import inspect
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Literal
 
@@ -121,7 +121,7 @@ class Host:
             return Fallback(*(self._model(agent, inner) for inner in model.models))
 
         async def reply(request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
-            scripted = self._as_scripted(agent, request)
+            scripted = request if request.summarising else self._as_scripted(agent, request)
             self.enter(f"model call {scripted.turn} of {agent}")
             self.bench.requests.append(request)
             if self._timed_out and self._timed_out[0] == agent and request.tools:
@@ -150,52 +150,62 @@ class Host:
         repeat = tool._traits.repeat
         marked = f'repeat="{repeat}"' if repeat else "not marked effect=True"
 
-        @contextmanager
-        def around() -> Iterator[None]:
-            with self._running(f"the start of {tool.name}", f"tool {tool.name} ({marked})"):
-                yield
+        def end() -> None:
             if self.step(f"the end of {tool.name}", ends_tool=True):
                 self._timed_out = agent, tool.name
                 raise TimeoutError("no answer came")
 
         probe = copy.copy(tool)
-        probe._function, probe._isolated = _wrapped(tool._function, tool._is_async, around), False
+        start, code = f"the start of {tool.name}", f"tool {tool.name} ({marked})"
+        probe._function = self._wrapped(tool._function, tool._is_async, start, code, end)
+        probe._isolated = False
         if (verify := tool._verify) is not None:
             name = f"{tool.name}.verify"
-            probe._verify = _wrapped(verify, is_async(verify), partial(self._running, name, name))
+            probe._verify = self._wrapped(verify, is_async(verify), name, name)
         return probe
 
     def _hook(self, hook: Hook) -> Hook:
         if not isinstance(hook, FunctionHook):
             return hook
         name, probe = f"{hook.point} hook {hook.name}", copy.copy(hook)
-        around = partial(self._running, f"the {name}", name)
-        probe.function = _wrapped(hook.function, hook.is_async, around)
+        probe.function = self._wrapped(hook.function, hook.is_async, f"the {name}", name)
         return probe
 
+    def _wrapped(
+        self,
+        function: Callable[..., Any],
+        awaited: bool,
+        step: str,
+        code: str,
+        end: Callable[[], None] = lambda: None,
+    ) -> Callable[..., Any]:
+        def begin(*args: Any, **kwargs: Any) -> Any:
+            with self._busy(code):
+                self.enter(step)
+                self.bench.count(code)
+                if inspect.isawaitable(result := function(*args, **kwargs)):
+                    return finish(result)
+                end()
+                return result
+
+        async def finish(pending: Awaitable[Any]) -> Any:
+            with self._busy(code):
+                result = await pending
+            end()
+            return result
+
+        async def on_the_loop(*args: Any, **kwargs: Any) -> Any:
+            return await begin(*args, **kwargs)
+
+        return on_the_loop if awaited else begin
+
     @contextmanager
-    def _running(self, step: str, code: str) -> Iterator[None]:
+    def _busy(self, code: str) -> Iterator[None]:
         self.busy.append(code)
         try:
-            self.enter(step)
-            self.bench.count(code)
             yield
         finally:
             self.busy.remove(code)
-
-
-def _wrapped(
-    function: Callable[..., Any], awaited: bool, around: Callable[[], AbstractContextManager[None]]
-) -> Callable[..., Any]:
-    async def on_the_loop(*args: Any, **kwargs: Any) -> Any:
-        with around():
-            return await function(*args, **kwargs)
-
-    def in_a_thread(*args: Any, **kwargs: Any) -> Any:
-        with around():
-            return function(*args, **kwargs)
-
-    return on_the_loop if awaited else in_a_thread
 
 
 def _conversation(agent: str, request: ModelRequest) -> tuple[str, str]:

@@ -86,7 +86,7 @@ class Played:
         self.effects: list[object] = []
         self.logs: list[str] = []
         self.stuck: str | None = None
-        """What was going on when time ran out."""
+        """Why the run did not end."""
         self._disk = MemoryStore()
         self._again = {key: trial._start.get(key) for key in ("deps", "owner")}
 
@@ -122,13 +122,15 @@ class Played:
                 while host.busy:  # threads, which may yet change the world
                     await anyio.sleep(0.001)
             if limit.cancelled_caught:
-                self.stuck = host.busy[0] if host.busy else "nothing after " + self._last_step()
+                self.stuck = f"time ran out {self._where(host)}"
                 host.dead = True
                 host.hold(self.bench.run)
         return host.dead and self.stuck is None
 
-    def _last_step(self) -> str:
-        return str(self.bench.steps[-1]) if self.bench.steps else "the start"
+    def _where(self, host: Host) -> str:
+        if host.busy:
+            return f"in {host.busy[0]}"
+        return f"at {self.bench.steps[-1] if self.bench.steps else 'the start'}"
 
     async def _begin(self, host: Host, runtime: Runtime, agent: Agent[Any]) -> None:
         start = {"run_id": os.urandom(16).hex(), **self.trial._start}
@@ -144,7 +146,7 @@ class Played:
         except UnknownRun:  # the host died before `start` returned
             return None
         if outcome is None:
-            self.stuck = "a run that the second host could not take over"
+            self.stuck = "the second host could not take the run over"
             return None
         return await self._see_through(host, runtime, outcome)
 
