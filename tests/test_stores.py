@@ -129,7 +129,8 @@ async def test_waiting_calls_share_a_commit_and_a_bad_one_fails_alone(store, sto
     assert (found.problems, found.runs) == ([], 52)
 
 
-async def test_a_crowd_needs_few_statements(store, store_address, monkeypatch):
+@pytest.mark.parametrize(("spending", "most"), [(False, 16), (True, 30)])
+async def test_a_crowd_needs_few_statements(store, store_address, monkeypatch, spending, most):
     await store.write([new("first")])
     kind = postgres._Connection if is_postgres(store_address) else sqlite._Connection
     statements, query = [], kind.query
@@ -138,8 +139,11 @@ async def test_a_crowd_needs_few_statements(store, store_address, monkeypatch):
         with locked(store_address):
             for number in range(500):
                 group.start_soon(store.write, [new(f"run{number}")])
+                if spending:
+                    group.start_soon(store.reserve, f"owner{number}", "key", 1, 1, 60)
+                    group.start_soon(store.charge, f"owner{number}", "key", 1)
             await anyio.wait_all_tasks_blocked()
-    assert len(statements) <= 16
+    assert len(statements) <= most
 
 
 async def test_a_cancelled_caller_leaves_and_closing_flushes_its_write(store, store_address):
