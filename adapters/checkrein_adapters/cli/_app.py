@@ -11,6 +11,7 @@ from checkrein_adapters.cli._commands.budgets import budgets
 from checkrein_adapters.cli._commands.cancel import cancel
 from checkrein_adapters.cli._commands.decide import approve, decline
 from checkrein_adapters.cli._commands.demo import demo
+from checkrein_adapters.cli._commands.load import load
 from checkrein_adapters.cli._commands.pending import pending
 from checkrein_adapters.cli._commands.prune import prune
 from checkrein_adapters.cli._commands.recover import recover
@@ -46,6 +47,7 @@ app.command()(prune)
 app.command()(budgets)
 app.command()(serve)
 app.command()(worker)
+app.command()(load)
 app.command()(demo)
 
 
