@@ -4,7 +4,6 @@ import base64
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from itertools import chain, count
 from typing import Any, ClassVar
 
 from msgspec.structs import replace
@@ -49,8 +48,8 @@ class History(ABC):
         self._just_dropped = False
         self._schema: tuple[object, dict[str, Any] | None] = None, None
 
-    def write(self, request: ModelRequest, fields: bytes) -> bytes:
-        """The request's body: the JSON object `fields`, with the conversation added."""
+    def write(self, request: ModelRequest, fields: bytes) -> Sequence[bytes | bytearray]:
+        """The request's body, in pieces: the JSON object `fields`, with the conversation added."""
         messages = request.messages
         if not self._goes_on(request):
             self._restart(request)
@@ -70,7 +69,7 @@ class History(ABC):
             self._encoded += b"," * bool(self._encoded) + encode(self.entries)[1:-1]
             self.entries.clear()
         self._seen = messages[:]
-        return b'%b,"%b":[%b]}' % (fields[:-1], self.FIELD.encode(), self._encoded)
+        return b'%b,"%b":[' % (fields[:-1], self.FIELD.encode()), self._encoded, b"]}"
 
     def drop_reasoning(self) -> bool:
         """Leave out the reasoning of all that was sent. Returns whether there was any."""
@@ -98,12 +97,10 @@ class History(ABC):
 
     def id_for(self, call: ToolCall, theirs: str) -> str:
         """The provider's id if it is usable and unique, else the runtime's, else a new one."""
-        spare = (f"call{number:05}" for number in count(len(self._taken)))
-        chosen = next(
-            id
-            for id in chain((theirs, call.id), spare)
-            if _USABLE_ID.fullmatch(id) and id not in self._taken
-        )
+        chosen, attempts = theirs, 0
+        while chosen in self._taken or not _USABLE_ID.fullmatch(chosen):
+            chosen = f"call{len(self._taken) + attempts:05}" if attempts else call.id
+            attempts += 1
         self._taken.add(chosen)
         self._sent_as[call.id] = chosen
         return chosen

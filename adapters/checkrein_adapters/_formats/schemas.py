@@ -41,7 +41,7 @@ class _Narrower:
         self._nodes += 1
         _require(isinstance(node, dict) and depth <= _DEPTH and self._nodes <= _NODES)
         if "$ref" in node:
-            target = self._definitions.get(node["$ref"].removeprefix("#/$defs/"))
+            target: Any = self._definitions.get(node["$ref"].removeprefix("#/$defs/"))
             _require(isinstance(target, dict))
             return self.narrow(target | {k: v for k, v in node.items() if k != "$ref"}, depth)
         _require(node.keys() <= _KEPT | _REWRITTEN | _LEFT_TO_THE_RUNTIME)

@@ -46,12 +46,12 @@ class Connection:
         self._framing_bytes = 0
         self._problem = ""
 
-    async def request(self, data: bytes) -> None:
+    async def request(self, *pieces: bytes | bytearray) -> None:
         """Send a request, and return once the response's status and headers are in."""
         self._reset()
         sent = False
         with suppress(anyio.BrokenResourceError):  # A server may answer early, and hang up.
-            await self._stream.send(data)
+            await self._stream.send(b"".join(pieces))
             sent = True
         while not self.status:
             await self._receive()

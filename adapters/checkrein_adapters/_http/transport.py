@@ -1,6 +1,7 @@
 """One attempt at a model call: post, read within the idle limit, and release the connection."""
 
 import ssl
+from collections.abc import Sequence
 from contextlib import suppress
 
 import anyio
@@ -19,7 +20,7 @@ class Transport:
         self._idle_timeout = idle_timeout
         self._pools = Pools(endpoint, max_connections)
 
-    async def post(self, content: bytes, reader: Reader) -> Reply:
+    async def post(self, content: Sequence[bytes | bytearray], reader: Reader) -> Reply:
         """Return the reader's reply, or raise a `ModelError` that holds no credential."""
         attempt = _Attempt(self._endpoint, self._idle_timeout, reader)
         pool = self._pools.enter()
@@ -57,13 +58,15 @@ class _Attempt:
         self._idle_timeout = idle_timeout
         self._reader = reader
 
-    async def run(self, pool: Pool, content: bytes) -> None:
+    async def run(self, pool: Pool, content: Sequence[bytes | bytearray]) -> None:
         """Return once the reader has a complete reply, whatever the connection does after."""
         endpoint, closings, connection = self._endpoint, pool.closings, None
         try:
             with anyio.CancelScope(deadline=anyio.current_time() + self._idle_timeout) as idle:
                 connection = await pool.take()
-                await connection.request(b"%b%d\r\n\r\n%b" % (endpoint.head, len(content), content))
+                await connection.request(
+                    endpoint.head, b"%d\r\n\r\n" % sum(map(len, content)), *content
+                )
                 await self._read(connection, idle)
         except NETWORK_ERRORS as error:
             if not self._reader.complete:

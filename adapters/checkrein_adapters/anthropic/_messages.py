@@ -61,7 +61,7 @@ class AnthropicMessages(HttpModel):
 
     def _body(self, request: ModelRequest, cap: int | None) -> dict[str, Any]:
         assert cap is not None
-        body = self._fields | {"max_tokens": cap}
+        body: dict[str, Any] = self._fields | {"max_tokens": cap}
         if specs := declared(request):
             body["tools"] = [
                 {

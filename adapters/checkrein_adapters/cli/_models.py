@@ -23,6 +23,12 @@ BaseUrl = Annotated[
     str | None,
     typer.Option("--base-url", metavar="URL", help="Its server. Default: the provider's own."),
 ]
+PriceText = Annotated[
+    str | None,
+    typer.Option(
+        "--price", metavar="INPUT,OUTPUT", help="Its cost per million tokens. Default: list price."
+    ),
+]
 
 
 def model_from(text: str, base_url: str | None = None, price: Price | None = None) -> Model:
@@ -44,6 +50,16 @@ def model_from(text: str, base_url: str | None = None, price: Price | None = Non
 
             model.price = price_of(name, provider=model.provider)
     return model
+
+
+def price_from(text: str | None) -> Price | None:
+    if text is None:
+        return None
+    try:
+        input, output = map(float, text.split(","))
+        return Price(input, output)
+    except ValueError:
+        raise CommandError(f"--price must be two amounts, such as 3,15, not {text!r}") from None
 
 
 def chosen_model(text: str | None, base_url: str | None, price: Price | None) -> Model | None:
