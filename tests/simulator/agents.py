@@ -1,0 +1,160 @@
+"""Real agents, whose models, tools and hooks do as the seed says and note what they are given."""
+
+import functools
+
+from checkrein import Agent, Context, NotApplied, approvers, hooks, tool
+from simulator import model
+from simulator.facts import NEVER, ToolRun
+from simulator.scenario import POINTS
+from simulator.world import SECRET, current
+
+
+def build(world, plan):
+    policy = [_HOOKS[point] for point in plan.points] + [hooks.deny("forbidden")]
+    if world.has("redaction"):
+        policy.append(_redaction(plan.restore_for))
+    rules = [approvers.role("boss"), approvers.not_requester(), _on_duty]
+    return Agent(
+        plan.name,
+        model=model.build(world, plan),
+        instructions=world.text("Work."),
+        tools=[_tool(each) for each in plan.tools.values()],
+        hooks=policy,
+        budget=plan.budget,
+        loop_guard=plan.guard,
+        approvers=rules if world.has("approver_rules") else (),
+        durable=plan.durable,
+    )
+
+
+@functools.cache
+def _redaction(restore_for):
+    return hooks.redact(SECRET, restore_for=restore_for)
+
+
+async def _on_duty(request):
+    world = current()
+    world.shown.append(("an approver rule", request.call))
+    await world.moment()
+    return request.decision.by != "off-duty"
+
+
+def _whereabouts(ctx):
+    world = current()
+    job = world.job_of(ctx.agent)
+    return world, job, job.plan
+
+
+@functools.cache
+def _tool(plan):
+    async def body(ctx: Context, n: int, note: str = "") -> object:
+        world, job, agent = _whereabouts(ctx)
+        stretch, key = world.stretch_of(job), ctx.idempotency_key
+        run = ToolRun(agent, stretch, plan, n, note, key, job.holder, world.now())
+        job.tool_runs.append(run)
+        world.say(f"{agent.name}: {plan.name}({n}, {note!r}) begins")
+        try:
+            return await _work(world, run)
+        finally:
+            run.ended = world.now()
+            world.say(f"{agent.name}: {plan.name} is over")
+
+    async def verify(call, ctx):
+        world, job, _ = _whereabouts(ctx)
+        await world.moment()
+        mishap = world.mishap("tool")
+        await world.misbehave(mishap)
+        if mishap in ("raise", "not_applied"):
+            raise OSError(world.text("cannot check"))
+        runs = [run for run in job.tool_runs if run.key == ctx.idempotency_key]
+        applied = bool(runs) and runs[-1].applied < NEVER and runs[-1].cleared == NEVER
+        world.say(f"verify {plan.name}:", applied)
+        if runs and not applied:
+            runs[-1].cleared = min(runs[-1].cleared, world.now())
+        return applied
+
+    return tool(
+        body,
+        name=plan.name,
+        effect=plan.repeat is not None,
+        repeat=plan.repeat,
+        key=(lambda arguments: f"order {arguments['n']}") if plan.keyed else None,
+        verify=verify if plan.verify else None,
+        approval=plan.approval,
+        timeout=plan.timeout,
+        retries=plan.retries,
+        cost=plan.cost,
+        max_calls=plan.max_calls,
+        concurrency=plan.concurrency,
+    )
+
+
+async def _work(world, run):
+    mishap = world.mishap("tool", 1.5)
+    if run.tool.name == run.agent.broken:
+        mishap = "not_applied"
+    early = mishap == "not_applied" or world.chance(0.5)
+    for before_the_change in True, False:
+        await world.moment("at_tool")
+        if early == before_the_change:
+            if mishap == "not_applied":
+                run.cleared = world.now()
+                raise NotApplied(world.text(f"it broke in {run.tool.name}"))
+            if mishap == "raise":
+                raise RuntimeError(world.text(f"it broke in {run.tool.name}"))
+            await world.misbehave(mishap)
+        if before_the_change and run.tool.repeat:
+            run.applied = world.now()
+            world.say(f"{run.agent.name}: {run.tool.name}({run.n}) IS APPLIED")
+    text = world.text("fine")
+    return text if world.chance(0.7) else {"lines": [f"\n{text}"]}
+
+
+def _hook(point):
+    async def hook(subject, ctx):
+        world, job, agent = _whereabouts(ctx)
+        world.shown.append((f"a {point} hook", subject))
+        mishap = world.mishap("hook")
+        if mishap:
+            job.excuses.add("crashed")
+        await world.moment("at_hook")
+        await world.misbehave(mishap)
+        if mishap == "raise":
+            raise LookupError(world.text("no policy"))
+        verdict = "yes" if mishap == "nonsense" else _verdict(world, agent, point, subject)
+        if verdict is not None:
+            world.say(f"{agent.name}: {point} says", verdict)
+        if isinstance(verdict, hooks.HandOver) or getattr(verdict, "stop", False):
+            denied = isinstance(verdict, hooks.Deny)
+            job.excuses.add("policy_denied" if denied else "escalated_to_person")
+            if not ctx.cancelled and getattr(subject, "kind", "") not in ("pause", "end"):
+                stretch = world.stretch_of(job)
+                stretch.vetoed = min(stretch.vetoed, world.now())
+        return verdict
+
+    return getattr(hooks, point)(hook)
+
+
+def _verdict(world, agent, point, subject):
+    rng, roll = world.rng, world.rng.random()
+    if roll < 0.02:
+        return hooks.HandOver(world.text("not mine"))
+    if roll < 0.06:
+        return hooks.Deny(world.text("no"), stop="_tool" not in point or world.chance(0.3))
+    if point == "before_tool":
+        n, other = rng.randrange(3), rng.choice(list(agent.tools))
+        if roll < 0.2 and n != subject.arguments.get("n"):
+            return hooks.Rewrite({**subject.arguments, "n": n})
+        if roll > 0.9 and other != subject.tool:
+            return hooks.Replace(other)
+        if subject.arguments.get("n") == 2:
+            return hooks.Ask(world.text("two is a lot"))
+    elif point in ("after_tool", "after_model"):
+        if roll < (0.35 if point == "after_tool" else 0.14):
+            return hooks.Retry(world.text("again"))
+        if roll > 0.9:
+            return hooks.Redact(world.text("edited"))
+    return None
+
+
+_HOOKS = {point: _hook(point) for point in POINTS}

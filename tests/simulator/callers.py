@@ -1,0 +1,193 @@
+"""What applications and people do to a runtime. Each tolerates only the documented errors."""
+
+from contextlib import suppress
+
+from checkrein import Approve, Decline, NotResumable, NotRunning, Overloaded, UnknownRun
+from checkrein.stores import StoreError
+from simulator.facts import NEVER, Answer, Cancel
+from simulator.world import OPENING
+
+_STORE_ERRORS = (StoreError, OSError)
+_FINISHES = ("batch", "effects", "effects", "nothing")
+_OUTSIDERS = (("eve", ()), ("asker", ("boss",)), ("off-duty", ("boss",)))
+
+
+def some_host(world):
+    hosts = [host for host in world.hosts if host.is_up]
+    return world.rng.choice(hosts or world.hosts[-1:])
+
+
+async def start(world, host, job):
+    over = [s.outcome for other in world.jobs.values() for s in other.stretches.values()]
+    over = [outcome for outcome in over if outcome and not outcome.pending]
+    history = over[-1].messages if over and world.has("history") else ()
+    run_id = f"run-{job.plan.name}" if world.chance(0.4) else None
+    OPENING.set(world.now())
+    world.stretch_of(job)
+    world.say("start", job.plan.name)
+    with suppress(Overloaded, *_STORE_ERRORS):
+        run = await host.runtime.start(
+            job.agent,
+            world.text("Go"),
+            history=history,
+            owner="owner",
+            requester="asker",
+            run_id=run_id,
+        )
+        job.run_id = run.id
+        _opened(world, host, job, run)
+
+
+def _opened(world, host, job, run):
+    stretch = world.stretch_of(job)
+    stretch.opened, stretch.handle = world.now(), run
+    host.call(watch, job, stretch)
+
+
+async def watch(world, host, job, stretch):
+    if world.has("readers"):
+        async with stretch.handle.events() as events:
+            seen = [event async for event in events]
+        streamed = {}
+        for event in seen:
+            if type(event).__name__ == "TextDelta":
+                key = event.turn, event.attempt
+                streamed[key] = streamed.get(key, "") + event.text
+        world.shown.append(("a reader of events", (seen, list(streamed.values()))))
+    outcome = stretch.outcome = await stretch.handle.wait()
+    stretch.stopped = world.now()
+    world.shown.append(("an outcome", outcome))
+    world.counts[f"reason {outcome.reason}"] += 1
+    world.say(f"{job.plan.name}: OUTCOME", outcome)
+    if outcome.pending:
+        for _ in range(world.rng.choice((1, 1, 2, 3))):
+            wait = world.rng.choice((0, 0, 0.01, 0.12))
+            some_host(world).call(decide, job, outcome.pending, after=wait)
+    elif outcome.persisted and any(e.status == "unknown" for e in outcome.effects):
+        some_host(world).call(settle, job, outcome.effects)
+    if await stretch.handle.wait() != outcome:
+        world.complaints.append(("G1", f"{job.plan.name} gave two outcomes for one stretch"))
+
+
+async def decide(world, host, job, pending):
+    calm = world.calm.is_set()
+    chosen = pending if calm or world.chance(0.8) else [world.rng.choice(pending)]
+    by, roles, owner, entitled = "sam", ("boss",), "owner", True
+    if not calm and world.chance(0.2):
+        if world.has("approver_rules") and world.chance(0.8):
+            (by, roles), entitled = world.rng.choice(_OUTSIDERS), False
+        else:
+            owner, entitled = "stranger", False
+    answers = [
+        Answer(call, _decision(world, job, call, by, roles), entitled, world.now())
+        for call in chosen
+    ]
+    if len(job.answers) > len({a.pending.id for a in job.answers}):
+        world.counts["racing decisions"] += 1
+    await resume(world, host, job, answers, owner)
+    if not calm and (len(chosen) < len(pending) or not entitled):
+        some_host(world).call(attend, job, after=0.01)
+
+
+def _decision(world, job, call, by, roles):
+    roll = world.rng.random()
+    if roll < 0.15:
+        job.excuses.add("escalated_to_person")
+        return Decline(call.id, by=by, roles=roles, reason=world.text("no"), stop=roll < 0.06)
+    edit = {**call.arguments, "n": world.rng.randrange(3)} if roll < 0.3 else None
+    return Approve(call.id, by=by, roles=roles, arguments=edit)
+
+
+async def resume(world, host, job, answers, owner="owner"):
+    job.answers += answers
+    decisions = [answer.decision for answer in answers]
+    OPENING.set(world.now())
+    world.say("resume", job.plan.name, *decisions, f"as {owner}")
+    try:
+        run = await host.runtime.resume(job.run_id, *decisions, owner=owner)
+    except NotResumable as refusal:
+        world.say("not resumable:", refusal.why)
+        for answer in answers:
+            answer.refused = True
+    except (Overloaded, *_STORE_ERRORS) as error:
+        world.say("resume raises", type(error).__name__)
+    else:
+        _opened(world, host, job, run)
+
+
+async def decide_again(world, host, job):
+    """A second click on an old button."""
+    if old := [answer for answer in job.answers if answer.entitled]:
+        answer = world.rng.choice(old)
+        await resume(world, host, job, [Answer(answer.pending, answer.decision, True, world.now())])
+
+
+async def attend(world, host, job):
+    """Look a run up, and decide on whatever it waits for."""
+    with suppress(UnknownRun, *_STORE_ERRORS):
+        outcome = await host.runtime.outcome(job.run_id)
+        world.shown.append(("a stored outcome", outcome))
+        if outcome and outcome.pending and host.is_up:
+            await decide(world, host, job, outcome.pending)
+
+
+async def settle(world, host, job, effects):
+    """A person looks at the world, once nothing is moving, and says what they found."""
+    effect = next(effect for effect in effects if effect.status == "unknown")
+    runs = [run for run in job.tool_runs if run.tool.keyed and run.n == effect.arguments["n"]]
+    if effect.tool == "order" and runs and runs[-1].ended < NEVER:
+        applied = runs[-1].applied < NEVER
+        if not applied:
+            runs[-1].cleared = min(runs[-1].cleared, world.now())
+        world.say("settle", effect.call_id, applied)
+        with suppress(*_STORE_ERRORS):
+            await host.runtime.settle(job.run_id, effect.call_id, applied=applied, by="sam")
+
+
+async def recover(world, host):
+    OPENING.set(world.now())
+    with suppress(*_STORE_ERRORS):
+        for run in await host.runtime.recover():
+            job = next(job for job in world.jobs.values() if job.run_id == run.id)
+            world.say("recovered", job.plan.name)
+            world.counts["takeover"] += 1
+            _opened(world, host, job, run)
+
+
+def cancel_now(world, job, stretch):
+    finish = world.rng.choice(_FINISHES)
+    world.counts[f"finish {finish}"] += 1
+    world.say("Run.cancel", job.plan.name, finish)
+    job.cancels.append(fact := Cancel(stretch.host, stretch, world.now()))
+    stretch.handle.cancel(by="kim", reason=world.text("stop"), finish=finish)
+    fact.returned = world.now()
+
+
+async def cancel(world, host, job, stretch):
+    cancel_now(world, job, stretch)
+
+
+async def cancel_from_thread(world, host, job, stretch):
+    world.loop.in_thread(world.nursery, lambda: cancel_now(world, job, stretch))
+
+
+async def cancel_by_id(world, host, job):
+    finish = world.rng.choice(_FINISHES)
+    world.say("Runtime.cancel", job.plan.name, finish)
+    job.cancels.append(fact := Cancel(host, None, world.now()))
+    fact.remote = host.runtime.live(job.run_id) is None
+    OPENING.set(world.now())
+    with suppress(UnknownRun, *_STORE_ERRORS):
+        await host.runtime.cancel(job.run_id, by="kim", reason=world.text("stop"), finish=finish)
+        fact.returned = world.now()
+        world.say("Runtime.cancel returns")
+
+
+async def tell(world, host, job, stretch):
+    with suppress(NotRunning):
+        stretch.handle.tell(world.text(f"Also #{world.serial()}"))
+
+
+async def tell_by_id(world, host, job):
+    with suppress(NotRunning, UnknownRun, *_STORE_ERRORS):
+        await host.runtime.tell(job.run_id, world.text(f"Also #{world.serial()}"))

@@ -1,0 +1,189 @@
+"""Judges a finished simulation against docs/guarantees.md, from what the world saw of it.
+
+Whatever a check lets pass is a limit stated on that page.
+"""
+
+import re
+from collections import Counter
+
+import msgspec
+
+from checkrein import events
+from checkrein.stores import Write
+from simulator import checks_of_effects, checks_of_limits
+from simulator.facts import NEVER
+from simulator.hosts import LONGEST_SHUTDOWN
+from simulator.world import SECRET
+
+_SECRET = re.compile(SECRET)
+
+
+def judge(world):
+    """`(guarantee, what went wrong)` for each violation."""
+    found = list(world.complaints)
+    for guarantee, check in _OF_EACH_RUN:
+        for name, job in world.jobs.items():
+            found += [(guarantee, f"{name}: {text}") for text in check(world, job)]
+    for guarantee, check in _OF_THE_WORLD:
+        found += [(guarantee, text) for text in check(world)]
+    return found
+
+
+def _outcomes(job):
+    return [stretch.outcome for stretch in job.stretches.values() if stretch.outcome]
+
+
+def one_ending(world, job):
+    ended = [o for o in _outcomes(job) if o.persisted and o.reason != "awaiting_approval"]
+    stops = [e for e in job.ledger if isinstance(e, events.RunStopped)]
+    stops = [stop for stop in stops if stop.reason != "awaiting_approval"]
+    reasons = {*job.endings, *(each.reason for each in ended + stops)}
+    if job.final and not job.final.pending:
+        reasons.add(job.final.reason)
+    if len(reasons) > 1 or len(ended) > 1:
+        yield f"it ended more than once: {sorted(map(str, reasons))}"
+    if world.store and ended and not job.endings:
+        yield "its outcome is marked as persisted, and the store has no ending"
+    if job.endings and len(stops) != 1:
+        yield f"its ledger has {len(stops)} endings"
+    for outcome in _outcomes(job):
+        last = [e for e in outcome.trace if isinstance(e, events.RunStopped)][-1:]
+        if not last or last[0].reason != outcome.reason:
+            yield f"the trace of its {outcome.reason} outcome ends otherwise"
+    for act in job.model_calls + job.tool_runs:
+        if act.began > act.stretch.stopped:
+            yield f"it acted at {act.began.time:g}, after its outcome"
+
+
+def true_cause(world, job):
+    """A run ends for a cause of its own, and not for another run's."""
+    troubled = any(host.troubles or host.freezes for host in world.hosts)
+    shut_down = bool(world.counts["shutdown"] or world.counts["kill"])
+    excused = {
+        "completed": any(call.answer for call in job.model_calls),
+        "cancelled": job.cancels or shut_down,
+        "crashed": troubled or shut_down,
+        "policy_denied": False,
+        "escalated_to_person": world.has("expiry"),
+    }
+    for outcome in filter(None, [*_outcomes(job), job.final]):
+        if not (excused.get(outcome.reason, True) or outcome.reason in job.excuses):
+            yield f"nothing explains why it ended {outcome.reason}: {outcome.detail}"
+
+
+def first_cause(world, job):
+    for stretch in job.stretches.values():
+        outcome = stretch.outcome
+        if outcome is None or (outcome.reason == "crashed" and not outcome.persisted):
+            continue
+        first = min((cancel.asked for cancel in job.cancels), default=NEVER)
+        if outcome.reason == "cancelled" and stretch.vetoed < first and _is_plain(stretch):
+            yield "a cancel took the place of the veto that came before it"
+        for call in _calls_cut_short(job, stretch):
+            if outcome.reason != "cancelled" and outcome.limit != "seconds":
+                yield f"cancelled at {call.interrupted.time:g}, it ended {outcome.reason}"
+
+
+def _is_plain(stretch):
+    return stretch.host.left_at > stretch.stopped.time
+
+
+def _calls_cut_short(job, stretch):
+    """The model calls that were in flight, and so the run still open, as its handle was used."""
+    cancels = [cancel for cancel in job.cancels if cancel.stretch is stretch]
+    return [
+        call
+        for cancel in cancels[:1]
+        for call in job.model_calls
+        if call.stretch is stretch and call.began < cancel.asked < min(call.ended, call.interrupted)
+    ]
+
+
+def redacted_is_gone(world):
+    if not world.has("redaction"):
+        return
+    for where, what in world.shown:
+        if isinstance(what, Write) and what.record and what.record.status in ("running", "paused"):
+            restores = world.job_of(what.record.agent).plan.restore_for
+            what = msgspec.structs.replace(what, record=None) if restores else what
+        if found := _SECRET.search(repr(what)):
+            context = found.string[max(found.start() - 60, 0) : found.end()]
+            yield f"a secret reached {where}: ...{context}"
+    for job in world.jobs.values():
+        for run in job.tool_runs:
+            if _SECRET.search(run.note) and run.tool.name not in run.agent.restore_for:
+                yield f"a secret reached {run.tool.name}, which restore_for does not name"
+
+
+def usable_history(world, job):
+    for call in job.model_calls:
+        if problem := _unpaired(call.request.messages):
+            yield f"the model was sent {problem}"
+    for outcome in _outcomes(job):
+        if problem := _unpaired(outcome.messages, may_wait=bool(outcome.pending)):
+            yield f"its {outcome.reason} outcome has {problem}"
+
+
+def _unpaired(messages, may_wait=False):
+    waiting, ids = set(), Counter()
+    for message in messages:
+        if message.role == "tool":
+            if message.call_id not in waiting:
+                return f"a result for no open call, {message.call_id}"
+            waiting.remove(message.call_id)
+        elif waiting:
+            return f"calls without a result, {sorted(waiting)}"
+        else:
+            waiting = {call.id for call in message.calls}
+            ids.update(call.id for call in message.calls)
+    told = [message.content for message in messages if message.content.startswith("Also")]
+    if len(set(told)) < len(told):
+        return "the same message from its user twice"
+    if waiting and not may_wait:
+        return f"calls without a result, {sorted(waiting)}"
+    return "one id for two calls" if ids and max(ids.values()) > 1 else None
+
+
+def cancels_interrupt(world, job):
+    for stretch in job.stretches.values():
+        for call in _calls_cut_short(job, stretch):
+            asked = next(c.asked.time for c in job.cancels if c.stretch is stretch)
+            over = min(call.ended, call.interrupted).time
+            if over > asked and not stretch.host.was_frozen(asked, over):
+                yield f"a cancel at {asked:g} left its model call running"
+
+
+def watchers_close(world):
+    for watcher in world.watchers:
+        if watcher.closes != 1:
+            yield f"an observer of {watcher.agent} was given {watcher.closes} outcomes"
+
+
+def runtimes_close(world):
+    for host in world.hosts:
+        took = host.closed_at - host.left_at
+        if took > LONGEST_SHUTDOWN and not host.was_frozen(host.left_at, host.closed_at):
+            yield f"{host} took {took:g} seconds to close"
+
+
+_OF_EACH_RUN = (
+    ("G1", one_ending),
+    ("G1", true_cause),
+    ("G1", first_cause),
+    ("G2", checks_of_limits.stop_means_stop),
+    ("G3", checks_of_limits.deadlines_hold),
+    ("G4", checks_of_limits.budgets_hold),
+    ("G4", checks_of_limits.retries_hold),
+    ("G5", checks_of_effects.approved_once),
+    ("G6", checks_of_effects.journalled_first),
+    ("G6", checks_of_effects.truly_reported),
+    ("G8", usable_history),
+    ("liveness", cancels_interrupt),
+)
+_OF_THE_WORLD = (
+    ("G1", watchers_close),
+    ("G4", checks_of_limits.concurrency_holds),
+    ("G6", checks_of_effects.no_blind_repeats),
+    ("G7", redacted_is_gone),
+    ("liveness", runtimes_close),
+)

@@ -1,0 +1,111 @@
+"""G5 and G6: what the tools really did, against what people allowed and outcomes report."""
+
+import re
+from collections import Counter, defaultdict
+
+from checkrein import Approve, events
+from simulator.facts import NEVER
+from simulator.world import SECRET
+
+_WITHHELD = re.compile(rf"{SECRET}|\[redacted-\d+\]")
+
+
+def _call(tool, n, note=""):
+    """The same for a call as a person is shown it, and as its tool gets it."""
+    return tool, n, _WITHHELD.sub("*", note)
+
+
+def approved_once(world, job):
+    decided = [event for event in job.ledger if isinstance(event, events.ApprovalDecided)]
+    for question, count in Counter(event.call_id for event in decided).items():
+        if count > 1:
+            yield f"its ledger has {count} decisions on {question}"
+    given = [answer for answer in job.answers if answer.entitled and not answer.refused]
+    approvals = [answer for answer in given if isinstance(answer.decision, Approve)]
+    if job.endings:  # of those who raced, only the one whom the ledger names
+        won = [(event.call_id, event.edited) for event in decided if event.approved]
+        approvals = [a for a in approvals if (a.pending.id, a.decision.arguments) in won]
+    gated = [run for run in job.tool_runs if run.agent.asks_about(run.tool.name, run.n)]
+    used = {}
+    for run in gated:
+        if not _find_approval(run, approvals, used, set()):
+            yield f"{run.tool.name}({run.n}, {run.note!r}) ran without an approval of its own"
+
+
+def _find_approval(run, approvals, used, tried):
+    """Give the run a question that was approved for it, moving others aside if they can move."""
+    for answer in approvals:
+        question = answer.pending
+        approved = _call(question.tool, **(answer.decision.arguments or question.arguments))
+        fits = answer.given < run.began and approved == _call(run.tool.name, run.n, run.note)
+        if fits and question.id not in tried:
+            tried.add(question.id)
+            if question.id not in used or _find_approval(used[question.id], approvals, used, tried):
+                used[question.id] = run
+                return True
+    return False
+
+
+def journalled_first(world, job):
+    if world.store is None:
+        return
+    begun = Counter()
+    for run in job.tool_runs:
+        if run.tool.repeat is None:
+            continue
+        host = run.stretch.host
+        begun[host] += 1
+        if begun[host] > sum(by is host and at < run.began for at, by in job.intents):
+            yield f"{run.tool.name} began before its intent was stored"
+        if run.holder is not host:
+            yield f"{run.tool.name} began on {host}, while {run.holder} held the run"
+
+
+def no_blind_repeats(world):
+    tries = defaultdict(list)
+    for name, job in world.jobs.items():
+        for run in job.tool_runs:
+            if run.tool.keyed:
+                tries[run.tool.name, run.n].append((job, run))
+            elif run.tool.repeat == "allowed":
+                tries[name, run.tool.name, run.note.split()[0]].append((job, run))
+            elif run.tool.repeat:
+                tries[name, run.tool.name, run.n, run.note].append((job, run))
+    for effect, found in tries.items():
+        job, first = found[0]
+        runs = [run for _, run in found]
+        if first.tool.repeat == "safe":
+            if len({run.key for run in runs}) > 1:
+                yield f"{effect} was retried under another idempotency key"
+            continue
+        most = job.requests[effect[-1]] if first.tool.repeat == "allowed" else 1
+        if (count := sum(run.applied < NEVER for run in runs)) > most:
+            yield f"{effect} was applied {count} times"
+        for run in runs:
+            if sum(other.began < run.began < other.cleared for other in runs) >= most:
+                yield f"{effect} was tried again, though it may have been applied"
+
+
+def truly_reported(world, job):
+    """What is listed as applied is in the world, and what is in the world is listed."""
+    effects = [run for run in job.tool_runs if run.tool.repeat]
+    reports = [(job.final, effects)] if job.final else []
+    for stretch in job.stretches.values():
+        if stretch.outcome:
+            reports.append((stretch.outcome, [run for run in effects if run.stretch is stretch]))
+    applied = Counter(
+        _call(run.tool.name, run.n, run.note) for run in effects if run.applied < NEVER
+    )
+    for outcome, own in reports:
+        listed = Counter((_call(e.tool, **e.arguments), e.status) for e in outcome.effects)
+        open_or_done = Counter(
+            _call(run.tool.name, run.n, run.note)
+            for run in own
+            if run.applied < NEVER or run.cleared == NEVER
+        )
+        for call, count in open_or_done.items():
+            if count > listed[call, "applied"] + listed[call, "unknown"]:
+                yield f"{call} may be in the world, and its {outcome.reason} outcome omits it"
+        for (call, status), count in listed.items():
+            if status == "applied" and count > applied[call]:
+                yield f"{call} is not in the world, and its {outcome.reason} outcome says it is"

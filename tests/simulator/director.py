@@ -1,0 +1,195 @@
+"""One simulation: hosts and runs, then faults, then calm in which all must end."""
+
+import logging
+import math
+from contextlib import suppress
+
+import msgspec
+import trio
+
+from checkrein import Runtime, UnknownRun, events
+from simulator import agents, callers
+from simulator.hosts import LONGEST_SHUTDOWN, Host
+from simulator.loop import Stuck
+from simulator.world import World
+
+PATIENCE = 30
+"""Seconds of calm after which every run must have ended."""
+_BY_HANDLE = ("cancel", "cancel_from_thread", "tell")
+_BY_ID = ("cancel_by_id", "tell_by_id")
+_decode_event = msgspec.json.Decoder(events.Event).decode
+
+
+def play(seed):
+    world = World(seed)
+    logger, handler = logging.getLogger("checkrein"), _Log(world)
+    before = logger.handlers, logger.propagate
+    logger.handlers, logger.propagate = [handler], False
+    try:
+        world.loop.run(lambda: _direct(world))
+    except Stuck as error:
+        world.complaints.append(("liveness", str(error)))
+    except BaseExceptionGroup as errors:
+        world.complaints.append(("G1", f"an exception escaped: {errors.exceptions!r}"))
+    finally:
+        logger.handlers, logger.propagate = before
+    return world
+
+
+class _Log(logging.Handler):
+    def __init__(self, world):
+        super().__init__()
+        self._world = world
+
+    def emit(self, record):
+        text = self.format(record)
+        self._world.say("log:", text)
+        self._world.shown.append(("the log", text))
+        if "Internal error" in text:
+            self._world.complaints.append(("G1", text))
+
+
+async def _direct(world):
+    world.strike = lambda host: _strike(world, host)
+    for job in world.jobs.values():
+        job.agent = agents.build(world, job.plan)
+    async with trio.open_nursery() as world.nursery:
+        for _ in range(world.plan.hosts):
+            Host(world)
+        for number, job in enumerate(world.jobs.values()):
+            wait = number and world.rng.choice((0, 0, 0.01, 0.2))
+            callers.some_host(world).call(callers.start, job, after=wait)
+        world.nursery.start_soon(_strike_anywhere, world)
+        await _see_it_through(world)
+        await _close(world)
+        world.nursery.cancel_scope.cancel()
+
+
+async def _see_it_through(world):
+    """An operator recovers lost runs throughout, and once it is calm answers what still waits."""
+    rounds_at = 0.45
+    while _unfinished(world):
+        world.news = trio.Event()
+        with trio.move_on_at(rounds_at):
+            await world.news.wait()
+            continue
+        now = world.loop.now
+        rounds_at = now + (0.3 if now < 3 else 1)
+        if now > world.plan.calm_at + PATIENCE:
+            return world.complaints.append(("liveness", _unfinished(world)))
+        if now >= world.plan.calm_at:
+            _calm(world)
+        callers.some_host(world).call(callers.recover)
+        for job in world.jobs.values():
+            if job.run_id and (job.status == "paused" or world.store is None):
+                callers.some_host(world).call(callers.attend, job)
+    return None
+
+
+def _unfinished(world):
+    for host in world.hosts:
+        if host.callers and not host.dead:
+            return f"{host} still waits in {', '.join(host.callers)}"
+    for name, job in world.jobs.items():
+        if job.status in ("running", "paused"):
+            return f"{name} is still {job.status} in the store"
+    return "a write is on its way" if world.late_writes else ""
+
+
+def _calm(world):
+    if not world.calm.is_set():
+        world.say("calm")
+        world.calm.set()
+        world.strikes.clear()
+        for host in world.hosts:
+            if not host.dead:
+                host.thaw()
+
+
+async def _close(world):
+    """The dead wake only now, to find their runs gone. They must still do no harm."""
+    _calm(world)
+    for host in world.hosts:
+        host.leaving.set()
+        host.thaw()
+    limit = world.loop.now + LONGEST_SHUTDOWN + 1
+    while (left := _tasks_left(world)) and world.loop.now < limit:
+        await trio.sleep(0.25)
+    if left:
+        world.complaints.append(("liveness", f"tasks outlive their runtime: {left}"))
+    reader = Runtime(store=world.store) if world.store else world.hosts[0].runtime
+    for job in world.jobs.values():
+        with suppress(UnknownRun):
+            job.final = job.run_id and await reader.outcome(job.run_id)
+        world.shown.append(("a stored outcome", job.final))
+        if world.store and job.run_id:
+            job.ledger = list(map(_decode_event, await world.store.events(job.run_id)))
+
+
+def _tasks_left(world):
+    owners = world.loop.process_of.items()
+    return sorted(f"{host}: {task.name}" for task, host in owners if isinstance(host, Host))
+
+
+async def _strike_anywhere(world):
+    """The world's own awaits have their strikes. These come at the runtime's."""
+    while world.strikes:
+        await world.loop.after_steps(1 + int(world.rng.expovariate(world.plan.danger / 2)))
+        if world.strikes:
+            busy = [job.holder for job in world.jobs.values() if job.holder and job.holder.is_up]
+            _strike(world, world.rng.choice(busy) if busy else callers.some_host(world))
+
+
+def _strike(world, host):
+    kind, job = world.strikes[-1], world.rng.choice(list(world.jobs.values()))
+    handles = [stretch for stretch in job.stretches.values() if stretch.handle]
+    stretch = handles and (handles[-1] if world.chance(0.8) else world.rng.choice(handles))
+    if not _is_possible(kind, host, job, stretch):
+        return
+    world.fault(world.strikes.pop(), host)
+    if kind == "cancel" and stretch.host is world.loop.process and stretch.host.is_up:
+        callers.cancel_now(world, job, stretch)
+    elif kind in _BY_HANDLE:
+        stretch.host.call(getattr(callers, kind), job, stretch)
+    elif kind in _BY_ID:
+        callers.some_host(world).call(getattr(callers, kind), job)
+    elif kind == "old_decision":
+        callers.some_host(world).call(callers.decide_again, job)
+    elif kind == "recover":
+        callers.some_host(world).call(callers.recover)
+    else:
+        _fell(world, host, kind)
+
+
+def _is_possible(kind, host, job, stretch):
+    if kind in _BY_HANDLE:
+        return stretch and not stretch.host.dead
+    if kind == "old_decision":
+        return job.answers
+    if kind in _BY_ID:
+        return job.run_id
+    return host.runtime and not host.frozen and host.closed_at == math.inf
+
+
+def _fell(world, host, kind):
+    lease = world.plan.lease
+    lasts = lease * world.rng.choice((0.1, 0.9, 1.1, 1.3, 1.5))
+    if kind == "shutdown":
+        host.leaving.set()
+    elif kind == "outage":
+        host.link.down_until = world.loop.now + lasts
+    else:
+        host.dead = kind == "kill"
+        host.freeze()
+        if not host.dead:
+            world.loop.spawn(world.nursery, world, _thaw, host, lasts)
+    others = [other for other in world.hosts if other.is_up and other is not host]
+    heir = world.rng.choice(others) if others else Host(world)
+    if kind in ("kill", "shutdown") or lasts > lease / 2:
+        heir.call(callers.recover, after=0.05 if kind == "shutdown" else lease)
+
+
+async def _thaw(host, seconds):
+    await trio.sleep(seconds)
+    if not host.dead:
+        host.thaw()

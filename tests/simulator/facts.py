@@ -1,0 +1,117 @@
+"""What the world saw. The checker judges these, and never looks inside a runtime."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from simulator.scenario import AgentPlan, ToolPlan
+
+
+class Moment(NamedTuple):
+    time: float
+    order: int
+
+
+NEVER = Moment(math.inf, 0)
+fact = dataclass(eq=False, slots=True)
+
+
+@fact
+class Stretch:
+    """What one call of `start`, `resume`, `recover` or `cancel` set going in one run."""
+
+    host: Any
+    asked: Moment
+    opened: Moment = NEVER
+    """When the caller got its handle."""
+    handle: Any = None
+    outcome: Any = None
+    stopped: Moment = NEVER
+    vetoed: Moment = NEVER
+    """When a hook first said that the run must end."""
+
+
+@fact
+class ModelCall:
+    agent: AgentPlan
+    stretch: Stretch
+    request: Any
+    rank: int
+    began: Moment
+    ended: Moment = NEVER
+    interrupted: Moment = NEVER
+    transient: bool = False
+    read: int = 0
+    written: int = 0
+    answer: str | None = None
+
+
+@fact
+class ToolRun:
+    agent: AgentPlan
+    stretch: Stretch
+    tool: ToolPlan
+    n: int
+    note: str
+    key: str
+    holder: Any
+    """The host that held the run in the store just then."""
+    began: Moment
+    ended: Moment = NEVER
+    applied: Moment = NEVER
+    cleared: Moment = NEVER
+    """When the runtime was told that it had changed nothing."""
+
+
+@fact
+class Cancel:
+    host: Any
+    stretch: Stretch | None
+    """The stretch whose handle was used, unless it went by the run's id."""
+    asked: Moment
+    returned: Moment = NEVER
+    remote: bool = False
+    """The run was not under way on this host."""
+
+
+@fact
+class Answer:
+    """One person's decision on one pending call."""
+
+    pending: Any
+    decision: Any
+    entitled: bool
+    given: Moment
+    refused: bool = False
+
+
+@fact
+class Job:
+    """One run, over all its stretches."""
+
+    plan: AgentPlan
+    agent: Any = None
+    run_id: str | None = None
+    starter: Any = None
+    stretches: dict[Any, Stretch] = field(default_factory=dict)
+    model_calls: list[ModelCall] = field(default_factory=list)
+    requests: Counter[str] = field(default_factory=Counter)
+    """How often the model asked for the call with each note."""
+    tool_runs: list[ToolRun] = field(default_factory=list)
+    cancels: list[Cancel] = field(default_factory=list)
+    answers: list[Answer] = field(default_factory=list)
+    excuses: set[str] = field(default_factory=set)
+    """The stop reasons for which the world gave a cause."""
+
+    # As the store saw it
+    holder: Any = None
+    status: str | None = None
+    endings: list[str] = field(default_factory=list)
+    intents: list[tuple[Moment, Any]] = field(default_factory=list)
+    cancel_left: Moment = NEVER
+    cancel_heard: dict[Any, Moment] = field(default_factory=dict)
+
+    # Read back when all is over
+    final: Any = None
+    ledger: list[Any] = field(default_factory=list)

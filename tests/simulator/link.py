@@ -1,0 +1,133 @@
+"""One host's unreliable way to the store, and the record of what really landed there."""
+
+import inspect
+import math
+
+import trio
+
+from checkrein import Store
+from checkrein.stores import StoreError
+
+_ROUTINE = ("renew", "cancels", "tells", "answer_tell", "expiring", "orphans")
+
+
+class Link(Store):
+    def __init__(self, world, host):
+        self._world, self._host = world, host
+        self.down_until = 0.0
+
+    def news(self, subject):
+        return (self._world.store if self._world.has("news") else super()).news(subject)
+
+    async def _pass(self, name, *args, **kwargs):
+        world, host = self._world, self._host
+        if host.runtime is None:  # a runtime that cannot open has no runs to fail
+            return await self._land(name, args, kwargs)
+        routine, site = name in _ROUTINE, _site(name, args)
+        mishap = "fail_before" if world.loop.now < self.down_until else None
+        mishap = mishap or world.mishap(
+            "store", 2 if world.aims_at(site) else 0.1 if routine else 0.25
+        )
+        if mishap:
+            host.troubles.append(trouble := [world.loop.now, math.inf])
+        try:
+            if not routine:
+                await world.moment(site)
+            if mishap == "land_late":
+                world.late_writes += 1
+                world.loop.spawn(world.nursery, world.store, self._land_late, name, args, kwargs)
+            await self._suffer(mishap, "slow", "hang_before", "fail_before", "land_late")
+            result = await self._land(name, args, kwargs)
+            await self._suffer(mishap, None, "hang_after", "fail_after")
+            if not routine:
+                await world.moment(site)
+        finally:
+            if mishap:
+                trouble[1] = world.loop.now
+        self._note_heard(name, args, result)
+        return result
+
+    async def _suffer(self, mishap, slow, hang, *failures):
+        world = self._world
+        if mishap is None:
+            return
+        if mishap == slow:
+            await trio.sleep(world.rng.choice((0.03, 0.3)))
+        elif mishap == hang:
+            await world.hang()
+        elif mishap in failures:
+            world.say("the store raises")
+            raise StoreError("no connection") if world.chance(0.5) else OSError(world.text("reset"))
+
+    async def _land_late(self, name, args, kwargs):
+        """The caller has had an error, but its request was on its way."""
+        await trio.sleep(self._world.rng.choice((0, 0.01, 0.3)))
+        await self._land(name, args, kwargs)
+        self._world.late_writes -= 1
+
+    async def _land(self, name, args, kwargs):
+        world = self._world
+        result = await getattr(world.store, name)(*args, **kwargs)
+        if name == "write":
+            for write, receipt in zip(args[0], result, strict=True):
+                self._note_write(write, receipt)
+        elif name == "claim":
+            world.say("store: claim", args[0], "gives token", result)
+            if result is not None:
+                job = self._job(args[0])
+                job.holder, job.status = self._host, "running"
+        elif name not in _ROUTINE:
+            if name == "request_cancel" and result:
+                job = self._job(args[0].run_id)
+                job.cancel_left = min(job.cancel_left, world.now())
+            world.shown.append((f"the store's {name}", args))
+            if name != "load":
+                world.say(f"store: {name}", *args[:1])
+        return result
+
+    def _note_write(self, write, receipt):
+        world, record, intent = self._world, write.record, write.intent
+        world.shown.append(("the store", write))
+        world.say("store:", write, "accepted" if receipt.accepted else "REFUSED")
+        if not receipt.accepted:
+            return
+        job = world.job_of(record.agent) if record else self._job(write.run_id)
+        job.run_id, job.holder = write.run_id, self._host
+        if record is not None:
+            job.status = record.status
+            if record.status in ("ended", "expired"):
+                job.endings.append(record.reason)
+        if intent is not None and receipt.cancel is None and receipt.earlier is None:
+            job.intents.append((world.now(), self._host))
+
+    def _note_heard(self, name, args, result):
+        if name == "cancels":
+            run_ids = [request.run_id for request in result]
+        elif name == "write":
+            run_ids = [w.run_id for w, got in zip(args[0], result, strict=True) if got.cancel]
+        else:
+            return
+        for run_id in run_ids:
+            self._job(run_id).cancel_heard.setdefault(self._host, self._world.now())
+
+    def _job(self, run_id):
+        return next(job for job in self._world.jobs.values() if job.run_id == run_id)
+
+
+def _site(name, args):
+    if name != "write":
+        return f"at_{name}"
+    write = args[0][0]
+    if write.record and write.record.status != "running":
+        return "at_pause" if write.record.status == "paused" else "at_ending"
+    return "at_intent" if write.intent else "at_result" if write.results else None
+
+
+def _through(name):
+    return lambda self, *args, **kwargs: self._pass(name, *args, **kwargs)
+
+
+for _name, _ in inspect.getmembers(Store, inspect.iscoroutinefunction):
+    if _name != "aclose":
+        setattr(Link, _name, _through(_name))
+Link.__abstractmethods__ = frozenset()

@@ -1,0 +1,114 @@
+"""A model that makes up its replies, and bills for them as an honest provider would."""
+
+import re
+
+import trio
+
+from checkrein import Model
+from checkrein.models import Fallback, ModelError, Price, RawCall, Reply, Tokens
+from checkrein.testing import call
+from simulator.facts import ModelCall
+
+_PLACEHOLDER = re.compile(r"\[redacted-\d+\]")
+
+
+def build(world, plan):
+    first = FickleModel(world, plan, 1)
+    return Fallback(first, FickleModel(world, plan, 2)) if world.has("fallback") else first
+
+
+class FickleModel(Model):
+    """`rank` is its place in a `Fallback`, and what a token of its input costs."""
+
+    def __init__(self, world, plan, rank):
+        self._world, self._plan, self._rank = world, plan, rank
+        self._job = world.job_of(plan.name)
+        self._asked = []
+        self._replies = 0
+        self.name, self.price = f"model{rank}", Price(rank * 1e6, rank * 2e6)
+        self.retries = plan.model_retries
+
+    async def reply(self, request, on_text):
+        world, job = self._world, self._job
+        fact = ModelCall(self._plan, world.stretch_of(job), request, self._rank, world.now())
+        job.model_calls.append(fact)
+        world.shown.append(("the model", request))
+        world.say(
+            f"{self._plan.name}: {self.name} is called, turn {request.turn}.{request.attempt}"
+        )
+
+        def interrupted():
+            fact.interrupted = min(fact.interrupted, world.now())
+
+        try:
+            mishap = world.mishap("model")
+            await world.moment("at_model")
+            await world.misbehave(mishap, interrupted)
+            reply = self._billed(fact, self._make_up(request, mishap, fact))
+            for start in range(0, len(reply.text), 7):
+                on_text(reply.text[start : start + 7])
+            await world.moment("at_model")
+        except trio.Cancelled:
+            interrupted()
+            raise
+        finally:
+            fact.ended = world.now()
+        fact.answer = None if reply.calls else reply.text
+        world.say(f"{self._plan.name}: {self.name} says", repr(reply.text), *reply.calls)
+        return reply
+
+    def _make_up(self, request, mishap, fact):
+        world = self._world
+        if mishap in ("transient", "permanent", "malformed"):
+            fact.transient = mishap == "transient"
+            wait = world.rng.choice((None, 0.01, 0.01)) if fact.transient else None
+            raise ModelError(world.text("no reply"), kind=mishap, retry_after=wait)
+        if mishap == "raise":
+            raise ConnectionError(world.text("reset"))
+        if mishap == "nonsense":
+            return self._nonsense()
+        self._replies += 1
+        if self._replies > self._plan.eagerness or (not request.tools and world.chance(0.7)):
+            return Reply(world.text("All done,") + " bye")
+        count = world.rng.randint(1, 3) if world.has("parallel") else 1
+        return Reply(world.text(""), [self._call(request) for _ in range(count)])
+
+    def _nonsense(self):
+        world, name = self._world, next(iter(self._plan.tools))
+        return world.rng.choice(
+            (
+                Reply(""),
+                Reply(world.text("cut"), [call(name, n=0)], truncated=True),
+                Reply("", [RawCall(name, world.text('{"n": '))]),
+                Reply("", [call(name, n=world.text("many"))]),
+                Reply("", [call(world.text("missing"))]),
+                Reply("", [call("forbidden")]),
+            )
+        )
+
+    def _call(self, request):
+        """Each new call has a note of its own, by which the checker knows it later."""
+        world, rng = self._world, self._world.rng
+        if self._asked and world.chance(0.85 if world.has("repetition") else 0.15):
+            name, arguments = rng.choice(self._asked)
+        else:
+            name, note = rng.choice(list(self._plan.tools)), f"#{world.serial()}"
+            if world.has("redaction") and world.chance(0.3):
+                known = _PLACEHOLDER.findall(" ".join(m.content for m in request.messages))
+                note = f"{note} {rng.choice(known)}" if known else world.text(note)
+            arguments = {"n": rng.randrange(3), "note": note}
+            self._asked.append((name, arguments))
+        self._job.requests[arguments["note"].partition(" ")[0]] += 1
+        return call(name, **arguments)
+
+    def _billed(self, fact, reply):
+        """Its count of the input is never above the runtime's estimate, so no overshoot is due."""
+        request = fact.request
+        read = 1 + sum(len(message.content) for message in request.messages) // 4
+        written = self._world.rng.choice((16, 16, 300, 900))
+        truncated = request.max_tokens is not None and written > request.max_tokens
+        fact.read, fact.written = read, request.max_tokens if truncated else written
+        tokens = Tokens(fact.read, fact.written)
+        if any(raw.tool == "forbidden" for raw in reply.calls):
+            self._job.excuses.add("policy_denied")
+        return Reply(reply.text, reply.calls, tokens, truncated or reply.truncated)

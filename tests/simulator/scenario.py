@@ -1,0 +1,214 @@
+"""What a seed asks for: which features and faults are on, and the agents that will meet them."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from checkrein import Budget, LoopGuard
+
+FEATURES = {
+    "store": 0.9,
+    "durable": 0.55,
+    "effects": 0.75,
+    "approvals": 0.5,
+    "approver_rules": 0.3,
+    "expiry": 0.15,
+    "hooks": 0.45,
+    "redaction": 0.4,
+    "restore": 0.5,
+    "tight_budget": 0.35,
+    "deadline": 0.3,
+    "parallel": 0.5,
+    "repetition": 0.3,
+    "queue": 0.15,
+    "readers": 0.2,
+    "history": 0.15,
+    "broken_tool": 0.1,
+    "fallback": 0.2,
+    "tool_limits": 0.2,
+    "observers": 0.2,
+    "news": 0.5,
+}
+"""The chance of each in a seed. Few at a time reach deeper than all at once."""
+
+MISHAPS = {
+    "model": ("transient", "permanent", "malformed", "raise", "nonsense", "hang", "swallow"),
+    "tool": ("raise", "not_applied", "hang", "swallow", "slow_cleanup", "shield", "deaf"),
+    "hook": ("raise", "nonsense", "hang", "swallow"),
+    "store": ("slow", "fail_before", "fail_after", "land_late", "hang_before", "hang_after"),
+    "observer": ("raise",),
+}
+"""What can go wrong with one call."""
+
+STRIKES = (
+    "cancel",
+    "cancel_from_thread",
+    "cancel_by_id",
+    "tell",
+    "tell_by_id",
+    "old_decision",
+    "kill",
+    "freeze",
+    "outage",
+    "shutdown",
+    "recover",
+)
+"""What can happen to a run or a host at any await. From `kill` on, they need a store."""
+
+_WEIGHTS = {"kill": 3, "freeze": 3, "shutdown": 2, "outage": 2, "cancel_by_id": 2}
+
+_SITES = {
+    "at_model": (),
+    "at_tool": (),
+    "at_hook": ("hooks",),
+    "at_intent": ("store", "effects"),
+    "at_result": ("store", "effects"),
+    "at_pause": ("store", "approvals"),
+    "at_claim": ("store", "approvals"),
+    "at_ending": ("store",),
+}
+
+POINTS = (
+    "before_model",
+    "after_model",
+    "before_tool",
+    "after_tool",
+    "before_state_change",
+    "after_state_change",
+)
+
+
+class ToolPlan(NamedTuple):
+    name: str
+    repeat: str | None = None
+    keyed: bool = False
+    approval: bool = False
+    verify: bool = False
+    timeout: float | None = None
+    retries: int | None = None
+    cost: float = 0
+    max_calls: int | None = None
+    concurrency: int | None = None
+
+
+_READS = (ToolPlan("read"), ToolPlan("scan"))
+_EFFECTS = (
+    ToolPlan("pay", "never"),
+    ToolPlan("order", "never", keyed=True),
+    ToolPlan("shell", "allowed"),
+    ToolPlan("valve", "safe"),
+)
+
+
+@dataclass
+class AgentPlan:
+    name: str
+    tools: dict[str, ToolPlan]
+    points: tuple[str, ...]
+    restore_for: tuple[str, ...]
+    budget: Budget
+    durable: bool
+    guard: LoopGuard | None
+    model_retries: int
+    broken: str | None
+    """The tool that fails every time."""
+    eagerness: int
+    """The replies in which its model asks for tools."""
+
+    def asks_about(self, tool, n):
+        """Whether a person must approve this call, by the tool's rule or by the hook's."""
+        return self.tools[tool].approval or ("before_tool" in self.points and n == 2)
+
+
+@dataclass
+class Scenario:
+    features: list[str]
+    mishaps: dict[str, list[str]]
+    mishap_rate: float
+    strikes: list[str]
+    danger: float
+    """The chance that the next of them comes at any one of the world's awaits."""
+    aim: str | None
+    """The kind of await at which faults are far more likely than that."""
+    hosts: int
+    lease: float
+    lag: float
+    delays: tuple[float, ...]
+    """What a call may take. `0` only yields, and `None` does not even do that."""
+    calm_at: float
+    """When the faults stop, and what hangs is let go."""
+    agents: list[AgentPlan] = field(default_factory=list)
+
+
+def generate(rng):
+    on = [name for name, chance in FEATURES.items() if rng.random() < chance]
+    mishaps = {
+        place: [kind for kind in kinds if rng.random() < (0.02 if kind == "deaf" else 0.45)]
+        for place, kinds in MISHAPS.items()
+        if rng.random() < (0.6 if place == "tool" else 0.4)
+    }
+    possible = STRIKES if "store" in on else STRIKES[: STRIKES.index("kill")]
+    kinds = rng.choices(possible, [_WEIGHTS.get(kind, 1) for kind in possible], k=rng.randint(1, 3))
+    aims = [site for site, needs in _SITES.items() if {*needs} <= {*on}]
+    aim = rng.choice(aims) if rng.random() < 0.6 else None
+    scenario = Scenario(
+        features=on,
+        mishaps={place: kinds for place, kinds in mishaps.items() if kinds},
+        mishap_rate=rng.choice((0.1, 0.2, 0.4)),
+        strikes=rng.choices(kinds, k=rng.choice((0, 1, 1, 2, 2, 3, 4))),
+        danger=rng.choice((0.005, 0.015) if aim else (0.015, 0.03, 0.06)),
+        aim=aim,
+        hosts=rng.choice((1, 2, 2)) if "store" in on else 1,
+        lease=rng.choice((0.4, 1, 1)),
+        lag=rng.choice((0, 0.2, 0.6)),
+        delays=rng.choice(((None,), (0,), (None, 0, 0.001), (None, 0, 0.003, 0.02))),
+        calm_at=12 if rng.random() < 0.02 else rng.choice((0.7, 1.5)),
+    )
+    for number in range(rng.choice((1, 1, 1, 2))):
+        scenario.agents.append(_agent(rng, on, f"a{number}"))
+    return scenario
+
+
+def _agent(rng, on, name):
+    kinds = rng.sample(_READS, rng.randint(0 if "effects" in on else 1, 2))
+    if "effects" in on:
+        kinds += rng.sample(_EFFECTS, rng.randint(1, 2))
+    tools = {plan.name: _tool(rng, on, plan) for plan in kinds}
+    restores = "redaction" in on and "restore" in on
+    return AgentPlan(
+        name,
+        tools,
+        points=tuple(point for point in POINTS if "hooks" in on and rng.random() < 0.4),
+        restore_for=(rng.choice(kinds).name,) if restores else (),
+        budget=_budget(rng, on),
+        durable="durable" in on and rng.random() < 0.85,
+        guard=rng.choice((None, LoopGuard(), LoopGuard(2), LoopGuard(2, nudge=False))),
+        broken=rng.choice(kinds).name if "broken_tool" in on else None,
+        model_retries=rng.choice((0, 1, 2)),
+        eagerness=rng.choice((3, 4) if {"repetition", "broken_tool"} & {*on} else (1, 2, 2, 3)),
+    )
+
+
+def _tool(rng, on, plan):
+    if "tool_limits" in on:
+        plan = plan._replace(max_calls=rng.choice((None, 1, 2)), concurrency=rng.choice((None, 1)))
+    return plan._replace(
+        approval="approvals" in on and rng.random() < 0.5,
+        verify=plan.repeat is not None and rng.random() < 0.4,
+        timeout=rng.choice((None, None, 0.05)),
+        retries=rng.choice((None, None, None, 0)),
+        cost=rng.choice((0, 0, 100)),
+    )
+
+
+def _budget(rng, on):
+    seconds = rng.choice((0.002, 0.01, 0.05, 0.3)) if "deadline" in on else rng.choice((600, None))
+    if "tight_budget" not in on:
+        return Budget(seconds=seconds)
+    return Budget(
+        turns=rng.choice((None, 1, 2, 3, 4)),
+        tool_calls=rng.choice((None, 0, 1, 2, 3)),
+        tokens=rng.choice((None, None, rng.randint(300, 4000))),
+        cost=rng.choice((None, None, rng.randint(300, 4000))),
+        tool_retries=rng.choice((0, 1, 2)),
+        seconds=seconds,
+    )

@@ -1,0 +1,46 @@
+"""A simulation in words."""
+
+import hashlib
+
+from checkrein import Outcome
+from checkrein.stores import Write
+from simulator.hosts import Host
+
+
+def tell(world):
+    plan = world.plan
+    lines = [
+        f"features: {', '.join(plan.features)}",
+        f"mishaps: {plan.mishaps}, strikes: {plan.strikes} {plan.aim or ''}, lease: {plan.lease}",
+    ]
+    for agent in plan.agents:
+        lines.append(f"{agent.name}: durable={agent.durable} hooks={agent.points} {agent.budget}")
+        lines += [f"    {tool}" for tool in agent.tools.values()]
+    for time, process, words in world.story:
+        host = process.name if isinstance(process, Host) else ""
+        lines.append(f"{time:8.4f} {host:6} {' '.join(map(_word, words))}")
+    return "\n".join(lines)
+
+
+def digest(world):
+    """Changes with any byte that a runtime gave out, and with the number of steps that it took."""
+    everything = f"{tell(world)} {world.shown!r} {world.loop.steps}"
+    return hashlib.sha256(everything.encode()).hexdigest()[:16]
+
+
+def _word(word):
+    if isinstance(word, Outcome):
+        effects = [f"{effect.tool} {effect.status}" for effect in word.effects]
+        return f"{word.reason} ({word.detail}) persisted={word.persisted} effects={effects}"
+    if isinstance(word, Write):
+        record = word.record
+        parts = [f"write to {word.run_id[:6]} with token {word.token}"]
+        if record:
+            parts.append(f"{record.status} {record.reason or ''} r{record.revision}")
+        if word.events:
+            parts.append(f"events {word.first_event}-{word.first_event + len(word.events) - 1}")
+        if word.intent:
+            parts.append(f"intent {word.intent.tool}")
+        parts += [f"result {result.tool} {result.status}" for result in word.results]
+        return ", ".join(parts) + ":"
+    return str(word)

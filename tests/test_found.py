@@ -1,0 +1,70 @@
+"""Faults that the simulator found, each cut down to the few steps that show it."""
+
+import anyio
+import pytest
+
+from checkrein import Budget, Runtime, StopReason, hooks
+from checkrein.stores import MemoryStore
+from checkrein.testing import call
+from support import VIRTUAL, make, probe
+from test_recovery import Link, by_results, dying, recovered
+
+pytestmark = VIRTUAL
+unfixed = pytest.mark.xfail(strict=True)
+
+
+@unfixed
+async def test_a_run_closed_without_a_checkpoint_keeps_its_deadline():
+    @hooks.before_state_change
+    async def slow_to_end(change, ctx):
+        await anyio.sleep(9 if change.kind == "end" else 0)
+
+    store = MemoryStore()
+    link = Link(store, lambda write, landed: landed)
+    agent = make(["done"], hooks=[slow_to_end], budget=Budget(seconds=1))
+    async with dying(agent, link) as first:
+        await first.start(agent, "go")
+    began = anyio.current_time()
+    async with Runtime([agent], store=store) as second:
+        (run,) = await second.recover()
+        assert (await run.wait()).reason is StopReason.CRASHED
+        assert anyio.current_time() - began <= 1.1
+
+
+@unfixed
+async def test_start_does_not_take_its_own_run_for_another_with_the_same_id():
+    class SlowToAnswer(Link):
+        async def write(self, writes):
+            receipts = await super().write(writes)
+            await anyio.sleep(1)  # so that the host hears of the takeover first
+            return receipts
+
+    async def take_over():
+        await anyio.sleep(3)
+        await recovered(agent, store)
+        link.cut = False
+
+    store, agent = MemoryStore(), make(["done"], durable=True)
+    link = SlowToAnswer(store, lambda write, landed: landed and not agent.model.requests)
+    async with Runtime(store=link, lease=2) as first, anyio.create_task_group() as group:
+        group.start_soon(take_over)
+        run = await first.start(agent, "go")
+        assert not (await run.wait()).persisted
+        assert (await first.outcome(run.id)).reason is StopReason.COMPLETED
+
+
+@unfixed
+@pytest.mark.parametrize("how", ["death", "shutdown"])
+async def test_a_call_that_runs_again_on_another_host_counts_against_max_calls(how):
+    store, read = MemoryStore(), probe("read", takes=1, max_calls=1)
+    link = Link(store, lambda *_: how == "death" and bool(read.began))
+    agent = make(by_results(call("read"), "done"), read, durable=True)
+    if how == "death":
+        async with dying(agent, link) as first:
+            await first.start(agent, "go")
+    else:
+        async with Runtime(store=store) as first:
+            await first.start(agent, "go")
+            await anyio.sleep(0.5)
+    (outcome,) = await recovered(agent, store)
+    assert (outcome.reason, read.began) == (StopReason.COMPLETED, [0])
