@@ -1,0 +1,74 @@
+"""A server's result, as text and images for a model."""
+
+import base64
+import json
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from mcp import types
+
+from checkrein import Image
+from checkrein_adapters.mcp import _limits as limits
+
+
+def content(result: types.CallToolResult, scrub: Callable[[str], str]) -> str | list[str | Image]:
+    texts, images = [], list[Image]()
+    for block in result.content:
+        part = _read(block)
+        if isinstance(part, str):
+            texts.append(part)
+        elif result.is_error or len(images) == limits.IMAGES:
+            texts.append("[An image is left out.]")
+        else:
+            images.append(part)
+    if result.structured_content is not None and (result.is_error or _adds_something(result)):
+        texts.append(json.dumps(result.structured_content, ensure_ascii=False))
+    text = scrub("\n".join(texts))
+    if images:
+        return [text, *images] if text else [*images]
+    return text
+
+
+def _read(block: types.ContentBlock) -> str | Image:
+    if isinstance(block, types.TextContent):
+        return block.text
+    if isinstance(block, types.ResourceLink):
+        about = f": {block.description}" if block.description else ""
+        return f"[Resource {block.name} at {block.uri}{about}]"
+    if not isinstance(block, types.EmbeddedResource):
+        return _image(block.data, block.mime_type)
+    if isinstance(block.resource, types.TextResourceContents):
+        return f"[Resource {block.resource.uri}]\n{block.resource.text}"
+    return _image(block.resource.blob, block.resource.mime_type)
+
+
+def _image(encoded: str, media_type: str | None) -> str | Image:
+    """The call has done its work, so content that cannot be shown does not fail it."""
+    try:
+        return Image(base64.b64decode(encoded))
+    except ValueError as error:
+        kind = media_type or "unknown"
+        why = f" {error}." if kind.startswith("image/") else ""
+        return f"[Content of type {kind} is left out.{why}]"
+
+
+def _adds_something(result: types.CallToolResult) -> bool:
+    """Most servers say everything twice, which a model should not pay for."""
+    if not result.content:
+        return True
+    said: set[object] = set()
+    for block in result.content:
+        said.update(_values(block.model_dump(mode="json")))
+        if isinstance(block, types.TextContent):
+            with suppress(ValueError, RecursionError):
+                said.update(_values(json.loads(block.text)))
+    return not said.issuperset(_values(result.structured_content))
+
+
+def _values(value: Any) -> Iterator[object]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _values(item)
+    else:
+        yield value

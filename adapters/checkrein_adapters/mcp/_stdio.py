@@ -1,0 +1,182 @@
+"""A server that is a child process.
+
+The SDK's own transport reads lines of any length, misses the death of a server whose child holds
+its pipes, and leaves the children of one that exits by itself. This one does none of those.
+"""
+
+import os
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import IO, Any
+
+import anyio
+from anyio.abc import ObjectSendStream, Process
+from anyio.streams.buffered import BufferedByteReceiveStream
+from mcp import types
+from mcp.client.stdio import get_default_environment
+from mcp.os.posix.utilities import terminate_posix_process_tree
+from mcp.shared.message import SessionMessage
+
+from checkrein_adapters._http.secrets import Secrets
+from checkrein_adapters._http.settings import require_type
+from checkrein_adapters.mcp import _limits as limits
+from checkrein_adapters.mcp._line import DELIVERY, Line
+
+_BROKEN = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
+
+
+class Command:
+    def __init__(
+        self,
+        command: Sequence[str | os.PathLike[str]],
+        env: Mapping[str, str],
+        cwd: str | os.PathLike[str] | None,
+        stderr: IO[Any] | None,
+    ) -> None:
+        require_type("server", command, Sequence)
+        if not command or not all(isinstance(part, str | os.PathLike) for part in command):
+            raise TypeError("A command must be a list of texts or paths, the program first")
+        require_type("env", env, Mapping)
+        for name, value in env.items():
+            require_type("A name in env", name, str)
+            require_type(f"env[{name!r}]", value, str)
+        self._command = [os.fspath(part) for part in command]
+        self._env = get_default_environment() | dict(env)
+        self._cwd = os.path.abspath(cwd or os.curdir)
+        self._stderr = subprocess.PIPE if stderr is None else stderr.fileno()
+        self.name = os.path.basename(self._command[0]).partition(" ")[0]
+        self.secrets = Secrets(env.items())
+
+    @asynccontextmanager
+    async def open(self, line: Line) -> AsyncIterator[tuple[Any, Any]]:
+        with anyio.CancelScope(shield=True):
+            process = await self._spawn()
+        child = _Child(process, line)
+        sink, source = anyio.create_memory_object_stream[SessionMessage]()
+        with sink, source:
+            async with anyio.create_task_group() as group:
+                group.start_soon(child.read, sink)
+                group.start_soon(child.watch)
+                if process.stderr is not None:
+                    group.start_soon(child.keep_stderr)
+                try:
+                    yield source, child
+                finally:
+                    source.close()
+                    with anyio.CancelScope(shield=True):
+                        await child.stop()
+                    group.cancel_scope.cancel()
+
+    async def _spawn(self) -> Process:
+        try:
+            return await anyio.open_process(
+                self._command,
+                env=self._env,
+                cwd=self._cwd,
+                stderr=self._stderr,
+                start_new_session=True,
+            )
+        except OSError as error:  # its own text quotes the program, which may be a whole command
+            where = f" ({self._cwd})" if str(error.filename) == self._cwd else ""
+            raise OSError(f"it could not be started: {error.strerror}{where}") from None
+
+
+class _Child(ObjectSendStream[SessionMessage]):
+    """A running server, which is also the stream of messages to it."""
+
+    def __init__(self, process: Process, line: Line) -> None:
+        self._process = process
+        self._line = line
+        self._writing = anyio.Lock(fast_acquire=True)
+        self._reading = anyio.CancelScope(shield=True)
+        self._stderr_ended = anyio.Event()
+        if process.stderr is None:
+            self._stderr_ended.set()
+
+    async def send(self, item: SessionMessage) -> None:
+        assert self._process.stdin is not None
+        text = item.message.model_dump_json(by_alias=True, exclude_unset=True)
+        delivery = DELIVERY.get(None)
+        async with self._writing:
+            before = delivery is not None and delivery.sent
+            try:
+                if self._process.returncode is not None:
+                    raise anyio.BrokenResourceError
+                if delivery is not None:
+                    delivery.sent = True
+                await self._process.stdin.send(f"{text}\n".encode())
+                return
+            except _BROKEN:
+                if delivery is not None:
+                    delivery.sent = before
+        await self._report("it closed its input")
+        raise anyio.BrokenResourceError
+
+    async def aclose(self) -> None:
+        """`stop` closes the pipe."""
+
+    async def read(self, sink: ObjectSendStream[SessionMessage]) -> None:
+        """Shielded until the server is gone: one that cannot write may be unable to exit."""
+        assert self._process.stdout is not None
+        output = BufferedByteReceiveStream(self._process.stdout)
+        async with sink:
+            with self._reading, suppress(anyio.IncompleteRead, *_BROKEN):
+                try:
+                    while True:
+                        text = await output.receive_until(b"\n", limits.MESSAGE_BYTES)
+                        await self._deliver(text, sink)
+                except anyio.DelimiterNotFound:
+                    self._line.lose(f"it sent a message of over {limits.MESSAGE_BYTES} bytes")
+                    return
+            await self._report("it closed its output")
+
+    async def _deliver(self, data: bytes, sink: ObjectSendStream[SessionMessage]) -> None:
+        text = data.decode(errors="replace")
+        try:
+            message = types.jsonrpc_message_adapter.validate_json(text, by_name=False)
+        except ValueError:
+            # Servers print banners and logs here. But a lost answer would leave its call waiting.
+            if text.startswith("{") and '"jsonrpc"' in text and '"id"' in text:
+                self._line.lose("it sent a message that cannot be read")
+                raise anyio.BrokenResourceError from None
+            return await anyio.lowlevel.checkpoint()
+        with suppress(anyio.BrokenResourceError):
+            await sink.send(SessionMessage(message))
+
+    async def keep_stderr(self) -> None:
+        assert self._process.stderr is not None
+        with anyio.CancelScope(shield=True), suppress(*_BROKEN):
+            async for chunk in self._process.stderr:
+                self._line.stderr += chunk
+                del self._line.stderr[: -limits.STDERR_BYTES]
+        self._stderr_ended.set()
+
+    async def watch(self) -> None:
+        with anyio.CancelScope(shield=True):
+            await self._process.wait()
+            self._reading.deadline = anyio.current_time() + limits.LAST_WORDS_SECONDS
+
+    async def _report(self, symptom: str) -> None:
+        with anyio.move_on_after(limits.LAST_WORDS_SECONDS):
+            await self._process.wait()
+            await self._stderr_ended.wait()
+        if (status := self._process.returncode) is not None:
+            symptom = (
+                f"it got signal {-status}" if status < 0 else f"it exited with status {status}"
+            )
+        self._line.lose(symptom)
+
+    async def stop(self) -> None:
+        """Close its input, wait, then SIGTERM and SIGKILL whatever is left of its group."""
+        assert self._process.stdin is not None
+        with anyio.move_on_after(limits.EXIT_SECONDS):
+            with suppress(*_BROKEN):
+                await self._process.stdin.aclose()
+            await self._process.wait()
+        if sys.platform != "win32":
+            await terminate_posix_process_tree(self._process, limits.EXIT_SECONDS)
+        elif self._process.returncode is None:
+            self._process.kill()
+        await self._process.aclose()

@@ -1,0 +1,41 @@
+"""A server built with the official SDK, which speaks the newest protocol: stdio, or `http`."""
+
+import socket
+import sys
+from pathlib import Path
+
+import anyio
+import uvicorn
+from mcp.server.mcpserver import MCPServer
+from mcp.types import ToolAnnotations
+from pydantic import BaseModel
+
+server = MCPServer("sdk", log_level="CRITICAL")
+
+
+class Point(BaseModel):
+    x: int
+    y: int
+
+
+@server.tool(annotations=ToolAnnotations(read_only_hint=True))
+def add(point: Point) -> int:
+    return point.x + point.y
+
+
+@server.tool(annotations=ToolAnnotations(read_only_hint=True))
+async def wait(folder: str) -> str:
+    Path(folder, "began").touch()
+    try:
+        await anyio.sleep_forever()
+    finally:
+        Path(folder, "stopped").touch()
+
+
+if sys.argv[1:] == ["http"]:
+    listener = socket.create_server(("127.0.0.1", 0))
+    print(listener.getsockname()[1], flush=True)
+    config = uvicorn.Config(server.streamable_http_app(), log_level="critical")
+    uvicorn.Server(config).run([listener])
+else:
+    server.run()
