@@ -33,7 +33,9 @@ _MEDIA_TYPES = {
 def routes() -> list[BaseRoute]:
     """The page at `/`, and a route for each of its files, so that no request names a path."""
     return [
-        _route("/" if file.name == "index.html" else f"/console/{file.name}", file.read_bytes(), kind)
+        _route(
+            "/" if file.name == "index.html" else f"/console/{file.name}", file.read_bytes(), kind
+        )
         for file in (files(__name__) / "static").iterdir()
         if (kind := _MEDIA_TYPES.get(PurePath(file.name).suffix))
     ]

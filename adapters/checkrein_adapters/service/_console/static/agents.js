@@ -3,6 +3,7 @@
 import { get } from "./api.js";
 import { h, refill } from "./dom.js";
 import { number } from "./format.js";
+import { menu } from "./links.js";
 import { poll } from "./poll.js";
 import { may } from "./session.js";
 import { confirmStopAll } from "./stop.js";
@@ -14,12 +15,13 @@ export let refreshAgents = () => {};
 /** Resolves once they are known, so that no view has to make room for them later. */
 export function followAgents(signal, changed) {
   return new Promise((known) => {
-    refreshAgents = poll(signal, async () => {
+    const load = async () => {
       ({ agents } = await get("agents", signal));
       changes.dispatchEvent(new Event("change"));
       changed(agents);
       known();
-    });
+    };
+    refreshAgents = poll(signal, load, { unseen: true }); // the tab's title has the count
   });
 }
 
@@ -32,12 +34,8 @@ export function agentCards(signal, stopped) {
 
 export function agentChoice(chosen, choose) {
   const names = new Set([...agents.map((agent) => agent.name), chosen].filter(Boolean));
-  return h(
-    "select",
-    { id: "agent", "aria-label": "Agent", onchange: (event) => choose(event.target.value) },
-    h("option", { value: "" }, "All agents"),
-    [...names].map((name) => h("option", { value: name, selected: name === chosen }, name)),
-  );
+  const options = [["", "All agents"], ...[...names].map((name) => [name, name])];
+  return menu("Agent", options, chosen, choose);
 }
 
 function card(agent, signal, stopped) {

@@ -3,7 +3,7 @@
 import { parseReply } from "./exact.js";
 import { session } from "./session.js";
 
-const PATIENCE_MS = 20_000;
+const [READ_MS, WRITE_MS] = [12_000, 60_000];
 let skew = 0;
 
 /** A failed request. `status` is 0 if no answer came. */
@@ -24,12 +24,13 @@ export function withQuery(path, values) {
 }
 
 export function get(path, signal) {
-  return exchange(path, { signal });
+  return exchange(path, { signal: AbortSignal.any([signal, AbortSignal.timeout(READ_MS)]) });
 }
 
 export function post(path, body) {
   const headers = { "Content-Type": "application/json" };
-  return exchange(path, { method: "POST", headers, body: JSON.stringify(body) });
+  const signal = AbortSignal.timeout(WRITE_MS);
+  return exchange(path, { method: "POST", headers, body: JSON.stringify(body), signal });
 }
 
 /** The response, if it is a success. Throws a `Problem`. */
@@ -48,9 +49,8 @@ export async function request(path, { headers = {}, ...options }) {
   throw new Problem(response.status, said || `The service answered ${response.status}.`);
 }
 
-async function exchange(path, { signal, ...options }) {
-  const signals = [AbortSignal.timeout(PATIENCE_MS), signal].filter(Boolean);
-  const response = await request(path, { ...options, signal: AbortSignal.any(signals) });
+async function exchange(path, options) {
+  const response = await request(path, options);
   const ahead = (Date.parse(response.headers.get("Date")) - Date.now()) / 1000;
   skew = Math.abs(ahead) > 5 ? ahead : 0;
   return parseReply(await response.text().catch(unreachable));

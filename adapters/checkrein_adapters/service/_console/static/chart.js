@@ -8,7 +8,12 @@ const MARKS = 4;
 
 export function chart({ since, seconds, buckets }, reasons) {
   const weekday = seconds * buckets.length > 86400 ? "short" : undefined;
-  const times = new Intl.DateTimeFormat(undefined, { weekday, hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
+  const times = new Intl.DateTimeFormat(undefined, {
+    weekday,
+    hour: "2-digit",
+    minute: "2-digit",
+    hourCycle: "h23",
+  });
   const time = (index) => times.format((since + index * seconds) * 1000);
   const sum = (bucket) => reasons.reduce((sum, reason) => sum + (bucket[reason] ?? 0), 0);
   const top = roundUp(Math.max(...buckets.map(sum)));
@@ -24,9 +29,17 @@ export function chart({ since, seconds, buckets }, reasons) {
   const marks = Array.from({ length: MARKS }, (_, mark) => (mark * buckets.length) / (MARKS - 1));
   return h(
     ".chart",
-    h(".scale", { "aria-hidden": "true" }, [top, top / 2, 0].map((value) => h("small", compact(value)))),
+    h(
+      ".scale",
+      { "aria-hidden": "true" },
+      [top, top / 2, 0].map((value) => h("small", compact(value))),
+    ),
     h(".bars", buckets.map(column)),
-    h(".times", { "aria-hidden": "true" }, marks.map((index) => h("small", time(index)))),
+    h(
+      ".times",
+      { "aria-hidden": "true" },
+      marks.map((index) => h("small", time(index))),
+    ),
   );
 }
 

@@ -3,18 +3,16 @@
 import { post, runPath } from "./api.js";
 import { argumentList, callLine } from "./arguments.js";
 import { fill, h, refill } from "./dom.js";
+import { draftOf, dropDraft } from "./drafts.js";
 import { editor } from "./editor.js";
 import { failure } from "./notices.js";
 import { may, session } from "./session.js";
 
-// Unsent edits and reasons. An edit outlives its card, since a refused one is asked about anew.
-const drafts = new Map();
-const MOST_DRAFTS = 50;
-
 /** `done(callId, [text, tone])` hears of a decision made here. */
 export function decisionCard(runId, call, done) {
+  // Not the call's id: if the tool refuses an edit, the same call is asked about under a new one.
   const key = `${runId} ${callLine(call.tool, call.arguments)}`;
-  const draft = drafts.get(key) ?? {};
+  const draft = draftOf(key);
   const form = h("fieldset");
   const problem = h("p.problem", { role: "alert" });
   const ending = h("p.ending", { role: "status" });
@@ -31,10 +29,9 @@ export function decisionCard(runId, call, done) {
 
   function show(mode) {
     draft.mode = mode;
-    drafts.set(key, draft);
-    if (drafts.size > MOST_DRAFTS) drafts.delete(drafts.keys().next().value);
     fill(problem);
-    fill(form, may("approve") ? (mode === "edit" ? editing : mode ? declining : choosing)() : reading());
+    const controls = { edit: editing, decline: declining }[mode] ?? choosing;
+    fill(form, may("approve") ? controls() : reading());
   }
 
   function turnTo(mode) {
@@ -63,20 +60,36 @@ export function decisionCard(runId, call, done) {
       send({ approve: true, arguments: edit.value() }, "Edited and approved", "good");
     });
     const edit = editor(call.arguments, draft, (ready) => (approve.disabled = !ready));
-    return [edit.field, actions(approve, button("", "Back", () => turnTo(null))), edit.preview];
+    return [
+      edit.field,
+      actions(
+        approve,
+        button("", "Back", () => turnTo(null)),
+      ),
+      edit.preview,
+    ];
   }
 
   function declining() {
     const oninput = () => Object.assign(draft, { reason: reason.value, goOn: goOn.checked });
-    const reason = h("input", { value: draft.reason, autocomplete: "off", maxlength: 2000, oninput });
+    const reason = h("input", {
+      value: draft.reason,
+      autocomplete: "off",
+      maxlength: 2000,
+      oninput,
+    });
     const goOn = h("input", { type: "checkbox", checked: draft.goOn, oninput });
     const decline = () => {
       send({ approve: false, reason: reason.value.trim(), stop: !goOn.checked }, "Declined", "bad");
     };
+    reason.onkeydown = (e) => void (e.key === "Enter" && !e.repeat && !e.isComposing && decline());
     return [
       h("label", "Reason (optional)", reason),
       h("label.check", goOn, "Tell the model and let the run go on, instead of ending it"),
-      actions(button(".danger.solid", "Decline", decline), button("", "Back", () => turnTo(null))),
+      actions(
+        button(".danger.solid", "Decline", decline),
+        button("", "Back", () => turnTo(null)),
+      ),
     ];
   }
 
@@ -85,11 +98,14 @@ export function decisionCard(runId, call, done) {
     fill(problem);
     try {
       await post(`${runPath(runId)}/decisions`, { decisions: [{ call_id: call.id, ...decision }] });
-      if (!decision.arguments) drafts.delete(key);
+      if (!decision.arguments) dropDraft(key);
       done(call.id, [`${word} by ${session.identity.name}`, tone]);
     } catch (error) {
       form.disabled = !open;
-      fill(problem, error.status === 409 ? `Your decision was not recorded. ${error.message}` : failure(error));
+      fill(
+        problem,
+        error.status === 409 ? `Your decision was not recorded. ${error.message}` : failure(error),
+      );
       element.focus();
     }
   }

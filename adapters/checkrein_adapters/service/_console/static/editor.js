@@ -38,7 +38,9 @@ function differences(before, after) {
   const changed = Object.entries(after).filter(differs);
   const removed = Object.keys(before).filter((name) => !Object.hasOwn(after, name));
   return [
-    changed.length > 0 && h("div", h("small", "Changed to"), argumentList(Object.fromEntries(changed))),
-    removed.length > 0 && h("p.caution", `Removed: ${removed.map((name) => visibleJson(name)).join(", ")}`),
+    changed.length > 0 &&
+      h("div", h("small", "Changed to"), argumentList(Object.fromEntries(changed))),
+    removed.length > 0 &&
+      h("p.caution", `Removed: ${removed.map((name) => visibleJson(name)).join(", ")}`),
   ].filter(Boolean);
 }

@@ -20,6 +20,7 @@ const aside = (text) => text && h("small", text);
 export const person = (e) => e.by + (e.roles?.length ? ` (${e.roles.join(", ")})` : "");
 
 // By type: the entry's title, its tone and its content. Nothing, if there is nothing to tell.
+// `before` is the event of the entry above.
 const ENTRIES = {
   run_started: (e) => ["Started", "plain", words(e.prompt)],
   run_resumed: () => ["Resumed", "plain", words("Every waiting call has a decision.")],
@@ -40,10 +41,19 @@ const ENTRIES = {
     "tool",
     code(callLine(e.tool, e.arguments)),
   ],
-  tool_finished: (e) => [...RESULTS[e.status], h("pre.quiet", e.tool), code(e.result)],
+  tool_finished: (e, before) => [
+    ...RESULTS[e.status],
+    aside(!(before?.type === "tool_started" && before.call_id === e.call_id) && e.tool),
+    code(e.result),
+  ],
   hook_verdict: (e) => ["Hook", "warn", words(`${e.verdict} from ${e.hook}`), aside(e.detail)],
   hook_failed: (e) => ["Hook failed", "bad", words(`${e.hook} ${e.error}`)],
-  approval_requested: (e) => ["Asked", "warn", code(callLine(e.tool, e.arguments)), aside(e.reason)],
+  approval_requested: (e) => [
+    "Asked",
+    "warn",
+    code(callLine(e.tool, e.arguments)),
+    aside(e.reason),
+  ],
   approval_decided: (e) => [
     ...(e.approved ? ["Approved", "good"] : ["Declined", "bad"]),
     words(`${e.tool}, by ${person(e)}${e.reason && `: ${e.reason}`}`),
@@ -68,7 +78,12 @@ const ENTRIES = {
   run_stopped: (e) =>
     e.reason === "awaiting_approval"
       ? ["Paused", "warn", words(e.detail)]
-      : ["Ended", e.reason === "completed" ? "good" : "warn", words(label(e.reason)), aside(e.detail)],
+      : [
+          "Ended",
+          e.reason === "completed" ? "good" : "warn",
+          words(label(e.reason)),
+          aside(e.detail),
+        ],
 };
 
 export function stopRequest(e) {
@@ -76,11 +91,12 @@ export function stopRequest(e) {
 }
 
 /** `{title, tone, content, agents}`, where `agents` are the sub-agents that lead to the event. */
-export function describe(event, agents = []) {
-  if (event.type === "sub_agent_event") return describe(event.event, [...agents, event.agent]);
+export function describe(event, before, agents = []) {
+  if (event.type === "sub_agent_event")
+    return describe(event.event, before?.event, [...agents, event.agent]);
   const { type, at, ...fields } = event;
   const entry = Object.hasOwn(ENTRIES, type)
-    ? ENTRIES[type](event)
+    ? ENTRIES[type](event, before)
     : [type.replaceAll("_", " "), "quiet", code(visibleJson(fields))];
   if (!entry) return null;
   const [title, tone, ...content] = entry;

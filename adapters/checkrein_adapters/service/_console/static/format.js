@@ -1,7 +1,10 @@
 // Numbers and times, as a person reads them.
 
 const whole = new Intl.NumberFormat();
-const short = new Intl.NumberFormat(undefined, { notation: "compact", maximumSignificantDigits: 3 });
+const short = new Intl.NumberFormat("en", {
+  notation: "compact",
+  maximumSignificantDigits: 3,
+});
 const dates = (options) => new Intl.DateTimeFormat(undefined, { hourCycle: "h23", ...options });
 const timeOfDay = dates({ timeStyle: "medium" });
 const full = dates({ dateStyle: "medium", timeStyle: "long" });

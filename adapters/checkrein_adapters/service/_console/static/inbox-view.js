@@ -23,7 +23,11 @@ export function inboxView(params, signal) {
     makeRow: (run) => row(run.run_id, () => opened),
     empty: placeholder("Nothing waits for you", "Calls that need a person appear here."),
   });
-  const queue = h(".queue", h(".toolbar", h("h1", "Approvals"), list.controls), h(".panel", list.element));
+  const queue = h(
+    ".queue",
+    h(".toolbar", h("h1", "Approvals"), list.controls),
+    h(".panel", list.element),
+  );
   const element = h(".inbox", queue, pane);
 
   async function load(cursor) {
@@ -40,7 +44,9 @@ export function inboxView(params, signal) {
 
   function next() {
     const waiting = list.runs().map((run) => run.run_id);
-    go("approvals", { run: waiting.find((id) => !seen.has(id)) ?? waiting.find((id) => id !== opened) });
+    go("approvals", {
+      run: waiting.find((id) => !seen.has(id)) ?? waiting.find((id) => id !== opened),
+    });
   }
 
   function update({ run }) {
@@ -48,8 +54,13 @@ export function inboxView(params, signal) {
     [opened, leaving] = [run, new AbortController()];
     seen.add(run);
     element.classList.toggle("open", Boolean(run));
-    for (const a of queue.querySelectorAll("a")) a.ariaCurrent = a.hash === link("approvals", { run });
-    if (!run) return fill(pane, placeholder("No call is open", "Choose one to see exactly what it would do."));
+    for (const a of queue.querySelectorAll("a"))
+      a.ariaCurrent = a.hash === link("approvals", { run });
+    if (!run)
+      return fill(
+        pane,
+        placeholder("No call is open", "Choose one to see exactly what it would do."),
+      );
     const decided = () => (list.refresh(), refreshAgents());
     fill(pane, review(run, AbortSignal.any([signal, leaving.signal]), { next, decided }));
   }

@@ -20,3 +20,16 @@ export function tabs(label, choices) {
     h("a", { id: `tab-${index}`, href, "aria-current": chosen && "true" }, name);
   return h("nav.tabs", { "aria-label": label }, choices.map(tab));
 }
+
+/** `options` are `[value, name]`. */
+export function menu(label, options, chosen, choose) {
+  return h(
+    "select",
+    {
+      id: label.replaceAll(" ", "-"),
+      "aria-label": label,
+      onchange: (event) => choose(event.target.value),
+    },
+    options.map(([value, name]) => h("option", { value, selected: value === chosen }, name)),
+  );
+}

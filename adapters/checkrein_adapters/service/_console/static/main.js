@@ -3,6 +3,7 @@
 import { followAgents } from "./agents.js";
 import { get } from "./api.js";
 import { fill, h, placeholder, refill } from "./dom.js";
+import { dropDrafts } from "./drafts.js";
 import { supported } from "./exact.js";
 import { compact } from "./format.js";
 import { inboxView } from "./inbox-view.js";
@@ -55,7 +56,13 @@ async function enter(signal) {
       route();
     });
   } else {
-    fill(main, placeholder("You have no role here", "Reading runs needs the start, approve or operate role."));
+    fill(
+      main,
+      placeholder(
+        "You have no role here",
+        "Reading runs needs the start, approve or operate role.",
+      ),
+    );
   }
   return DONE;
 }
@@ -66,12 +73,17 @@ function askForToken(problem) {
   main.querySelector("input").focus();
 }
 
+function signOut() {
+  dropDrafts();
+  askForToken("");
+}
+
 function showIdentity() {
   const { name, roles = [] } = session.identity ?? {};
   fill(
     identity,
     h("span.line", name, " ", h("small", roles.join(", "))),
-    session.token && h("button.link", { onclick: () => askForToken("") }, "Sign out"),
+    session.token && h("button.link", { onclick: signOut }, "Sign out"),
   );
 }
 
@@ -92,9 +104,14 @@ function route() {
   const [focused, arrived] = [document.activeElement?.id, shown === null];
   const leaving = new AbortController();
   shown?.leaving.abort();
-  shown = { name, leaving, ...VIEWS.get(name)(params, AbortSignal.any([visit.signal, leaving.signal])) };
+  shown = {
+    name,
+    leaving,
+    ...VIEWS.get(name)(params, AbortSignal.any([visit.signal, leaving.signal])),
+  };
   fill(main, shown.element);
-  for (const a of nav.children) a.ariaCurrent = a.hash === `#${name === "run" ? "runs" : name}` && "page";
+  for (const a of nav.children)
+    a.ariaCurrent = a.hash === `#${name === "run" ? "runs" : name}` && "page";
   entitle();
   scrollTo(0, 0);
   if (!arrived) (document.getElementById(focused) ?? main).focus({ preventScroll: true });
@@ -109,5 +126,11 @@ if (supported) {
   });
   start();
 } else {
-  fill(main, placeholder("This browser is too old", "It would round large numbers in the calls that you approve."));
+  fill(
+    main,
+    placeholder(
+      "This browser is too old",
+      "It would round large numbers in the calls that you approve.",
+    ),
+  );
 }

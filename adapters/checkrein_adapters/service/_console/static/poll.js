@@ -1,4 +1,4 @@
-// Keeping a view current. A hidden tab asks for nothing, and a slow service is asked less often.
+// Keeping a view current. A hidden tab rests, and a slow service is asked less often.
 
 import { clock } from "./format.js";
 import { trouble } from "./notices.js";
@@ -9,13 +9,14 @@ const LONGEST_REST_MS = 15_000;
 /**
  * Call `load` until `signal` aborts, it returns `DONE`, or the service refuses it for good.
  * `failed(error)` hears of such a refusal, and of any failure before the first success.
+ * With `unseen`, it goes on slowly while the tab is hidden.
  * Returns a function that asks for the next call at once.
  */
-export function poll(signal, load, { failed = () => {}, every = 2000 } = {}) {
+export function poll(signal, load, { failed = () => {}, every = 2000, unseen = false } = {}) {
   let hurried = new AbortController();
   (async () => {
     let loadedAt = null;
-    while (await visible(signal)) {
+    while (unseen ? !signal.aborted : await visible(signal)) {
       const began = performance.now();
       hurried = new AbortController();
       try {
@@ -30,11 +31,16 @@ export function poll(signal, load, { failed = () => {}, every = 2000 } = {}) {
         trouble(load, `${error.message}${age} Trying again…`);
       }
       const pause = Math.max(every, Math.min(5 * (performance.now() - began), LONGEST_REST_MS));
-      await rest(pause, AbortSignal.any([signal, hurried.signal]));
+      await rest(
+        document.hidden ? LONGEST_REST_MS : pause,
+        AbortSignal.any([signal, hurried.signal]),
+      );
     }
     trouble(load, null);
   })();
-  return () => hurried.abort();
+  const hurry = () => hurried.abort();
+  document.addEventListener("visibilitychange", hurry, { signal });
+  return hurry;
 }
 
 export function isFinal({ status }) {

@@ -5,20 +5,31 @@ import { h } from "./dom.js";
 export const STOPS = new Map([
   ["completed", ["Completed", "The model gave its answer."]],
   ["cancelled", ["Cancelled", "Someone stopped it."]],
-  ["escalated_to_person", ["Escalated", "Declined, expired or handed over. A person takes it from here."]],
-  ["budget_exhausted", ["Out of budget", "A limit ran out. Read the timeline before trying again."]],
+  [
+    "escalated_to_person",
+    ["Escalated", "Declined, expired or handed over. A person takes it from here."],
+  ],
+  [
+    "budget_exhausted",
+    ["Out of budget", "A limit ran out. Read the timeline before trying again."],
+  ],
   ["loop_detected", ["Looping", "The model made the same call again after a nudge."]],
   ["policy_denied", ["Denied by policy", "The agent asked for something forbidden."]],
-  ["effect_already_applied", ["Already applied", "The model insisted on an effect that is already done."]],
-  ["effect_unknown", ["Effect unknown", "An effect may or may not have happened. Check the other system."]],
+  [
+    "effect_already_applied",
+    ["Already applied", "The model insisted on an effect that is already done."],
+  ],
+  ["effect_unknown", ["Effect unknown", "Check whether the effect happened before trying again."]],
   ["tool_failed", ["Tool failed", "A tool kept failing. Check the integration."]],
-  ["model_failed", ["Model failed", "The provider's errors or unusable replies outlasted the retries."]],
+  [
+    "model_failed",
+    ["Model failed", "The provider's errors or unusable replies outlasted the retries."],
+  ],
   ["crashed", ["Crashed", "A hook, the store or the host failed."]],
 ]);
 
 const OTHERS = new Map([
   ["running", ["Running", ""]],
-  ["orphaned", ["Host lost", "Its host has gone, and no other has taken it over yet."]],
   ["awaiting_approval", ["Waiting", "A call waits for a person."]],
 ]);
 
@@ -26,9 +37,10 @@ const find = (state) => STOPS.get(state) ?? OTHERS.get(state) ?? [state.replaceA
 
 export const label = (state) => find(state)[0];
 export const meaning = (state) => find(state)[1];
-export const stateOf = (run) => run.reason ?? (run.orphaned ? "orphaned" : run.status);
+export const stateOf = (run) => run.reason ?? run.status;
 export const isOver = (run) => run.status !== "running" && run.status !== "paused";
 
-export function badge(state) {
-  return h("span.badge", { "data-state": state }, label(state));
+export function badge(state, limit) {
+  const which = limit && `: ${limit.replaceAll("_", " ")}`;
+  return h("span.badge", { "data-state": state }, label(state), which);
 }

@@ -30,21 +30,30 @@ export function review(runId, signal, { next, decided }) {
 
   function changed(run) {
     if (!calls.isConnected) fill(element, back, content);
-    const expiry = run.status === "paused" && run.expires_at && `expires in ${span(run.expires_at - now())}`;
+    const expiry =
+      run.status === "paused" && run.expires_at && `expires in ${span(run.expires_at - now())}`;
     const requester = run.requester && `started by ${run.requester}`;
     refill(title, run.prompt || runId);
-    refill(about, [run.agent, run.owner && `for ${run.owner}`, requester, expiry].filter(Boolean).join(" · "));
+    refill(
+      about,
+      [run.agent, run.owner && `for ${run.owner}`, requester, expiry].filter(Boolean).join(" · "),
+    );
     const pending = run.outcome?.pending ?? [];
     for (const call of pending.filter(({ id }) => !cards.has(id))) {
       if (!cards.size) fill(calls);
       cards.set(call.id, decisionCard(runId, call, done));
       calls.append(cards.get(call.id).element);
     }
-    if (!cards.size) refill(calls, h(".panel", placeholder("Nothing waits in this run", label(run.reason ?? run.status))));
+    if (!cards.size)
+      refill(
+        calls,
+        h(".panel", placeholder("Nothing waits in this run", label(run.reason ?? run.status))),
+      );
     for (const [id, card] of cards) {
       if (endings.has(id)) card.close(...endings.get(id));
       else if (isOver(run)) card.close(`The run has ended: ${label(run.reason)}`, "warn");
-      else if (run.outcome && !pending.some((call) => call.id === id)) card.close("No longer waiting", "warn");
+      else if (run.outcome && !pending.some((call) => call.id === id))
+        card.close("No longer waiting", "warn");
     }
   }
 

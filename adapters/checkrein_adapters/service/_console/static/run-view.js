@@ -7,7 +7,7 @@ import { clipped, facts, fill, h, placeholder, refill } from "./dom.js";
 import { person, stopRequest } from "./entries.js";
 import { clock, moment } from "./format.js";
 import { link } from "./links.js";
-import { label, meaning, stateOf } from "./reasons.js";
+import { badge, meaning, stateOf } from "./reasons.js";
 import { stopButton } from "./stop.js";
 import { visibleJson } from "./text.js";
 import { timeline } from "./timeline.js";
@@ -16,17 +16,21 @@ import { watch } from "./watch.js";
 const EFFECT_TONES = { applied: "good", failed: "bad", unknown: "warn" };
 
 export function runView({ id = "" }, signal) {
-  const [title, about, verdict, used] = [h("h1.line"), h("div"), h("div"), h(".gauges")];
+  const [title, about, verdict, used] = [
+    h("h1"),
+    h("div"),
+    h("section.panel.padded.verdict"),
+    h(".gauges"),
+  ];
   const [decisions, effects] = [h("ul.records"), h("ul.records")];
   const steps = timeline(500);
   const stop = stopButton(id, () => (refresh(), refreshAgents()));
-  const standing = h("section.panel.padded.verdict", verdict);
   const page = h(
     "div",
     h(".heading", title, stop.element),
     h(
       ".columns",
-      h(".stack", standing, section("Decisions", decisions), section("Effects", effects)),
+      h(".stack", verdict, section("Decisions", decisions), section("Effects", effects)),
       h(".stack.aside", section("Budget", used), section("Run", about)),
       h(".stack", section("Timeline", steps.element)),
     ),
@@ -37,7 +41,6 @@ export function runView({ id = "" }, signal) {
 
   function changed(run) {
     if (!page.isConnected) fill(element, page);
-    standing.dataset.state = stateOf(run);
     refill(title, run.prompt || id);
     refill(verdict, explanation(run));
     refill(used, run.usage && gauges(run.usage, run.budget));
@@ -63,12 +66,14 @@ function explanation(run) {
   const state = stateOf(run);
   const answer = typeof output === "string" ? output : output != null && visibleJson(output, 2);
   return [
-    h("h2", label(state), limit && `: ${limit.replace("_", " ")}`),
+    h("h2", badge(state, limit)),
     detail && clipped("p", detail),
-    h("p.quiet", meaning(state)),
-    abandoned.length > 0 && h("p.caution", `Still running when the run ended: ${abandoned.join(", ")}`),
+    meaning(state) && h("p.quiet", meaning(state)),
+    abandoned.length > 0 &&
+      h("p.caution", `Still running when the run ended: ${abandoned.join(", ")}`),
     answer && clipped("blockquote", answer),
-    pending.length > 0 && h("a.button.solid", { href: link("approvals", { run: run.run_id }) }, "Review"),
+    pending.length > 0 &&
+      h("a.button.solid", { href: link("approvals", { run: run.run_id }) }, "Review"),
   ];
 }
 
@@ -83,8 +88,9 @@ function identity(run) {
   );
 }
 
-function effect({ status, tool, arguments: values }) {
-  return record(status, EFFECT_TONES[status], clipped("pre", callLine(tool, values)));
+function effect({ status, tool, call_id, arguments: values }) {
+  const id = status === "unknown" && h("small", "To settle it, name the call ", h("code", call_id));
+  return record(status, EFFECT_TONES[status], clipped("pre", callLine(tool, values)), id);
 }
 
 function decision(e) {

@@ -5,7 +5,7 @@ import { get, now, withQuery } from "./api.js";
 import { gauges } from "./budget.js";
 import { h, placeholder, refill } from "./dom.js";
 import { moment, span } from "./format.js";
-import { go, link, tabs } from "./links.js";
+import { go, link, menu, tabs } from "./links.js";
 import { STOPS, badge, label, stateOf } from "./reasons.js";
 import { steadyList } from "./steady.js";
 import { stopButton } from "./stop.js";
@@ -13,16 +13,26 @@ import { stopButton } from "./stop.js";
 const STATUSES = [
   ["running", "Live", "Nothing is running"],
   ["paused", "Waiting", "No run waits for approval"],
-  ["all", "All", "No runs match"],
+  ["all", "All", "There are no runs yet"],
 ];
+const AGES = [
+  ["", "Any age"],
+  ["10", "Over 10 s old"],
+  ["60", "Over a minute old"],
+  ["600", "Over 10 min old"],
+  ["3600", "Over an hour old"],
+  ["86400", "Over a day old"],
+];
+const ENDINGS = [["", "Any ending"], ...[...STOPS.keys()].map((reason) => [reason, label(reason)])];
 
-export function runsView({ agent, reason, status = reason ? "all" : "running" }, signal) {
+export function runsView({ agent, reason, age, status = reason ? "all" : "running" }, signal) {
   const filter = { status: status === "all" ? null : status, agent, reason };
   const list = steadyList(signal, {
-    load: (cursor) => get(withQuery("runs", { ...filter, cursor }), signal),
+    load: (cursor) =>
+      get(withQuery("runs", { ...filter, until: age && now() - age, cursor }), signal),
     makeRow: (run) => row(run, () => (list.refresh(), refreshAgents())),
     empty: placeholder(
-      STATUSES.find(([value]) => value === status)?.[2] ?? "No runs match",
+      agent || reason || age ? "No runs match" : STATUSES.find(([value]) => value === status)?.[2],
       "This list keeps itself up to date.",
     ),
   });
@@ -32,8 +42,10 @@ export function runsView({ agent, reason, status = reason ? "all" : "running" },
   const toolbar = h(
     ".toolbar",
     tabs("Status", choices),
-    agentChoice(agent, (agent) => go("runs", { status, agent, reason })),
-    reasonChoice(reason, (reason) => go("runs", { status: "all", agent, reason })),
+    agentChoice(agent, (agent) => go("runs", { status, agent, reason, age })),
+    status === "all"
+      ? menu("Stop reason", ENDINGS, reason, (reason) => go("runs", { status, agent, reason }))
+      : menu("Age", AGES, age, (age) => go("runs", { status, agent, age })),
     finder(),
     list.controls,
   );
@@ -41,18 +53,14 @@ export function runsView({ agent, reason, status = reason ? "all" : "running" },
   return { title: "Runs", element: h("div", h("h1.unseen", "Runs"), content) };
 }
 
-function reasonChoice(chosen, choose) {
-  return h(
-    "select",
-    { id: "reason", "aria-label": "Stop reason", onchange: (event) => choose(event.target.value) },
-    h("option", { value: "" }, "Any ending"),
-    [...STOPS.keys()].map((value) => h("option", { value, selected: value === chosen }, label(value))),
-  );
-}
-
 function finder() {
-  const name = "Go to a run id";
-  const input = h("input", { type: "search", placeholder: name, "aria-label": name, required: true });
+  const name = "Go to run id";
+  const input = h("input", {
+    type: "search",
+    placeholder: name,
+    "aria-label": name,
+    required: true,
+  });
   const onsubmit = (event) => {
     event.preventDefault();
     go("run", { id: input.value.trim() });
@@ -63,17 +71,21 @@ function finder() {
 function row({ run_id: id }, stopped) {
   const [state, used, age] = [h(".state"), h(".gauges"), h("time.quiet")];
   const [prompt, about] = [h("a.line", { href: link("run", { id }) }), h("small.line")];
+  const shortId = /^[0-9a-f]{32}$/.test(id) ? id.slice(0, 8) : id;
   const stop = stopButton(id, stopped);
 
   function update(run) {
     refill(state, badge(stateOf(run)));
     refill(prompt, run.prompt || id);
-    refill(about, [run.agent, run.owner, id].filter(Boolean).join(" · "));
+    refill(about, [run.agent, run.owner, shortId].filter(Boolean).join(" · "));
     refill(used, run.usage && gauges(run.usage, run.budget));
     refill(age, `${span(now() - run.started_at)} ago`);
     age.title = `Started ${moment(run.started_at)}`;
     stop.update(run);
   }
 
-  return { element: h("li.run", state, h(".what", prompt, about), used, age, stop.element), update };
+  return {
+    element: h("li.run", state, h(".what", prompt, about), used, age, stop.element),
+    update,
+  };
 }

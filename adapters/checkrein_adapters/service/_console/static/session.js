@@ -1,12 +1,10 @@
 // Who is signed in. The token lasts as long as the tab; without one, the host's cookie counts.
 
-const KEY = `checkrein token ${location.pathname}`;
-
-export const session = { token: stored((storage) => storage.getItem(KEY)), identity: null };
+export const session = { token: remembered("token"), identity: null };
 
 export function setToken(token) {
   session.token = token;
-  stored((storage) => (token ? storage.setItem(KEY, token) : storage.removeItem(KEY)));
+  remember("token", token);
 }
 
 /** Take the token from a `#token=` link, and out of the address. Says if there was one. */
@@ -21,10 +19,21 @@ export function may(...roles) {
   return roles.some((role) => session.identity.roles.includes(role));
 }
 
-function stored(use) {
+export function remembered(name) {
+  return stored(name, (key) => sessionStorage.getItem(key));
+}
+
+export function remember(name, text) {
+  stored(name, (key) => {
+    sessionStorage.removeItem(key);
+    if (text) sessionStorage.setItem(key, text);
+  });
+}
+
+function stored(name, use) {
   try {
-    return use(sessionStorage);
+    return use(`checkrein ${name} ${location.pathname}`);
   } catch {
-    return null; // Storage is blocked, so the token lasts until the page is loaded again.
+    return null; // Storage is blocked or full, so the value lasts until the page is loaded again.
   }
 }

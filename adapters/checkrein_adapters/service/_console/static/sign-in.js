@@ -17,6 +17,9 @@ export function signIn(problem, submitted) {
     h("label", "Access token", input),
     h("p.problem", { role: "alert" }, problem),
     h("button.solid", "Sign in"),
-    h("small", "The token is kept in this tab only. If your application signs you in, do so there, then reload this page."),
+    h(
+      "small",
+      "The token is kept in this tab only. If your application signs you in, do so there, then reload this page.",
+    ),
   );
 }

@@ -19,7 +19,11 @@ export function steadyList(signal, { load, makeRow, empty }) {
   const note = h("div", placeholder("Loading…"));
   const catchUp = h("button.catch-up", { onclick: () => arrange() });
   const newer = h("button", { disabled: true, onclick: () => turn(cursors.slice(0, -1)) }, "Newer");
-  const older = h("button", { disabled: true, onclick: () => turn([...cursors, page.next]) }, "Older");
+  const older = h(
+    "button",
+    { disabled: true, onclick: () => turn([...cursors, page.next]) },
+    "Older",
+  );
   let cursors = [];
   let page = null;
   let rows = new Map();
@@ -38,7 +42,7 @@ export function steadyList(signal, { load, makeRow, empty }) {
     const fresh = page.runs.filter((run) => !rows.has(run.run_id)).length;
     const current = new Set(page.runs.map((run) => run.run_id));
     const gone = [...rows.values()].filter((row) => !current.has(row.run.run_id));
-    refill(catchUp, fresh ? `Show ${number(fresh)} new` : gone.length > 0 && "Tidy up");
+    refill(catchUp, fresh ? `${number(fresh)} new` : gone.length > 0 && "Tidy up");
     await recheck(gone);
   }
 
@@ -64,7 +68,10 @@ export function steadyList(signal, { load, makeRow, empty }) {
     const elements = [...rows.values()].map((row) => row.element);
     const same = elements.length === list.children.length;
     if (!same || elements.some((element, i) => element !== list.children[i])) fill(list, elements);
-    refill(note, !rows.size && (cursors.length ? placeholder("Nothing older") : empty.cloneNode(true)));
+    refill(
+      note,
+      !rows.size && (cursors.length ? placeholder("Nothing older") : empty.cloneNode(true)),
+    );
     fill(catchUp);
   }
 
@@ -92,7 +99,9 @@ export function steadyList(signal, { load, makeRow, empty }) {
 
 function moveFocus(event) {
   const row = event.target.closest("li");
-  const to = { ArrowDown: row?.nextElementSibling, ArrowUp: row?.previousElementSibling }[event.key];
+  const to = { ArrowDown: row?.nextElementSibling, ArrowUp: row?.previousElementSibling }[
+    event.key
+  ];
   if (!to) return;
   event.preventDefault();
   to.querySelector("a").focus();

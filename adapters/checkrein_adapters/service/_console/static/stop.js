@@ -49,7 +49,11 @@ export function stopButton(runId, done) {
 
 export function confirmStopAll({ name, running, paused }, done) {
   const reason = h("input", { autocomplete: "off", maxlength: 500 });
-  const keep = h("button", { type: "button", autofocus: true, onclick: () => dialog.close() }, "Keep them");
+  const keep = h(
+    "button",
+    { type: "button", autofocus: true, onclick: () => dialog.close() },
+    "Keep them",
+  );
   const go = h("button.danger.solid", "Stop all runs");
   const problem = h("p.problem", { role: "alert" });
   const form = h(
@@ -65,7 +69,11 @@ export function confirmStopAll({ name, running, paused }, done) {
     problem,
     h(".actions", keep, go),
   );
-  const dialog = h("dialog", { "aria-labelledby": "question", onclose: () => dialog.remove() }, form);
+  const dialog = h(
+    "dialog",
+    { "aria-labelledby": "question", onclose: () => dialog.remove() },
+    form,
+  );
   document.querySelector("main").append(dialog);
   dialog.showModal();
 

@@ -32,7 +32,10 @@ export function stopsView({ range, agent }, signal) {
     const sum = (reason) => stops.buckets.reduce((sum, bucket) => sum + (bucket[reason] ?? 0), 0);
     const all = [...rows.keys()].reduce((all, reason) => all + sum(reason), 0);
     refill(total, `${count(all, "run")} ended`, h("small", " by when they started"));
-    refill(plot, all ? chart(stops, [...rows.keys()]) : placeholder("No run of this period has ended"));
+    refill(
+      plot,
+      all ? chart(stops, [...rows.keys()]) : placeholder("No run of this period has ended"),
+    );
     rows.forEach((row, reason) => row.update(sum(reason), all));
   }
 
@@ -42,7 +45,11 @@ export function stopsView({ range, agent }, signal) {
   }
 
   poll(signal, load, { failed, every: 5000 });
-  const choices = [...RANGES.keys()].map((name) => [name, link("stops", { range: name, agent }), name === range]);
+  const choices = [...RANGES.keys()].map((name) => [
+    name,
+    link("stops", { range: name, agent }),
+    name === range,
+  ]);
   const element = h(
     "div",
     h(
@@ -54,7 +61,13 @@ export function stopsView({ range, agent }, signal) {
     h(
       ".stack",
       h("section.panel.padded", total, plot),
-      h(".panel", h("ul.rows", [...rows.values()].map((row) => row.element))),
+      h(
+        ".panel",
+        h(
+          "ul.rows",
+          [...rows.values()].map((row) => row.element),
+        ),
+      ),
     ),
   );
   return { title: "Stops", element };
@@ -63,7 +76,10 @@ export function stopsView({ range, agent }, signal) {
 function row(reason, agent) {
   const [runs, part] = [h("strong"), h("span.quiet")];
   const href = link("runs", { reason, agent });
-  const element = h("li.reason", h("a", { href }, badge(reason), runs, part, h("small", meaning(reason))));
+  const element = h(
+    "li.reason",
+    h("a", { href }, badge(reason), runs, part, h("small", meaning(reason))),
+  );
 
   function update(stopped, all) {
     element.classList.toggle("none", stopped === 0);

@@ -4,6 +4,7 @@ import { fill, h } from "./dom.js";
 import { describe } from "./entries.js";
 import { count, elapsed, moment } from "./format.js";
 
+const UNFOLDED = 1000;
 const STREAMED_CHARS = 4000;
 const CLOSES_A_REPLY = new Set(["model_replied", "model_failed", "run_stopped", "run_recovered"]);
 
@@ -14,6 +15,7 @@ export function timeline(tail) {
   const unfold = h("button.link", { onclick: showEarlier });
   const fold = h("li.fold", unfold);
   let origin = null;
+  let last = null;
   let reply = null;
 
   function add(events) {
@@ -27,13 +29,15 @@ export function timeline(tail) {
     for (let extra = list.children.length - tail - 2; extra > 0; extra--) {
       folded.push(list.removeChild(fold.nextSibling));
     }
-    fill(unfold, `Show earlier steps (${count(folded.length, "step")} hidden)`);
+    fill(unfold, `Show ${count(Math.min(folded.length, UNFOLDED), "earlier step")}`);
   }
 
   function append(event) {
     if (CLOSES_A_REPLY.has(event.type)) closeReply();
-    const entry = describe(event);
-    if (entry) list.append(item(event.at, entry));
+    const entry = describe(event, last);
+    if (!entry) return;
+    list.append(item(event.at, entry));
+    last = event;
   }
 
   /** The reply so far. The event that closes it has the whole text. */
@@ -65,7 +69,7 @@ export function timeline(tail) {
   }
 
   function showEarlier() {
-    const earlier = folded.splice(-1000);
+    const earlier = folded.splice(-UNFOLDED);
     tail += earlier.length;
     fold.after(...earlier);
     if (folded.length) return add([]);
