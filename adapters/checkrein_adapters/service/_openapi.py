@@ -13,6 +13,15 @@ from checkrein_adapters.service._routes import ENDPOINTS, Endpoint
 
 _Json = dict[str, Any]
 _REFERENCE = "#/components/schemas/{name}"
+_FRAME = {
+    "type": "object",
+    "description": "One frame. `data` is JSON: an event, or for `paused` and `end` a Run.",
+    "properties": {
+        "id": {"type": "string", "pattern": "^[0-9]*$"},
+        "event": {"enum": ["message", "paused", "end"]},
+        "data": {"type": "string", "contentMediaType": "application/json"},
+    },
+}
 
 
 def document(prefix: str, agents: list[str]) -> _Json:
@@ -52,7 +61,7 @@ def _operation(endpoint: Endpoint, schemas: _Json) -> _Json:
             fields = schemas.pop(types[part].__name__)["properties"]
             parameters += [{"name": n, "in": place, "schema": s} for n, s in fields.items()]
     if types["return"] is Response:
-        content = {"text/event-stream": {"schema": {"type": "string"}}}
+        content = {"text/event-stream": {"schema": _FRAME}}
     else:
         content = {"application/json": {"schema": schema(types["return"])}}
     responses = {

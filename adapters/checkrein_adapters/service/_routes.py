@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, get_type_hints
 
 import anyio
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -80,11 +81,11 @@ class Endpoint:
 ENDPOINTS = [
     Endpoint("POST", "/runs", start_run, ("start",), (201, 200)),
     Endpoint("GET", "/runs", _reading.list_runs),
-    Endpoint("GET", "/runs/{run_id}/events", stream_events),
-    Endpoint("POST", "/runs/{run_id}/cancel", _steering.cancel_run, CANCELLERS),
-    Endpoint("POST", "/runs/{run_id}/decisions", _steering.decide, ("approve",)),
-    Endpoint("POST", "/runs/{run_id}/messages", _steering.tell, ("start",), (202,)),
-    Endpoint("GET", "/runs/{run_id}", _reading.get_run),
+    Endpoint("GET", "/runs/{run_id:path}/events", stream_events),
+    Endpoint("POST", "/runs/{run_id:path}/cancel", _steering.cancel_run, CANCELLERS),
+    Endpoint("POST", "/runs/{run_id:path}/decisions", _steering.decide, ("approve",)),
+    Endpoint("POST", "/runs/{run_id:path}/messages", _steering.tell, ("start",), (202,)),
+    Endpoint("GET", "/runs/{run_id:path}", _reading.get_run),
     Endpoint("GET", "/approvals", _reading.list_approvals),
     Endpoint("GET", "/agents", _reading.list_agents),
     Endpoint(
@@ -98,16 +99,20 @@ ENDPOINTS = [
 
 
 def routes(site: Site) -> list[Route]:
-    """One for each path, so that a 405 names all of its methods."""
+    """An id may hold slashes, so the first path that matches answers, whatever the method."""
 
     def route(path: str) -> Route:
         methods = {endpoint.method: endpoint for endpoint in ENDPOINTS if endpoint.path == path}
 
         async def answer(request: Request) -> Response:
             method = "GET" if request.method == "HEAD" else request.method
+            if method not in methods:
+                raise HTTPException(405, headers={"Allow": ", ".join(methods)})
             return await methods[method].answer(site, request)
 
-        return Route(path, answer, methods=list(methods))
+        found = Route(path, answer)
+        found.methods = None
+        return found
 
     return [route(path) for path in dict.fromkeys(endpoint.path for endpoint in ENDPOINTS)]
 

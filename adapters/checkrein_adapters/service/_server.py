@@ -38,6 +38,7 @@ async def serve(
         app,
         interface="asgi3",
         lifespan="off",
+        http="h11",  # it limits the size of headers
         ws="none",
         log_config=None,
         access_log=False,

@@ -31,10 +31,12 @@ async def cancel_agent(visit: Visit, body: _wire.Cancellation) -> _wire.Cancelle
     runtime, owner = visit.site.runtime, visit.owner()
     agent = visit.agent(visit.request.path_params["name"])
     reached = set[str]()
-    for run in runtime.runs():  # at once, and even if the store is down
+    for run in runtime.runs():  # first, and even if the store is down
         if run.agent.name == agent.name and owner in (None, run.owner):
             run.cancel(by=visit.identity.name, reason=body.reason, finish=body.finish)
             reached.add(run.id)
+            if len(reached) % _limits.CALLS_AT_ONCE == 0:
+                await anyio.lowlevel.checkpoint()  # other runs have deadlines
 
     async def cancel(record: RunRecord) -> None:
         with suppress(UnknownRun, NotResumable):  # pruned, or in another release's format

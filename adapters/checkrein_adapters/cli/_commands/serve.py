@@ -3,9 +3,7 @@
 import logging
 import os
 import secrets
-import sys
 import threading
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -58,13 +56,15 @@ def serve(
         from checkrein_adapters.service import Service, _server, bearer_tokens  # noqa: F401
     except ImportError as error:
         raise CommandError(str(error)) from None
+    from checkrein_adapters._load.server import allow_many_sockets
+
     location, notes = Location(store), Screen(2)
     made_up = None if tokens or TOKEN_VARIABLE in os.environ else secrets.token_urlsafe(24)
     identities = _from_file(tokens) if tokens else _single(made_up or os.environ[TOKEN_VARIABLE])
     _check_strength(identities, host, notes)
     agents = [load_agent(target) for target in dict.fromkeys(targets)]
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    _allow_many_connections()
+    allow_many_sockets()
 
     async def announce(url: str) -> None:
         notes.write(f"Serving {visible(', '.join(agent.name for agent in agents))} at {url}\n")
@@ -128,16 +128,6 @@ def _check_strength(identities: dict[str, "Identity"], host: str, notes: Screen)
             if host not in _LOOPBACK:
                 raise CommandError(f"{weak}, which is allowed only on loopback")
             notes.say(f"{weak}, so it could be guessed.", "yellow")
-
-
-def _allow_many_connections() -> None:
-    """The usual soft limit of 1,024 files is less than one caller's streams may need."""
-    if sys.platform != "win32":
-        import resource
-
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with suppress(OSError, ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def _exit_within(seconds: float) -> None:
