@@ -189,7 +189,7 @@ class World:
                 if self.trouble():
                     verdict = pick(hooks.Deny(SECRET, pick(True, False)), hooks.HandOver(SECRET))
                 return p.Judged(job.id, pick(None, SECRET), verdict)
-            case p.Intend(effect=effect):
+            case p.Intend(intent=effect):
                 if effect.tool in NEVER and self.trouble():
                     status = pick("applied", "unknown")
                     return p.Intended(

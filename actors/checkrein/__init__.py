@@ -5,7 +5,7 @@ from checkrein._agent import Agent
 from checkrein._run import Run
 from checkrein._runtime import Runtime
 from checkrein._tools.tool import Tool, tool
-from checkrein._vocabulary.budget import Budget, LoopGuard, Usage
+from checkrein._vocabulary.budget import Budget, LoopGuard, SpendLimit, Usage
 from checkrein._vocabulary.context import Context
 from checkrein._vocabulary.conversation import Image, Message, ToolCall
 from checkrein._vocabulary.decisions import Approve, Decline
@@ -42,6 +42,7 @@ __all__ = [
     "Run",
     "RunExists",
     "Runtime",
+    "SpendLimit",
     "StopReason",
     "Store",
     "Tool",

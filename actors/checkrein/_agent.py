@@ -1,18 +1,19 @@
 """`Agent`: a model, its tools and its policy. It holds no conversation."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
-from typing import Any, Generic
+from typing import Annotated, Any, Generic
 
 import anyio
 import msgspec
 
-from checkrein._loop.redaction import blank_out_spec
+from checkrein._loop.redaction import blank_out_schema, blank_out_spec
 from checkrein._loop.state import Candidate, Rules
 from checkrein._loop.transcript import estimate
+from checkrein._tools.output import OutputType
 from checkrein._tools.tool import Tool
-from checkrein._vocabulary.budget import Budget, LoopGuard
+from checkrein._vocabulary.budget import Budget, LoopGuard, SpendLimit, require_amount
 from checkrein._vocabulary.conversation import Image, Message
 from checkrein._vocabulary.outcome import Outcome, Output
 from checkrein.approvers import Rule
@@ -38,69 +39,69 @@ class Agent(Generic[Output]):
     hooks: Sequence[Hook] = field(default=(), repr=False)
     budget: Budget = _BUDGET
     loop_guard: LoopGuard | None = _LOOP_GUARD
+    output: type[Output] | None = None
+    """The type of its answer, if that is not plain text."""
     approvers: Sequence[Rule] = field(default=(), repr=False)
     """Who may decide on its pending calls. By default, anybody who gives a name."""
+    spend_limit: SpendLimit | None = None
+    """Shared by all the runs of one owner."""
     durable: bool = False
     """Checkpoint every step, so that another host can go on if this one is lost."""
+    compact: bool = True
+    """Shorten a conversation that outgrows the model's context, instead of failing."""
     observe: Budget | None = None
     """A budget on trial: it stops nothing, and the trace notes where it would have."""
 
+    _inherited: tuple[Hook, ...] = field(default=(), repr=False)
     _tools: dict[str, Tool[..., Any]] = field(init=False, repr=False)
+    _children: "dict[str, Agent[Any]]" = field(init=False, repr=False)
     _hooks: dict[Point, list[FunctionHook]] = field(init=False, repr=False)
     _modes: dict[str, tuple[str, Deny | Ask]] = field(init=False, repr=False)
     _models: tuple[Model, ...] = field(init=False, repr=False)
+    _output: OutputType | None = field(init=False, repr=False)
     _rules: Rules = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        require_id("An agent's name", self.name)
-        require_type("model", self.model, Model)
-        require_type("instructions", self.instructions, str)
-        if self.loop_guard is not None:
-            require_type("loop_guard", self.loop_guard, LoopGuard)
         settle = partial(object.__setattr__, self)
-        settle("_models", self.model.models if isinstance(self.model, Fallback) else (self.model,))
-        self._check_budget(self.budget)
-        if self.observe is not None:
-            self._check_budget(self.observe)
-        approvers = tuple(self.approvers)
-        if not all(map(callable, approvers)):
-            raise TypeError("approvers must be rules, such as approvers.role('supervisor')")
-        tools, hooks = _index(self.tools), tuple(self.hooks)
+        settle("hooks", tuple(self.hooks))
+        settle("approvers", tuple(self.approvers))
+        settle("_tools", tools := _index(self.tools))
+        settle("tools", tuple(tools.values()))
+        self._check_types()
+        policy = (*self._inherited, *self.hooks)
         by_point: dict[Point, list[FunctionHook]] = {}
-        for hook in hooks:
-            if not isinstance(hook, Mode | Redaction | FunctionHook):
-                raise TypeError(f"{hook!r} is not a hook; mark it, as with @hooks.before_tool")
+        for hook in policy:
             if isinstance(hook, FunctionHook):
                 by_point.setdefault(hook.point, []).append(hook)
-        redactions = tuple(hook for hook in hooks if isinstance(hook, Redaction))
-        if unknown := {name for rule in redactions for name in rule.restore_for} - tools.keys():
-            raise ValueError(f"restore_for names no tool of this agent: {sorted(unknown)}")
-        specs = tuple(blank_out_spec(redactions, tool.spec) for tool in tools.values())
-        settle("tools", tuple(tools.values()))
-        settle("hooks", hooks)
-        settle("approvers", approvers)
-        settle("_tools", tools)
         settle("_hooks", by_point)
         effects = {name: tool._traits.repeat is not None for name, tool in tools.items()}
-        settle("_modes", rulings([hook for hook in hooks if isinstance(hook, Mode)], effects))
+        settle("_modes", rulings([hook for hook in policy if isinstance(hook, Mode)], effects))
+        settle("_models", self.model.models if isinstance(self.model, Fallback) else (self.model,))
+        settle("_output", None if self.output in (None, str) else OutputType(self.output))
         settle(
-            "_rules",
-            Rules(
-                instructions=self.instructions,
-                tools={name: tool._traits for name, tool in tools.items()},
-                specs=specs,
-                fixed_tokens=estimate(len(self.instructions) + len(msgspec.json.encode(specs))),
-                points=frozenset(by_point),
-                redactions=redactions,
-                loop_guard=self.loop_guard,
-                models=tuple(
-                    Candidate(m.name, m.provider, m.price, m.retries, m.context_window)
-                    for m in self._models
-                ),
-                durable=self.durable,
-                observe=self.observe,
-            ),
+            "_children", {n: self._adopt(t._agent, policy) for n, t in tools.items() if t._agent}
         )
+        self._check_consistency()
+        settle("_rules", self._as_rules(tuple(h for h in policy if isinstance(h, Redaction))))
+
+    def as_tool(
+        self,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        approval: bool = False,
+        max_calls: int | None = None,
+    ) -> Tool[..., Any]:
+        """A tool that hands this agent a task, within the caller's budget, deadline and policy."""
+
+        def delegate(task: Annotated[str, "What to do, with all that is needed to do it."]) -> str:
+            raise RuntimeError("A sub-agent runs only when another agent calls it")
+
+        delegate.__doc__ = description or f"Hand a task to the {self.name} agent."
+        made = Tool(delegate, name=name or self.name, approval=approval, max_calls=max_calls)
+        has_effects = any(traits.alone for traits in self._rules.tools.values())
+        made._agent, made._traits = self, msgspec.structs.replace(made._traits, alone=has_effects)
+        return made
 
     def run_sync(
         self,
@@ -122,16 +123,89 @@ class Agent(Generic[Output]):
 
         return anyio.run(main)
 
+    def _adopt(self, child: "Agent[Any]", policy: tuple[Hook, ...]) -> "Agent[Any]":
+        """The child under this agent's policy. Hooks on state changes stay with their own run."""
+        if self.spend_limit and child.spend_limit not in (None, self.spend_limit):
+            raise ValueError(
+                f"The sub-agent {child.name!r} has another spend limit than its parent"
+            )
+        handed_down = tuple(
+            hook
+            for hook in policy
+            if hook not in child.hooks and not getattr(hook, "point", "").endswith("state_change")
+        )
+        limit = self.spend_limit or child.spend_limit
+        return replace(child, spend_limit=limit, _inherited=handed_down)
+
+    def _as_rules(self, redactions: tuple[Redaction, ...]) -> Rules:
+        specs = tuple(blank_out_spec(redactions, tool.spec) for tool in self._tools.values())
+        return Rules(
+            name=self.name,
+            budget=self.budget,
+            instructions=self.instructions,
+            tools={name: tool._traits for name, tool in self._tools.items()},
+            specs=specs,
+            fixed_tokens=estimate(len(self.instructions) + len(msgspec.json.encode(specs))),
+            points=frozenset(self._hooks),
+            redactions=redactions,
+            loop_guard=self.loop_guard,
+            models=tuple(
+                Candidate(m.name, m.provider, m.price, m.retries, m.context_window)
+                for m in self._models
+            ),
+            durable=self.durable,
+            observe=self.observe,
+            output_schema=blank_out_schema(redactions, self._output and self._output.schema),
+            compact=self.compact,
+            children={name: child._rules for name, child in self._children.items()},
+        )
+
+    def _check_types(self) -> None:
+        require_id("An agent's name", self.name)
+        require_type("model", self.model, Model)
+        require_type("instructions", self.instructions, str)
+        for name, kind in ("loop_guard", LoopGuard), ("spend_limit", SpendLimit):
+            if (value := getattr(self, name)) is not None:
+                require_type(name, value, kind)
+        if not all(map(callable, self.approvers)):
+            raise TypeError("approvers must be rules, such as approvers.role('supervisor')")
+        for hook in self.hooks:
+            if not isinstance(hook, Mode | Redaction | FunctionHook):
+                raise TypeError(f"{hook!r} is not a hook; mark it, as with @hooks.before_tool")
+
+    def _check_consistency(self) -> None:
+        self._check_budget(self.budget)
+        if self.observe is not None:
+            self._check_budget(self.observe)
+        if self.spend_limit is not None:
+            self._require_prices("a spend limit")
+        for model in self._models:
+            if model.context_window is not None:
+                require_amount("context_window", model.context_window, whole=True, least=256)
+        named = {name for h in self.hooks if isinstance(h, Redaction) for name in h.restore_for}
+        if unknown := named.difference(*(agent._tools for agent in self._tree())):
+            raise ValueError(f"restore_for names no tool of this agent: {sorted(unknown)}")
+
     def _check_budget(self, budget: Budget) -> None:
         require_type("budget", budget, Budget)
-        if budget.cost is not None and (unpriced := self._unpriced()):
+        if budget.cost is not None:
+            self._require_prices("a cost budget")
+
+    def _require_prices(self, what: str) -> None:
+        if (unpriced := self._unpriced()) is not None:
             raise ValueError(
-                f"Agent {self.name!r} has a cost budget, but its model {unpriced!r} has no "
-                "price. Give the model price=Price(input, output)"
+                f"Agent {self.name!r} has {what}, but its model {unpriced!r} has no price. "
+                "Give the model price=Price(input, output)"
             )
 
     def _unpriced(self) -> str | None:
-        return next((model.name for model in self._models if model.price is None), None)
+        models = (model for agent in self._tree() for model in agent._models)
+        return next((model.name for model in models if model.price is None), None)
+
+    def _tree(self) -> "Iterator[Agent[Any]]":
+        yield self
+        for child in self._children.values():
+            yield from child._tree()
 
 
 def require_type(name: str, value: object, kind: type) -> None:

@@ -23,7 +23,7 @@ from checkrein._loop import arguments
 from checkrein._loop import protocol as p
 from checkrein._loop.state import State
 from checkrein._run import Run, cancel_message, require_prompt
-from checkrein._vocabulary.budget import Budget, require_amount
+from checkrein._vocabulary.budget import Budget, SpendLimit, require_amount
 from checkrein._vocabulary.conversation import Image, Message, checked_history, checked_images
 from checkrein._vocabulary.decisions import Approve, Decline, require_name
 from checkrein._vocabulary.errors import NotResumable, Overloaded, RunExists, UnknownRun
@@ -364,6 +364,14 @@ class Runtime:
         require_type("applied", applied, bool)
         now = self._host.now()
         return await timely(_records.settle(self._store, run_id, call_id, applied, by, now))
+
+    async def spent(self, limit: SpendLimit, owner: str | None = None) -> float:
+        """What an owner has spent of a limit in its present period, calls under way left out."""
+        require_type("limit", limit, SpendLimit)
+        if owner is not None:
+            require_id("owner", owner)
+        account = limit._account(owner, self._host.now())
+        return (await timely(self._store.reserve(account, "read", 0, 0, 1))).spent
 
     async def drain(self, seconds: float) -> None:
         """Admit no more runs, and give the live ones up to `seconds` to stop by themselves."""

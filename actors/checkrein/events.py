@@ -14,6 +14,7 @@ __all__ = [
     "ApprovalRequested",
     "BudgetExceeded",
     "CancelRequested",
+    "Compacted",
     "EffectSettled",
     "Event",
     "HookFailed",
@@ -27,6 +28,7 @@ __all__ = [
     "RunResumed",
     "RunStarted",
     "RunStopped",
+    "SubAgentEvent",
     "TextDelta",
     "Told",
     "ToolFinished",
@@ -71,8 +73,17 @@ class Told(_Event, frozen=True):
 class Notice(_Event, frozen=True):
     """The runtime added a message of its own to the conversation."""
 
-    kind: Literal["limits", "warning", "report", "nudge", "correction"]
+    kind: Literal["limits", "output", "warning", "report", "nudge", "correction"]
     text: str
+
+
+class Compacted(_Event, frozen=True):
+    """The conversation was shortened, to fit the model's context."""
+
+    cleared: int
+    """How many tool results were cleared or cut."""
+    summarised: int
+    """How many messages gave way to a summary, which is the reply just before this event."""
 
 
 class ModelCalled(_Event, frozen=True):
@@ -183,6 +194,14 @@ class EffectSettled(_Event, frozen=True):
     by: str
 
 
+class SubAgentEvent(_Event, frozen=True):
+    """An event of the sub-agent that answers a call. Approvals come unwrapped instead."""
+
+    call_id: str
+    agent: str
+    event: "Event"
+
+
 class LoopStalled(_Event, frozen=True):
     """The named tool, hook or model held the event loop without yielding."""
 
@@ -211,6 +230,7 @@ Event = (
     | BudgetExceeded
     | Told
     | Notice
+    | Compacted
     | ModelCalled
     | TextDelta
     | ModelReplied
@@ -222,6 +242,7 @@ Event = (
     | ToolStarted
     | ToolFinished
     | EffectSettled
+    | SubAgentEvent
     | LoopStalled
     | CancelRequested
     | RunStopped

@@ -26,8 +26,13 @@ async def check(state: State, resume: Resume, agent: Agent[Any] | None) -> None:
         if (call := pending.pop(decision.call_id, None)) is None:
             raise NotResumable("wrong_call", f"{listed}; {decision.call_id!r} is not pending")
         requests.append(Request(decision, call, state.run_id, state.owner, state.requester))
-    for rule in _usable(state, agent).approvers:
-        for request in requests:
+    root = _usable(state, agent)
+    for request in requests:
+        asker, rules = root, [*root.approvers]
+        for tool in request.call.path:
+            asker = asker._children.get(tool, asker)
+            rules += asker.approvers
+        for rule in rules:
             await _obey(rule, request)
 
 

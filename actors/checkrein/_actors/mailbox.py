@@ -50,6 +50,9 @@ class Answer(Generic[T]):
         self._value = value
         self._ready.set()
 
+    async def given(self) -> None:
+        await self._ready.wait()
+
     async def take(self) -> T:
         await self._ready.wait()
         if isinstance(self._value, Exception):

@@ -1,14 +1,19 @@
 """The worker that calls the model: one attempt per job."""
 
 import random
+from collections.abc import Callable
 
 import anyio
 import msgspec
+from msgspec.structs import replace
 
+from checkrein._actors.spending import Reservation
 from checkrein._actors.worker import Action, Worker
+from checkrein._loop import budgets
 from checkrein._loop import protocol as p
+from checkrein._vocabulary.budget import SpendLimit
 from checkrein._vocabulary.errors import describe
-from checkrein.models import ModelError, RawCall, Reply, Tokens
+from checkrein.models import Model, ModelError, ModelRequest, RawCall, Reply, Tokens
 
 
 class ModelCaller(Worker[p.CallModel | p.BackOff]):
@@ -33,9 +38,10 @@ class ModelCaller(Worker[p.CallModel | p.BackOff]):
                 text, unsent = "".join(unsent), None
             run.post(p.Streamed(job.id, text))
 
-        action.begin(model.name)
-        replying = model.reply(job.request, on_text)
-        reply = _checked(await (run.audience.around(None, replying) if run.audience else replying))
+        if run.agent.spend_limit is None:
+            reply = await _ask(model, job.request, on_text, action)
+        else:
+            reply = await _ask_within(run.agent.spend_limit, model, job, on_text, action)
         if reply.text and unsent is not None and run.is_watched:
             run.post(p.Streamed(job.id, reply.text))
         return p.ModelReplied(job.id, reply)
@@ -43,18 +49,65 @@ class ModelCaller(Worker[p.CallModel | p.BackOff]):
     def report_error(
         self, job: p.CallModel | p.BackOff, action: Action, error: BaseException
     ) -> p.Report:
-        if not isinstance(error, ModelError):
-            error = ModelError(describe(error))
-        wait = error.retry_after
-        return p.ModelFailed(
-            job.id,
-            str(error) or "The model failed",
-            error.kind,
-            wait if isinstance(wait, int | float) and wait >= 0 else None,
-            error.tokens if isinstance(error.tokens, Tokens) else None,
-            error.billed,
-            action.streamed_chars,
+        return _failure(job, action, error)
+
+
+async def _ask(
+    model: Model, request: ModelRequest, on_text: Callable[[str], None], action: Action
+) -> Reply:
+    action.begin(model.name)
+    audience, replying = action.run.audience, model.reply(request, on_text)
+    return _checked(await (audience.around(None, replying) if audience else replying))
+
+
+async def _ask_within(
+    limit: SpendLimit,
+    model: Model,
+    job: p.CallModel,
+    on_text: Callable[[str], None],
+    action: Action,
+) -> Reply:
+    """The reply may be as long as the reservation pays for. The account pays what the run does."""
+    assert model.price is not None
+    per_input, per_output = (rate / 1e6 for rate in budgets.rates(model.price, job.input_tokens))
+    length = min(job.request.max_tokens or limit.reply_tokens, limit.reply_tokens)
+    fixed, held = job.input_tokens * per_input, Reservation(action.run, limit)
+    most = fixed + length * per_output
+    tokens, chars, billed = None, 0, True
+    try:
+        if most:
+            await held.make(fixed + budgets.SHORTEST_REPLY * per_output, most)
+        if held.amount < most:
+            length = max(int((held.amount - fixed) / per_output), budgets.SHORTEST_REPLY)
+        reply = await _ask(model, replace(job.request, max_tokens=length), on_text, action)
+        tokens, chars = reply.tokens, budgets.length(reply)
+    except Exception as error:
+        failure = _failure(job, action, error)
+        tokens, billed = (
+            failure.tokens,
+            bool(failure.billed or failure.tokens or action.streamed_chars),
         )
+        raise
+    finally:
+        paid = budgets.bill(model.price, tokens, job.input_tokens, chars or action.streamed_chars)
+        settled = held.settle(paid.cost if action.began and billed else 0)
+    await settled.wait()
+    return reply
+
+
+def _failure(job: p.Job, action: Action, error: BaseException) -> p.ModelFailed:
+    if not isinstance(error, ModelError):
+        error = ModelError(describe(error))
+    wait = error.retry_after
+    return p.ModelFailed(
+        job.id,
+        str(error) or "The model failed",
+        error.kind,
+        wait if isinstance(wait, int | float) and wait >= 0 else None,
+        error.tokens if isinstance(error.tokens, Tokens) else None,
+        error.billed,
+        action.streamed_chars,
+    )
 
 
 def _checked(reply: object) -> Reply:
@@ -69,4 +122,4 @@ def _checked(reply: object) -> Reply:
     if reply.opaque is None:
         return reply
     opaque = msgspec.json.decode(msgspec.json.encode(reply.opaque), type=dict)
-    return msgspec.structs.replace(reply, opaque=opaque)
+    return replace(reply, opaque=opaque)

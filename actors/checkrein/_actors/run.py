@@ -7,7 +7,7 @@ import contextvars
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +23,6 @@ from checkrein._actors.mailbox import Actor
 from checkrein._actors.model_caller import ModelCaller
 from checkrein._actors.recorder import Recorder
 from checkrein._actors.tool_executor import ToolExecutor
-from checkrein._actors.worker import Worker
 from checkrein._loop import budgets, ending
 from checkrein._loop import protocol as p
 from checkrein._loop.state import Machine, Stage, State
@@ -40,16 +39,27 @@ if TYPE_CHECKING:
     from checkrein._agent import Agent
 
 _log = logging.getLogger("checkrein")
-_WORKERS: dict[type, type[Worker[Any]]] = {
+
+
+def _delegator(crew: Crew) -> Actor[Any]:
+    from checkrein._actors.delegator import Delegator  # its children are run actors
+
+    return Delegator(crew)
+
+
+WORKERS: dict[type, Callable[[Crew], Actor[Any]]] = {
     p.CallModel: ModelCaller,
     p.BackOff: ModelCaller,
     p.Vet: ToolExecutor,
     p.Execute: ToolExecutor,
     p.Verify: ToolExecutor,
+    p.Parse: ToolExecutor,
+    p.Delegate: _delegator,
     p.Consult: HookRunner,
     p.Intend: Recorder,
     p.Record: Recorder,
     p.Save: Recorder,
+    p.WriteFor: Recorder,
 }
 
 
@@ -89,6 +99,8 @@ class RunActor(Actor[p.RunMessage]):
         "stop",
         "supervisor",
     )
+    is_root = True
+    _kinds = WORKERS
 
     def __init__(
         self,
@@ -112,23 +124,28 @@ class RunActor(Actor[p.RunMessage]):
         self.hold = Hold(self._machine, stored)
         self._awaited = 1
         self._crew: Crew | None = Crew(self, variables)
-        self._workers: dict[type, Worker[Any]] = {}
+        self._workers: dict[object, Actor[Any]] = {}
         self._heard: p.Cancel | None = None
         self._done: anyio.Event | None = None
         self._feed: Feed | None = None
         self._first_event = len(state.trace)
         self.audience: Audience | None = None
-        if host.observers:
-            stretch = Stretch(self.id, agent, self.owner, state.notes)
-            self.audience = Audience(host.observers, stretch, variables, self._first_event, None)
 
     def open(self, opening: p.RunMessage, *, held: bool = False) -> None:
         """Take the first message and ask for a place. If `held`, wait for `let_go` as well."""
         if held:
             self._awaited, self.hold.heard = 2, self.supervisor.backend.new_event()
+        if self.host.observers and self._crew is not None:
+            stretch = Stretch(self.state.run_id, self.agent, self.owner, self.state.notes)
+            self.audience = self._gather(stretch, self._crew.variables)
         self._step(opening, self.supervisor.clock())
         if self.outcome is None:
-            self.supervisor.post(p.Admit(self, needs_place=not self.stop.halted))
+            self.supervisor.post(p.Admit(self, needs_place=self.is_root and not self.stop.halted))
+
+    def _gather(
+        self, stretch: Stretch, variables: contextvars.Context, parent: Audience | None = None
+    ) -> Audience:
+        return Audience(self.host.observers, stretch, variables, self._first_event, parent)
 
     def admit(self) -> None:
         """`Admitted` is posted from the run's own task, so nothing happens inside `start`."""
@@ -170,10 +187,10 @@ class RunActor(Actor[p.RunMessage]):
         if machine.state.ending is not None:
             self.stop.halted = True
         for command in commands:
-            if (kind := _WORKERS.get(type(command))) is not None:
+            if (kind := self._kinds.get(type(command))) is not None:
                 (self._workers.get(kind) or self._hire(kind)).post(command)
-            elif isinstance(command, p.Interrupt):
-                if worker := self._workers.get(_WORKERS[type(command.job)]):
+            elif isinstance(command, p.Interrupt | p.Relay):
+                if worker := self._workers.get(self._kinds[type(command.job)]):
                     worker.post(command)
             elif isinstance(command, p.Deliver):
                 self._deliver(command.outcome)
@@ -183,7 +200,7 @@ class RunActor(Actor[p.RunMessage]):
                 if not self.is_parked:
                     self.host.cancelled.pop(self.id, None)
                 self.supervisor.post(p.Release(self, closed=True))
-            elif isinstance(command, p.CancelPaused):
+            elif isinstance(command, p.CancelPaused) and self.is_root:
                 self.host.gate.post(p.Claim(self.id, command.cancel))
             elif isinstance(command, p.Publish) and self._feed is not None:
                 self._feed.events.append(command.delta)
@@ -194,7 +211,7 @@ class RunActor(Actor[p.RunMessage]):
         if self._feed is not None:
             self._feed.catch_up(machine.state.trace, closed=self.outcome is not None)
 
-    def _hire(self, kind: type[Worker[Any]]) -> Worker[Any]:
+    def _hire(self, kind: Callable[[Crew], Actor[Any]]) -> Actor[Any]:
         assert self._crew is not None
         worker = self._workers[kind] = kind(self._crew)
         return worker
@@ -219,6 +236,10 @@ class RunActor(Actor[p.RunMessage]):
             return self.outcome.usage
         usage, since = budgets.usage(self.state), self.host.now() - self._machine.now
         return replace(usage, seconds=usage.seconds + since)
+
+    @property
+    def is_over(self) -> bool:
+        return self._crew is None
 
     @property
     def is_watched(self) -> bool:

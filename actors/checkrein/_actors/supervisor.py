@@ -59,7 +59,8 @@ class Supervisor(Actor[_Message]):
         return self._latest.get(run_id)
 
     def runs(self) -> list[RunActor]:
-        return list(self._deadlines)
+        """Not the sub-agents, which their parents see to."""
+        return [run for run in self._deadlines if run.is_root]
 
     def has_runs(self) -> bool:
         return bool(self._deadlines)
@@ -142,8 +143,8 @@ class Supervisor(Actor[_Message]):
             self.timers.cancel(timer)
         if closed and self._latest.get(run.id) is run:
             del self._latest[run.id]
-        if run in self._running:
-            self._running.remove(run)
+        if run in self._running or not run.is_root:
+            self._running.discard(run)
             for model in run.agent._models:
                 self._keep(model)
         if self._queued:

@@ -1,4 +1,4 @@
-"""The worker that vets and runs tool calls."""
+"""The worker that vets and runs tool calls, and decodes typed answers."""
 
 import dataclasses
 from collections.abc import Coroutine
@@ -10,6 +10,7 @@ import anyio
 import msgspec
 
 from checkrein._actors.hook_runner import consult
+from checkrein._actors.spending import Reservation
 from checkrein._actors.worker import Action, Worker
 from checkrein._loop import arguments
 from checkrein._loop import protocol as p
@@ -24,25 +25,29 @@ from checkrein._vocabulary.conversation import ToolCall
 from checkrein._vocabulary.errors import NotApplied, describe
 from checkrein.hooks._verdicts import Ask, Deny, HandOver, Replace, Rewrite
 
+_Job = p.Vet | p.ToolJob | p.Parse
 
-class ToolExecutor(Worker[p.Vet | p.ToolJob]):
+
+class ToolExecutor(Worker[_Job]):
     __slots__ = ()
 
-    def perform(self, job: p.Vet | p.ToolJob, action: Action) -> Coroutine[Any, Any, p.Report]:
+    def perform(self, job: _Job, action: Action) -> Coroutine[Any, Any, p.Report]:
         if isinstance(job, p.Vet):
             return _vet(job, action)
+        if isinstance(job, p.Parse):
+            return _parse(job, action)
         action.name = job.tool
         tool = action.run.agent._tools[job.tool]
         action.needs_lease = type(job) is p.Execute and tool._traits.repeat is not None
         action.timeout = tool._traits.timeout
         if type(job) is not p.Execute:
             return _verify(job, action, tool)
-        audience, executing = action.run.audience, _execute(job, action, tool)
+        is_limited = tool._traits.cost and action.run.agent.spend_limit
+        executing = (_execute_within_limit if is_limited else _execute)(job, action, tool)
+        audience = action.run.audience
         return audience.around(job.call_id, executing) if audience else executing
 
-    def report_error(
-        self, job: p.Vet | p.ToolJob, action: Action, error: BaseException
-    ) -> p.Report:
+    def report_error(self, job: _Job, action: Action, error: BaseException) -> p.Report:
         if not isinstance(job, p.Execute):
             return super().report_error(job, action, error)
         if isinstance(error, NotApplied) or not action.began:
@@ -78,6 +83,32 @@ async def _execute(job: p.ToolJob, action: Action, tool: Tool[..., Any]) -> p.Re
             action.begin(job.tool)
             value = await tool._function(*args, **kwargs)
     return p.ToolReturned(job.id, "returned", *render(value))
+
+
+async def _execute_within_limit(job: p.ToolJob, action: Action, tool: Tool[..., Any]) -> p.Report:
+    limit, cost = action.run.agent.spend_limit, tool._traits.cost
+    assert limit is not None
+    held = Reservation(action.run, limit)
+    try:
+        await held.make(cost, cost)
+        return await _execute(job, action, tool)
+    finally:
+        held.settle(cost if action.began else 0)
+
+
+async def _parse(job: p.Parse, action: Action) -> p.Report:
+    output = action.run.agent._output
+    assert output is not None
+    action.name = "The output type"
+    try:
+        return p.Parsed(job.id, output.decode(job.json))
+    except Exception as error:
+        return p.Parsed(job.id, None, _why(error))
+
+
+def _why(error: Exception) -> str:
+    """A type's own checks may raise anything."""
+    return str(error) if isinstance(error, msgspec.DecodeError | ValueError) else describe(error)
 
 
 async def _verify(job: p.ToolJob, action: Action, tool: Tool[..., Any]) -> p.Report:
@@ -121,11 +152,10 @@ def _validate(job: p.Vet, action: Action, call_id: str, name: str, text: str) ->
         return p.Ruling(name, text, problem=job.problems[call_id])
     action.name, action.in_hook = name, False
     try:
-        real = restore(name, text, job.vault)
+        real = restore(name, text, None if tool._agent else job.vault)
         fingerprint = tool._signature.fingerprint(real, careful=tool._traits.repeat is not None)
-    except Exception as error:  # the types' own checks may raise anything
-        why = str(error) if isinstance(error, msgspec.DecodeError | ValueError) else describe(error)
-        return p.Ruling(name, text, problem=f"invalid arguments for {name}: {why}")
+    except Exception as error:
+        return p.Ruling(name, text, problem=f"invalid arguments for {name}: {_why(error)}")
     if tool._key is None:
         return p.Ruling(name, text, fingerprint, None, ask)
     action.name = f"{name}.key"

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 from checkrein._actors.lanes import Crew
 from checkrein._actors.leash import Leash
 from checkrein._actors.mailbox import Actor
+from checkrein._actors.spending import Unpaid
 from checkrein._actors.timers import Timer
 from checkrein._loop import protocol as p
 from checkrein._loop.ending import goes_on_unwatched
@@ -118,7 +119,7 @@ class Action:
         assert remaining is not None
         return Context(
             deps=run.deps,
-            run_id=run.id,
+            run_id=run.state.run_id,
             agent=run.agent.name,
             owner=run.owner,
             remaining=remaining,
@@ -155,6 +156,8 @@ class Action:
             self.run.supervisor.timers.cancel(self._timer)
         if not isinstance(result, BaseException):
             self._report(self._halted() if felt else result)
+        elif isinstance(result, Unpaid):
+            self._report(p.Unpaid(self._job.id, result.detail, result.fault))
         elif _is_keyboard_interrupt(result):
             self.run.supervisor.post(p.Escalate(KeyboardInterrupt()))
             self.run.post(p.Cancel("", "KeyboardInterrupt", "nothing"))

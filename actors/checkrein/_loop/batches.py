@@ -3,6 +3,7 @@
 from checkrein._loop import (
     budgets,
     checkpoint,
+    delegation,
     effects,
     ending,
     repeats,
@@ -21,12 +22,12 @@ def proceed(m: Machine) -> None:
         if call.result is not None:
             continue
         if call.running:
-            if call.effect:
+            if call.alone:
                 return
             continue
-        gated = call.approval is not None and call.approval.approved_by is None
+        gated = call.is_gated
         looping = call.attempt == 1 and repeats.is_looping(m, call)
-        if (call.effect or gated or looping) and m.jobs:
+        if (call.alone or gated or looping) and m.jobs:
             return
         if looping and repeats.is_unwarned(m, call):
             budgets.refuse(m, call, "it repeats an earlier call in this reply.")
@@ -44,7 +45,12 @@ def proceed(m: Machine) -> None:
         call.running, call.status = True, "not_run"
         if call.effect:
             return effects.intend(m, call)
-        results.execute(m, call)
+        if call.tool not in m.rules.children:
+            results.execute(m, call)
+            continue
+        delegation.begin(m, call)
+        if call.alone:
+            return
     if not m.jobs:
         nudges = repeats.take_nudges(m) if state.nudges else ()
         transcript.close_batch(state)
@@ -54,5 +60,5 @@ def proceed(m: Machine) -> None:
 
 
 def pause(m: Machine) -> None:
-    tools = ", ".join(call.tool for call, _ in checkpoint.undecided(m.state))
+    tools = ", ".join(call.tool for call in checkpoint.pending_calls(m.state))
     ending.stop(m, StopReason.AWAITING_APPROVAL, f"Waiting for a decision on {tools}")

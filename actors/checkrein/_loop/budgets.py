@@ -6,7 +6,7 @@ from functools import lru_cache
 from checkrein._loop import transcript
 from checkrein._loop.state import Bill, Call, Machine, State
 from checkrein._vocabulary.budget import Budget, Limit, Usage
-from checkrein.models import Price, Tokens
+from checkrein.models import Price, Reply, Tokens
 
 SHORTEST_REPLY = 16
 """Providers refuse a lower cap."""
@@ -44,14 +44,23 @@ def used_up(state: State, limit: Limit) -> str:
 def reserve(m: Machine, call: Call, cost: float) -> Limit | None:
     """Take one tool call and its cost from the budget, or name the limit that is in the way."""
     state, budget = m.state, m.state.budget
-    if budget.tool_calls is not None and state.tool_calls >= budget.tool_calls:
-        return "tool_calls"
-    if cost and budget.cost is not None and state.cost + cost > budget.cost + _ROUNDING:
+    if budget.tool_calls is not None:
+        promised = lent(state, "tool_calls") if m.rules.children else 0
+        if state.tool_calls + promised >= budget.tool_calls:
+            return "tool_calls"
+    most = budget.cost
+    if cost and most is not None and state.cost + lent(state, "cost") + cost > most + _ROUNDING:
         return "cost"
     state.tool_calls += 1
     state.cost += cost
     call.reserved = cost
     return None
+
+
+def lent(state: State, name: str) -> float:
+    """What the sub-agents under way may still spend of a limit that this run has."""
+    children = [call.child for call in state.batch if call.child and call.result is None]
+    return sum(max(getattr(c.budget, name) - getattr(c.usage, name), 0) for c in children)
 
 
 def release(state: State, call: Call) -> None:
@@ -73,10 +82,18 @@ def refuse(m: Machine, call: Call, why: str) -> None:
 def take_call(m: Machine, call: Call, tool: str) -> bool:
     """Count a call against its tool's `max_calls`, or say that it has had them all."""
     if (most := m.rules.tools[tool].max_calls) is not None and call.counted != tool:
-        if (made := m.state.calls_to.get(tool, 0)) >= most:
+        counts = (m.root or m).state.calls_to
+        if counts.get(tool, 0) >= most:
             return False
-        m.state.calls_to[tool], call.counted = made + 1, tool
+        counts[tool], call.counted = counts.get(tool, 0) + 1, tool
     return True
+
+
+def length(reply: Reply) -> int:
+    chars = len(reply.text)
+    for raw in reply.calls:
+        chars += len(raw.tool) + len(raw.arguments)
+    return chars
 
 
 def bill(price: Price | None, tokens: Tokens | None, input_guess: int, output_chars: int) -> Bill:
@@ -97,11 +114,19 @@ def rates(price: Price, input_tokens: int) -> tuple[float, float]:
     return max(price.input, price.cache_written or 0), price.output
 
 
+def next_input(m: Machine) -> int:
+    """The estimated input of the next model call."""
+    if m.excerpt is None:
+        return m.state.context_tokens
+    return transcript.size([m.excerpt]) + _REPORT_TOKENS
+
+
 def charge(m: Machine, tokens: Tokens | None, output_chars: int) -> Bill:
     """Pay for one attempt at a model call."""
     state = m.state
-    paid = bill(m.model.price, tokens, state.context_tokens, output_chars)
-    state.context_tokens = paid.input_tokens
+    paid = bill(m.model.price, tokens, next_input(m), output_chars)
+    if m.excerpt is None:
+        state.context_tokens = paid.input_tokens
     state.estimated |= paid.estimated
     state.tokens += paid.tokens
     state.cost += paid.cost
@@ -111,14 +136,14 @@ def charge(m: Machine, tokens: Tokens | None, output_chars: int) -> Bill:
 def room(m: Machine, *, keep_report: bool = False) -> tuple[float, Limit]:
     """The longest reply that the next call can pay for, and the limit that sets it."""
     state, budget = m.state, m.state.budget
-    read = state.context_tokens
+    read = once = next_input(m)
     kept = 0
     if keep_report:
         read, kept = 2 * read, _REPORT_TOKENS
     by_tokens = math.inf if budget.tokens is None else budget.tokens - state.tokens - read - kept
     if budget.cost is None or (price := m.model.price) is None:
         return by_tokens, "tokens"
-    per_input, per_output = rates(price, state.context_tokens)
+    per_input, per_output = rates(price, once)
     left = (budget.cost + _ROUNDING - state.cost) * 1e6 - read * per_input
     by_cost = left / per_output - kept if per_output else math.copysign(math.inf, left)
     return (by_cost, "cost") if by_cost < by_tokens else (by_tokens, "tokens")

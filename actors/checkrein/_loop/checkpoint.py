@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from checkrein import events
 from checkrein._loop import arguments, budgets
-from checkrein._loop.state import Approval, Call, State
+from checkrein._loop.state import Call, State
 from checkrein._vocabulary.outcome import Outcome, PendingCall
 from checkrein._vocabulary.reasons import StopReason
 
@@ -52,19 +52,20 @@ def decode(data: bytes) -> Stored:
     raise ValueError(f"its record has format version {version}; this checkrein reads {VERSION}")
 
 
-def undecided(state: State) -> list[tuple[Call, Approval]]:
-    return [
-        (call, call.approval)
-        for call in state.batch
-        if call.result is None and call.approval and call.approval.approved_by is None
-    ]
+def undecided(state: State) -> list[tuple[Call, PendingCall]]:
+    """Each question that waits for a person, with the call that it holds up."""
+    found = []
+    for call in state.batch:
+        if call.result is None and (asked := call.approval) and asked.approved_by is None:
+            shown = arguments.as_dict(call.arguments)
+            found.append((call, PendingCall(asked.id, call.tool, shown, asked.reason)))
+        if call.result is None and call.child is not None:
+            found += [(call, pending) for pending in call.child.pending]
+    return found
 
 
 def pending_calls(state: State) -> list[PendingCall]:
-    return [
-        PendingCall(approval.id, call.tool, arguments.as_dict(call.arguments), approval.reason)
-        for call, approval in undecided(state)
-    ]
+    return [pending for _, pending in undecided(state)]
 
 
 def outcome_of(state: State, *, persisted: bool, short: bool = False) -> Outcome[Any]:
@@ -75,12 +76,16 @@ def outcome_of(state: State, *, persisted: bool, short: bool = False) -> Outcome
     if ending.reason is StopReason.AWAITING_APPROVAL:
         messages = messages + [call.result for call in state.batch if call.result]
         pending = pending_calls(state)
+    output = ending.output
+    if state.structured:
+        done = output and ending.reason is StopReason.COMPLETED
+        output = msgspec.json.decode(output or "") if done else None
     return Outcome(
         state.run_id,
         ending.reason,
         ending.limit,
         ending.detail,
-        ending.output,
+        output,
         messages,
         budgets.usage(state),
         state.effects,

@@ -5,7 +5,7 @@ from hashlib import blake2b
 from msgspec.structs import replace
 
 from checkrein._loop import arguments, budgets, ending, saving, transcript
-from checkrein._loop.protocol import Intend, Record, Save
+from checkrein._loop.protocol import Intend, Record, Save, WriteFor
 from checkrein._loop.redaction import clean, unnumbered
 from checkrein._loop.state import Applied, Call, Machine
 from checkrein._vocabulary.outcome import Effect, EffectStatus
@@ -39,7 +39,7 @@ def refuse_repeat(m: Machine, call: Call) -> None:
 
 def intend(m: Machine, call: Call) -> None:
     first = None if m.revision else saving.running_record(m)
-    m.send(Intend(m.job_id(), _record(m, call, "unknown"), first))
+    m.send(Intend(m.job_id(), first, _record(m, call, "unknown")))
 
 
 def found(m: Machine, call: Call, earlier: EffectRecord) -> None:
@@ -77,9 +77,9 @@ def mark(m: Machine, call: Call, status: EffectStatus, result: str = "") -> None
 
 def flush(m: Machine) -> None:
     """Send what the journal lacks, one write at a time so that they land in order."""
-    if not any(isinstance(job, Record | Save) for job in m.jobs.values()):
+    if not any(isinstance(job, Record | Save | WriteFor) for job in m.jobs.values()):
         record = saving.running_record(m) if m.checkpointing and not m.detached else None
-        m.send(Record(m.job_id(), m.unsaved, record))
+        m.send(Record(m.job_id(), record, None, m.unsaved))
         m.changed = False
         m.unsaved = []
 

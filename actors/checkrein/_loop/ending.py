@@ -2,6 +2,8 @@
 
 from typing import TypeGuard
 
+from msgspec.structs import replace
+
 from checkrein import events
 from checkrein._loop import budgets, checkpoint, saving, transcript
 from checkrein._loop.protocol import (
@@ -10,10 +12,12 @@ from checkrein._loop.protocol import (
     Close,
     Command,
     Consult,
+    Delegate,
     Deliver,
     Finish,
     Interrupt,
     Job,
+    Relay,
     Save,
     StoreJob,
     ToolJob,
@@ -111,7 +115,10 @@ def wind_down(m: Machine, finish: Finish) -> None:
         m.finish = finish
     if not m.overdue:  # else `hurry` sees to every job
         for job in m.jobs.values():
-            if not _job_may_finish(m, job):
+            if isinstance(job, Delegate):
+                cancel = Cancel("", "the run that called it stopped", m.finish, m.leaving)
+                m.commands.append(Relay(job, cancel))
+            elif not _job_may_finish(m, job):
                 m.commands.append(Interrupt(job, cancel=True))
             elif isinstance(job, Consult):
                 m.commands.append(Interrupt(job, False, limits.CLOSING_SECONDS))
@@ -239,7 +246,7 @@ def _seal(m: Machine) -> None:
         return
     if not is_pausing(m):
         for call in state.batch:
-            if call.running:
+            if call.running or (call.child is not None and call.result is None):
                 transcript.answer(m, call, "unknown", "The run stopped; the outcome is unknown.")
             elif call.result is None:
                 budgets.release(state, call)
@@ -255,7 +262,10 @@ def _seal(m: Machine) -> None:
 def _deliver(m: Machine) -> None:
     if not m.delivered:
         m.delivered = True
-        m.commands.append(Deliver(checkpoint.outcome_of(m.state, persisted=m.persisted)))
+        outcome = checkpoint.outcome_of(m.state, persisted=m.persisted)
+        if m.answer is not None and outcome.reason is StopReason.COMPLETED:
+            outcome = replace(outcome, output=m.answer)
+        m.commands.append(Deliver(outcome))
 
 
 def _close(m: Machine) -> None:

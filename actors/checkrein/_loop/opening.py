@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from checkrein import events
 from checkrein._loop import (
+    answers,
     arguments,
     batches,
     budgets,
@@ -16,9 +17,10 @@ from checkrein._loop import (
 )
 from checkrein._loop.protocol import Consult, Judged, Resume, Start
 from checkrein._loop.redaction import clean, clean_instructions, clean_value, skip_placeholders_in
-from checkrein._loop.state import Approval, Call, Machine, Stage
+from checkrein._loop.state import Call, Machine, Stage
 from checkrein._vocabulary.conversation import Message
 from checkrein._vocabulary.decisions import Approve, Decision
+from checkrein._vocabulary.outcome import PendingCall
 from checkrein._vocabulary.reasons import StopReason
 from checkrein.hooks._points import Point, StateChange
 from checkrein.hooks._verdicts import Deny, HandOver
@@ -47,6 +49,9 @@ def start(m: Machine, message: Start) -> None:
     transcript.append(state, Message("user", prompt, images=message.images))
     if limits := budgets.opening_notice(state.budget, bool(m.rules.tools)):
         transcript.notify(m, "limits", limits)
+    if m.rules.output_schema is not None:
+        answers.announce(m)
+    state.task = len(message.history), len(state.messages)
     m.change = StateChange("start", None, prompt)
     m.changed, m.checkpointing = m.recorded, m.recorded and m.rules.durable
 
@@ -55,7 +60,7 @@ def resume(m: Machine, message: Resume) -> None:
     """Record the decisions, which the gate has matched to pending calls."""
     state = m.state
     state.ending = None
-    pending = {approval.id: (call, approval) for call, approval in checkpoint.undecided(state)}
+    pending = {asked.id: (call, asked) for call, asked in checkpoint.undecided(state)}
     for decision in message.decisions:
         _decide(m, *pending.pop(decision.call_id), decision)
     if state.ending is None and pending:
@@ -112,40 +117,41 @@ def _act(m: Machine) -> None:
     return vetting.begin(m)
 
 
-def _decide(m: Machine, call: Call, approval: Approval, decision: Decision) -> None:
+def _decide(m: Machine, call: Call, asked: PendingCall, decision: Decision) -> None:
+    """Trace a decision and act on it, or keep it for the sub-agent that asked."""
     state, edited, reason = m.state, None, ""
+    rules = m.rules
+    for tool in asked.path:
+        rules = rules.children.get(tool, rules)
+    asker = replace(m, rules=rules, root=m.root or m)  # it may redact more than this run does
     if isinstance(decision, Approve):
-        approval.approved_by = decision.by
-        if decision.arguments is not None:
-            edited = clean_value(m, decision.arguments)
-            approval.edit = arguments.as_text(edited)
-        state.decisions.append(replace(decision, arguments=edited))
+        edited = clean_value(asker, decision.arguments)
+        decision = replace(decision, arguments=edited)
     else:
-        reason = clean(m, decision.reason)
-        state.decisions.append(replace(decision, reason=reason))
-    shown, approved = arguments.as_dict(call.arguments), isinstance(decision, Approve)
+        reason = clean(asker, decision.reason)
+        decision = replace(decision, reason=reason)
+    state.decisions.append(decision)
+    verdict = isinstance(decision, Approve), decision.by, decision.roles, edited, reason
     state.trace.append(
-        events.ApprovalDecided(
-            m.now,
-            approval.id,
-            call.tool,
-            shown,
-            approved,
-            decision.by,
-            decision.roles,
-            edited,
-            reason,
-        )
+        events.ApprovalDecided(m.now, asked.id, asked.tool, asked.arguments, *verdict)
     )
-    if isinstance(decision, Approve):
-        return
     because = f": {reason}" if reason else ""
-    state.declined.append(call.fingerprint)
-    if decision.stop:
-        budgets.release(state, call)
-        detail = f"{decision.by} declined {call.tool}{because}"
+    if not isinstance(decision, Approve) and decision.stop:
+        if call.child is None:
+            budgets.release(state, call)
+        detail = f"{decision.by} declined {asked.tool}{because}"
         ending.stop(m, StopReason.ESCALATED_TO_PERSON, clean(m, detail))
-    budgets.refuse(m, call, f"a person declined this call{because}")
+    if asked.path:
+        assert call.child is not None
+        call.child.pending.remove(asked)
+        call.child.decisions += (decision,)
+    elif isinstance(decision, Approve):
+        assert call.approval is not None
+        call.approval.approved_by = decision.by
+        call.approval.edit = None if edited is None else arguments.as_text(edited)
+    else:
+        state.declined.append(call.fingerprint)
+        budgets.refuse(m, call, f"a person declined this call{because}")
 
 
 def _cleaned(m: Machine, message: Message) -> Message:

@@ -8,19 +8,20 @@ A run hands out jobs, each with an id. Its worker answers each job with exactly 
 job's own kind, `Halted` or `WorkerCrashed`.
 """
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 
-from checkrein._vocabulary.budget import Budget
+from checkrein._vocabulary.budget import Budget, Usage
 from checkrein._vocabulary.conversation import Image, Message
 from checkrein._vocabulary.decisions import Decision
-from checkrein._vocabulary.outcome import Outcome
+from checkrein._vocabulary.outcome import Effect, Outcome, PendingCall
 from checkrein.events import Event, TextDelta
 from checkrein.hooks._points import Point, StateChange, ToolResult
 from checkrein.hooks._verdicts import Deny, HandOver, Verdict
 from checkrein.models import ModelRequest, Reply, Tokens
-from checkrein.stores import EffectRecord, RunRecord, Write
+from checkrein.stores import EffectRecord, Receipt, RunRecord, Write
 
 if TYPE_CHECKING:
     from contextvars import Context as Variables
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from checkrein._actors.mailbox import Answer
     from checkrein._actors.run import RunActor
     from checkrein._agent import Agent
+    from checkrein._loop.state import Ending, State
 
 Finish = Literal["batch", "effects", "nothing"]
 """Which tools in flight may finish when a run stops."""
@@ -110,6 +112,8 @@ class CallModel(Job, frozen=True):
     request: ModelRequest
     choice: int = 0
     """Which of the agent's models."""
+    input_tokens: int = 0
+    """The estimate."""
 
 
 class BackOff(Job, frozen=True):
@@ -144,6 +148,22 @@ class Verify(ToolJob, frozen=True):
     """Ask the world whether an unknown effect was applied."""
 
 
+class Parse(Job, frozen=True):
+    """Make the answer an instance of the agent's output type."""
+
+    json: str
+
+
+class Delegate(Job, frozen=True):
+    """Open a stretch of a sub-agent. The `state` is the child's from here on."""
+
+    call_id: str
+    tool: str
+    state: "State"
+    opening: Start | Resume | Recover
+    durable: bool
+
+
 class Consult(Job, frozen=True):
     """Run the hooks at one point. A `closing` job runs even though the run is stopping."""
 
@@ -154,23 +174,29 @@ class Consult(Job, frozen=True):
 
 
 class StoreJob(Job, frozen=True):
-    pass
+    """One write. Its `record` is a checkpoint that knows of its `results`, if the run keeps one."""
+
+    record: RunRecord | None
+    intent: EffectRecord | None = None
+    results: Sequence[EffectRecord] = ()
 
 
 class Intend(StoreJob, frozen=True):
-    effect: EffectRecord
-    record: RunRecord | None
-    """If the store has none yet."""
+    """Journal an effect before it starts."""
 
 
 class Record(StoreJob, frozen=True):
-    effects: list[EffectRecord]
-    record: RunRecord | None
-    """The checkpoint that knows of these results, if the run keeps one."""
+    """Journal what became of effects."""
 
 
 class Save(StoreJob, frozen=True):
     record: RunRecord
+
+
+class WriteFor(StoreJob, frozen=True, kw_only=True):
+    """Make a sub-agent's write, and answer it."""
+
+    answer: "Answer[Receipt]"
 
 
 class Interrupt(_Message, frozen=True):
@@ -179,6 +205,13 @@ class Interrupt(_Message, frozen=True):
     job: Job
     cancel: bool
     patience: float | None = None
+
+
+class Relay(_Message, frozen=True):
+    """Pass a stop on to a sub-agent."""
+
+    job: Delegate
+    cancel: Cancel
 
 
 class Alarm(_Message, frozen=True):
@@ -239,6 +272,25 @@ class Verified(Report, frozen=True):
     applied: bool | None
 
 
+class Parsed(Report, frozen=True):
+    value: object
+    problem: str | None = None
+
+
+class ChildStopped(Report, frozen=True):
+    ending: "Ending | None"
+    """`None` if it was left for another host to go on with."""
+    pending: list[PendingCall]
+    abandoned: list[str]
+
+
+class Unpaid(Report, frozen=True):
+    """The call was not made: the spend limit is reached or, if it is a `fault`, unknown."""
+
+    detail: str
+    fault: bool
+
+
 class Judged(Report, frozen=True):
     text: str | None
     """What `Redact` verdicts made of the subject's text."""
@@ -284,6 +336,25 @@ class VerdictGiven(_Message, frozen=True):
     hook: str
     verdict: Verdict
     call_id: str | None
+
+
+class ChildNews(_Message, frozen=True):
+    """A sub-agent's new events, and all that it has spent and changed so far."""
+
+    job: int
+    events: list[Event]
+    usage: Usage
+    effects: list[Effect]
+
+
+class ChildWrite(_Message, frozen=True):
+    """What a sub-agent wants stored."""
+
+    job: int
+    checkpoint: str | None
+    intent: EffectRecord | None
+    results: Sequence[EffectRecord]
+    answer: "Answer[Receipt]"
 
 
 class Stalled(_Message, frozen=True):
@@ -402,6 +473,8 @@ RunMessage = (
     | Report
     | Streamed
     | VerdictGiven
+    | ChildNews
+    | ChildWrite
     | Stalled
 )
-Command = Job | Interrupt | Publish | Deliver | Close | CancelPaused
+Command = Job | Interrupt | Relay | Publish | Deliver | Close | CancelPaused

@@ -28,6 +28,8 @@ def recover(m: Machine, message: Recover) -> None:
     running = [call for call in state.batch if call.running]
     unjudged = [call for call in running if _was_being_judged(call)]
     in_flight = _reconcile(state, message)
+    for child in (call.child for call in state.batch if call.child is not None):
+        child.journal = [entry for entry in message.effects if child.made(entry.call_id)]
     for call in running:
         _pick_up(m, call, in_flight=any(entry.call_id == call.id for entry in in_flight))
     cancels = [e for e in message.events if isinstance(e, events.CancelRequested)]
@@ -80,7 +82,7 @@ def _reconcile(state: State, message: Recover) -> list[EffectRecord]:
 
 def _was_being_judged(call: Call) -> bool:
     """Its result is lost with the verdict on it, and it cannot be run again for another."""
-    return call.status != "not_run" and (call.effect or call.approval is not None)
+    return call.status != "not_run" and (call.alone or call.approval is not None)
 
 
 def _pick_up(m: Machine, call: Call, *, in_flight: bool) -> None:
@@ -89,7 +91,7 @@ def _pick_up(m: Machine, call: Call, *, in_flight: bool) -> None:
         call.reserved, call.still_running = None, True  # the host may only be frozen
     elif _was_being_judged(call):
         transcript.answer(m, call, call.status, "The host was lost, and the result with it.")
-    elif call.effect:  # its intent never landed, so it never began
+    elif call.effect or call.child:  # its intent never landed, or it has a checkpoint of its own
         repeats.take_back(m, call)
     elif call.approval is not None:
         call.reserved = None
@@ -109,8 +111,11 @@ def _recount(m: Machine, since: list[events.Event]) -> None:
     """Add what the ledger shows was spent since the checkpoint, which paid for tools in advance."""
     state = m.state
     for event in since:
+        while isinstance(event, events.SubAgentEvent) and state.is_blank:
+            event = event.event
         if isinstance(event, events.ModelCalled):
-            state.turns = event.turn
+            state.turns += event.attempt == 1
+            state.turn = event.turn
         elif isinstance(event, events.ModelReplied | events.ModelFailed):
             state.tokens += event.tokens
             state.cost += event.cost

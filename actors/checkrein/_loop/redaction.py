@@ -29,7 +29,7 @@ def clean(m: Machine, text: str) -> str:
         return text
     pieces, position = [], 0
     for start, end, rules in _matches(m.rules.redactions, text):
-        pieces += [text[position:start], _placeholder(m, text[start:end], rules)]
+        pieces += [text[position:start], _placeholder(m.root or m, text[start:end], rules)]
         position = end
     return "".join(pieces) + text[position:]
 
@@ -91,19 +91,20 @@ def blank_out(rules: Sequence[Redaction], text: str) -> str:
 
 
 def blank_out_spec(rules: Sequence[Redaction], spec: ToolSpec) -> ToolSpec:
-    """Names and choices must stay as they are, or the model could not call the tool."""
+    description = blank_out(rules, spec.description)
+    return ToolSpec(spec.name, description, blank_out_schema(rules, spec.parameters))
 
-    def visit(node: Any) -> Any:
-        if isinstance(node, list):
-            return [visit(item) for item in node]
-        if not isinstance(node, dict):
-            return node
-        return {
-            key: blank_out(rules, value) if key in _PROSE and type(value) is str else visit(value)
-            for key, value in node.items()
-        }
 
-    return ToolSpec(spec.name, blank_out(rules, spec.description), visit(spec.parameters))
+def blank_out_schema(rules: Sequence[Redaction], node: Any) -> Any:
+    """Names and choices must stay as they are, or the model could not use them."""
+    if isinstance(node, list):
+        return [blank_out_schema(rules, item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    return {
+        key: (blank_out if key in _PROSE and type(value) is str else blank_out_schema)(rules, value)
+        for key, value in node.items()
+    }
 
 
 def unnumbered(text: str) -> str:
@@ -135,7 +136,8 @@ def flush(m: Machine) -> str:
 def skip_placeholders_in(m: Machine, text: str) -> None:
     """Never give a new value the number that an earlier run gave to another."""
     numbers = [int(digits) for digits in PLACEHOLDER.findall(text) if len(digits) < 10]
-    m.state.placeholders = max([m.state.placeholders, *numbers])
+    state = (m.root or m).state
+    state.placeholders = max([state.placeholders, *numbers])
 
 
 def restore(tool: str, arguments: str, vault: Vault | None) -> str:
@@ -159,7 +161,9 @@ def vault_for(m: Machine) -> Vault | None:
     if not m.rules.redactions:
         return None
     allowed = {tool for rule in m.rules.redactions for tool in rule.restore_for}
-    return {tool: dict(values) for tool, values in m.state.vault.items() if tool in allowed}
+    return {
+        tool: dict(values) for tool, values in (m.root or m).state.vault.items() if tool in allowed
+    }
 
 
 def _is_barrier(m: Machine, text: str, place: int) -> bool:

@@ -6,13 +6,21 @@ from typing import Any
 from msgspec.structs import replace
 
 from checkrein import events
-from checkrein._loop import arguments, budgets, ending, redaction, transcript, turns, vetting
+from checkrein._loop import (
+    answers,
+    arguments,
+    budgets,
+    ending,
+    redaction,
+    transcript,
+    turns,
+    vetting,
+)
 from checkrein._loop.protocol import Consult, Judged, Publish
 from checkrein._loop.redaction import clean, clean_value
 from checkrein._loop.state import Bill, Call, Draft, Machine
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.conversation import Message, ToolCall
-from checkrein._vocabulary.reasons import StopReason
 from checkrein.hooks._verdicts import Deny, HandOver, Retry
 from checkrein.models import Reply
 
@@ -29,10 +37,7 @@ def received(m: Machine, reply: Reply) -> None:
     state = m.state
     if m.held:
         _publish(m, redaction.flush(m))
-    chars = len(reply.text)
-    for raw in reply.calls:
-        chars += len(raw.tool) + len(raw.arguments)
-    draft = _draft(m, reply, budgets.charge(m, reply.tokens, chars))
+    draft = _draft(m, reply, budgets.charge(m, reply.tokens, budgets.length(reply)))
     if state.ending is not None:
         _withhold(m, draft)
     elif "after_model" in m.rules.points:
@@ -58,6 +63,8 @@ def judged(m: Machine, report: Judged | None) -> None:
     _withhold(m, draft)
     if ending.ends_run(verdict):
         return ending.veto(m, verdict)
+    if m.excerpt is not None:
+        return turns.summarised(m, "")
     reason = clean(m, verdict.reason)
     if state.exhausted is not None:
         return ending.exhaust(m, state.exhausted, more=", and a hook rejected the report")
@@ -75,7 +82,7 @@ def _draft(m: Machine, reply: Reply, paid: Bill) -> Draft:
         flaw = "was empty"
     calls, batch = [], []
     intact = flaw is None and text == reply.text
-    for raw in reply.calls if flaw is None else ():
+    for raw in reply.calls if flaw is None and m.excerpt is None else ():
         state.calls_made += 1
         call_id = f"call_{state.nonce}_{state.calls_made}"
         tool = raw.tool if raw.tool in m.rules.tools else clean(m, raw.tool)[:_NAME_CHARS]
@@ -101,6 +108,8 @@ def _accept(m: Machine, draft: Draft) -> None:
     state, message, text = m.state, draft.message, draft.message.content
     call_shaped = bool(m.rules.tools and not message.calls and _CALL_SHAPED.search(text))
     _trace(m, draft, text, message.calls, call_shaped)
+    if m.excerpt is not None:
+        return turns.summarised(m, text)
     if message.calls or text.strip():
         transcript.append(state, message, sum([len(call.arguments) for call in draft.batch]))
     state.batch = draft.batch
@@ -113,13 +122,8 @@ def _accept(m: Machine, draft: Draft) -> None:
         if length < budgets.SHORTEST_REPLY:
             return ending.exhaust(m, limit, text or None)
         return turns.correct(m, f"it {draft.flaw}", f"Your last reply {draft.flaw}.")
-    if not state.told:
-        detail = "The answer looks like a tool call, which was not run" if call_shaped else ""
-        return ending.stop(m, StopReason.COMPLETED, detail, output=text)
-    if state.turns == state.budget.turns:
-        return ending.exhaust(m, "turns", text, " before the model read what it was told")
-    state.slips = 0
-    return turns.begin(m)
+    detail = "The answer looks like a tool call, which was not run" if call_shaped else ""
+    return answers.given(m, text, detail)
 
 
 def _withhold(m: Machine, draft: Draft) -> None:
@@ -131,7 +135,7 @@ def _trace(m: Machine, draft: Draft, text: str, calls: tuple[ToolCall, ...], sha
     state.trace.append(
         events.ModelReplied(
             m.now,
-            state.turns,
+            state.turn,
             state.attempt,
             text,
             calls,
@@ -146,5 +150,5 @@ def _trace(m: Machine, draft: Draft, text: str, calls: tuple[ToolCall, ...], sha
 
 
 def _publish(m: Machine, text: str) -> None:
-    if text:
-        m.commands.append(Publish(events.TextDelta(m.now, m.state.turns, m.state.attempt, text)))
+    if text and m.excerpt is None:
+        m.commands.append(Publish(events.TextDelta(m.now, m.state.turn, m.state.attempt, text)))

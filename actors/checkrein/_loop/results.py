@@ -18,12 +18,16 @@ _WITHHELD = {
 }
 
 
-def execute(m: Machine, call: Call) -> None:
+def note_start(m: Machine, call: Call) -> None:
     approver = call.approval.approved_by if call.approval else None
     shown = arguments.as_dict(call.arguments)
     m.state.trace.append(
         events.ToolStarted(m.now, call.id, call.tool, shown, call.effect, call.attempt, approver)
     )
+
+
+def execute(m: Machine, call: Call) -> None:
+    note_start(m, call)
     (m.send_now if call.effect else m.send)(_job(m, Execute, call))
 
 
@@ -40,6 +44,8 @@ def intended(m: Machine, call: Call, earlier: EffectRecord | None) -> None:
 def never_began(m: Machine, call: Call) -> None:
     """The call goes back to waiting, for the run's ending to answer or its next host to run."""
     repeats.take_back(m, call)
+    if call.child is not None and call.child.checkpoint is None and not call.child.usage.turns:
+        call.child = None
     if call.effect:
         effects.withdraw(m, call)
 
@@ -47,11 +53,11 @@ def never_began(m: Machine, call: Call) -> None:
 def returned(m: Machine, call: Call, report: ToolReturned) -> None:
     content = clean_result(m, report.content, report.is_json)
     if report.how == "returned":
-        _conclude(m, call, "ok", content, report.images)
+        conclude(m, call, "ok", content, report.images)
     elif report.how == "raised" and call.effect:
         doubt(m, call, content)
     else:
-        _conclude(m, call, "failed", content)
+        conclude(m, call, "failed", content)
 
 
 def halted(m: Machine, call: Call, report: Halted) -> None:
@@ -64,9 +70,9 @@ def halted(m: Machine, call: Call, report: Halted) -> None:
         call.still_running = report.abandoned
         return doubt(m, call, what)
     if report.timed_out:
-        return _conclude(m, call, "failed", what)
+        return conclude(m, call, "failed", what)
     call.reserved = None
-    if m.leaving and call.approval is None:  # it will be run again
+    if m.leaving and (call.approval is None or call.child):  # it will be run again, or go on
         return never_began(m, call)
     return transcript.answer(m, call, "unknown", "Interrupted; the outcome is unknown.")
 
@@ -77,8 +83,8 @@ def verified(m: Machine, call: Call, applied: bool | None) -> None:
         return _unknown(m, call)
     m.state.trace.append(events.EffectSettled(m.now, call.id, call.tool, applied, "verify"))
     if applied:
-        return _conclude(m, call, "ok", "The reply was lost, but a check shows it was applied.")
-    return _conclude(m, call, "failed", f"{call.error}. A check shows it was not applied.")
+        return conclude(m, call, "ok", "The reply was lost, but a check shows it was applied.")
+    return conclude(m, call, "failed", f"{call.error}. A check shows it was not applied.")
 
 
 def reviewed(m: Machine, result: ToolResult, report: Judged | None) -> None:
@@ -127,10 +133,10 @@ def _unknown(m: Machine, call: Call) -> None:
         if "after_tool" not in m.rules.points:  # else the hooks have yet to see the error
             detail += f": {call.error[:500]}"
         ending.stop(m, StopReason.EFFECT_UNKNOWN, detail)
-    _conclude(m, call, "unknown", f"{call.error}. It is unknown whether this was applied.")
+    conclude(m, call, "unknown", f"{call.error}. It is unknown whether this was applied.")
 
 
-def _conclude(
+def conclude(
     m: Machine, call: Call, status: Status, content: str, images: tuple[Image, ...] = ()
 ) -> None:
     """The attempt is over. Journal it at once; its text must still pass the hooks."""
@@ -170,14 +176,16 @@ def _settle(
     if retry and state.ending is None:
         call.counted, cost = "", m.rules.tools[call.tool].cost
         if budgets.take_call(m, call, call.tool) and budgets.reserve(m, call, cost) is None:
-            call.result = None
+            call.result = call.child = None
             call.attempt += 1
 
 
 def _may_retry(m: Machine, call: Call) -> bool:
     """An approval is good for one execution (G5), and an effect repeats only if safe (G6)."""
     repeat = m.rules.tools[call.tool].repeat
-    return call.approval is None and (repeat in (None, "safe") or call.status == "failed")
+    if call.approval is not None or (call.child is not None and call.alone):
+        return False
+    return repeat in (None, "safe") or call.status == "failed"
 
 
 def _job(m: Machine, kind: type[ToolJob], call: Call) -> ToolJob:

@@ -15,7 +15,7 @@ from checkrein.stores import RunRecord
 
 def progress(m: Machine) -> None:
     """Save, if a held job or a change needs it and no other write could overtake."""
-    if m.unsaved or m.detached or any(_is_writing(m, job) for job in m.jobs.values()):
+    if m.unsaved or m.detached or is_writing(m):
         return
     m.changed, m.saving = False, True
     m.has_checkpoint, m.covered = m.checkpointing, len(m.held_jobs)
@@ -77,5 +77,5 @@ def stopped_record(m: Machine, *, paused: bool) -> RunRecord:
     )
 
 
-def _is_writing(m: Machine, job: object) -> bool:
-    return isinstance(job, StoreJob) and job not in m.held_jobs
+def is_writing(m: Machine) -> bool:
+    return any(isinstance(job, StoreJob) and job not in m.held_jobs for job in m.jobs.values())

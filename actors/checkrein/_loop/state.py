@@ -5,12 +5,22 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from checkrein._loop.protocol import CallModel, Command, Execute, Finish, Intend, Job, Vault
+from checkrein._loop.protocol import (
+    CallModel,
+    ChildWrite,
+    Command,
+    Delegate,
+    Execute,
+    Finish,
+    Intend,
+    Job,
+    Vault,
+)
 from checkrein._tools.tool import Traits
-from checkrein._vocabulary.budget import Budget, Limit, LoopGuard
+from checkrein._vocabulary.budget import Budget, Limit, LoopGuard, Usage
 from checkrein._vocabulary.conversation import Message
 from checkrein._vocabulary.decisions import Decision
-from checkrein._vocabulary.outcome import Effect
+from checkrein._vocabulary.outcome import Effect, PendingCall
 from checkrein._vocabulary.reasons import StopReason
 from checkrein.events import Event
 from checkrein.hooks._points import Point, StateChange
@@ -18,7 +28,7 @@ from checkrein.hooks._redaction import Redaction
 from checkrein.models import Price, ToolSpec
 from checkrein.stores import EffectRecord
 
-_ACTIONS = (CallModel, Execute, Intend)
+_ACTIONS = (CallModel, Execute, Intend, Delegate)
 Status = Literal["ok", "failed", "unknown", "not_run"]
 
 
@@ -35,6 +45,8 @@ class Candidate(Struct, frozen=True):
 class Rules(Struct, frozen=True):
     """An agent, as data."""
 
+    name: str
+    budget: Budget
     instructions: str
     tools: dict[str, Traits]
     specs: tuple[ToolSpec, ...]
@@ -48,6 +60,10 @@ class Rules(Struct, frozen=True):
     """More than one for a `Fallback`."""
     durable: bool
     observe: Budget | None
+    output_schema: dict[str, Any] | None
+    compact: bool
+    children: "dict[str, Rules]"
+    """By tool name, the sub-agents, with the policy that they inherit."""
 
 
 class Approval(Struct):
@@ -60,6 +76,24 @@ class Approval(Struct):
     """The approver's own arguments, until they have been vetted."""
 
 
+class Child(Struct):
+    """The sub-agent that is answering a call."""
+
+    nonce: str
+    budget: Budget
+    """Its share."""
+    usage: Usage = Usage()
+    checkpoint: str | None = None
+    pending: list[PendingCall] = []
+    decisions: tuple[Decision, ...] = ()
+    """Those that its checkpoint does not know of."""
+    journal: list[EffectRecord] = []
+    """Its entries, if its host was lost since that checkpoint."""
+
+    def made(self, call_id: str) -> bool:
+        return call_id.startswith((f"call_{self.nonce}_", f"call_{self.nonce}-"))
+
+
 class Call(Struct):
     """One call of the current batch. Its arguments are JSON text, so nobody can alter them."""
 
@@ -70,6 +104,7 @@ class Call(Struct):
     """Why the model's arguments could not be read."""
     fingerprint: str = ""
     effect: bool = False
+    alone: bool = False
     business_key: str | None = None
     approval: Approval | None = None
     questions: int = 0
@@ -84,7 +119,15 @@ class Call(Struct):
     error: str = ""
     """What went wrong, while an unknown effect is being verified."""
     still_running: bool = False
+    child: Child | None = None
     result: Message | None = None
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether it waits for a person."""
+        if self.approval is not None and self.approval.approved_by is None:
+            return True
+        return self.child is not None and bool(self.child.pending)
 
 
 class Bill(Struct, frozen=True, gc=False):
@@ -130,13 +173,17 @@ class State(Struct):
     started_at: float
     requester: str | None = None
     messages: list[Message] = []
+    task: tuple[int, int] = (0, 0)
+    """The slice of `messages` that holds the prompt and its notices. No summary replaces it."""
+    structured: bool = False
+    """The answer is JSON."""
     trace: list[Event] = []
     ending: Ending | None = None
     abandoned: list[str] = []
     notes: dict[str, str] = {}
     """What observers keep from one stretch to the next."""
 
-    # Spending
+    # Spending, with that of sub-agents
     turns: int = 0
     tool_calls: int = 0
     tokens: int = 0
@@ -154,6 +201,7 @@ class State(Struct):
     """Once set, the next model call is the report."""
 
     # The turn under way
+    turn: int = 0
     attempt: int = 0
     slips: int = 0
     told: list[str] = []
@@ -229,6 +277,15 @@ class Machine(Struct):
     retried: int = 0
     """How often that one has been asked again."""
     scratch: dict[Any, Any] = {}
+    excerpt: Message | None = None
+    """While a summary is being asked for, what is to be summarised."""
+    summarised: bool = False
+    """This turn has asked for one."""
+    answer: object = None
+    """As an instance of the output type."""
+    root: "Machine | None" = None
+    """For a sub-agent: the run that keeps the tree's placeholders and counts of calls."""
+    relayed: list[ChildWrite] = []
     draft: Draft | None = None
     vetted: bool = False
     """Whether the calls of the batch may start."""

@@ -5,8 +5,10 @@ from typing import Any
 
 from checkrein import events
 from checkrein._loop import (
+    answers,
     arguments,
     batches,
+    delegation,
     effects,
     ending,
     observing,
@@ -20,9 +22,10 @@ from checkrein._loop import (
 )
 from checkrein._loop import protocol as p
 from checkrein._loop.redaction import clean, clean_value
-from checkrein._loop.state import Machine, Stage
+from checkrein._loop.state import Call, Machine, Stage
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.conversation import Message
+from checkrein._vocabulary.reasons import StopReason
 from checkrein.hooks._points import ToolResult
 from checkrein.hooks._verdicts import Redact, Replace, Rewrite
 from checkrein.models import ModelRequest
@@ -47,6 +50,8 @@ def step(m: Machine, message: p.RunMessage, now: float) -> list[p.Command]:
 
     if m.unsaved and m.put_off is None:
         effects.flush(m)
+    if m.relayed:
+        delegation.write_next(m)
     if state.batch and m.stage is Stage.ACTIVE and m.vetted:
         batches.proceed(m)
     if m.rules.observe is not None and m.stage.value <= Stage.DRAINING.value and not m.delivered:
@@ -63,6 +68,11 @@ def step(m: Machine, message: p.RunMessage, now: float) -> list[p.Command]:
 
 def _is_waiting_to_end(m: Machine) -> bool:
     return m.stage is Stage.DRAINING and not (m.overdue or m.leaving or ending.is_pausing(m))
+
+
+def _intender(m: Machine, job: p.Intend) -> Call:
+    assert job.intent is not None
+    return m.call(job.intent.call_id)
 
 
 def _returned(m: Machine, job: p.Execute, report: p.ToolReturned) -> None:
@@ -131,11 +141,19 @@ def _halted(m: Machine, job: p.Job, report: p.Halted) -> None:
         m.state.abandoned.append(report.name)
     if isinstance(job, p.CallModel):
         turns.halted(m, report)
-    elif isinstance(job, p.Execute):
+    elif isinstance(job, p.Execute | p.Delegate):
         results.halted(m, m.call(job.call_id), report)
     else:
         error = "timed out" if report.timed_out else "was interrupted"
         _lost(m, job, report.name, error, report.in_hook and report.began)
+
+
+def _unpaid(m: Machine, job: p.Job, report: p.Unpaid) -> None:
+    if report.fault:
+        ending.fail(m, clean(m, report.detail))
+    elif not m.leaving:
+        ending.stop(m, StopReason.BUDGET_EXHAUSTED, clean(m, report.detail), limit="cost")
+    _halted(m, job, p.Halted(job.id, "", began=False))
 
 
 def _crashed(m: Machine, job: p.Job, report: p.WorkerCrashed) -> None:
@@ -156,7 +174,7 @@ def _lost(m: Machine, job: p.Job, name: str, error: str, in_hook: bool) -> None:
     if isinstance(job, p.Consult):
         _judged(m, job, None)
     elif isinstance(job, p.Intend):
-        results.never_began(m, m.call(job.effect.call_id))
+        results.never_began(m, _intender(m, job))
     return None
 
 
@@ -173,6 +191,8 @@ _MESSAGES: dict[type, Callable[[Machine, Any], None]] = {
     p.CatchUp: lambda m, _: ending.catch_up(m),
     p.Streamed: _streamed,
     p.VerdictGiven: _verdict,
+    p.ChildNews: delegation.heard,
+    p.ChildWrite: lambda m, wanted: m.relayed.append(wanted),
     p.Stalled: lambda m, s: m.state.trace.append(events.LoopStalled(m.now, s.name, s.seconds)),
 }
 _REPORTS: dict[type, Callable[[Machine, Any, Any], None]] = {
@@ -180,11 +200,12 @@ _REPORTS: dict[type, Callable[[Machine, Any, Any], None]] = {
     p.ModelFailed: lambda m, _, report: turns.failed(m, report),
     p.BackedOff: lambda m, _, __: turns.ask(m),
     p.Vetted: lambda m, _, report: vetting.finished(m, report),
-    p.Intended: lambda m, job, report: results.intended(
-        m, m.call(job.effect.call_id), report.earlier
-    ),
+    p.Intended: lambda m, job, report: results.intended(m, _intender(m, job), report.earlier),
     p.ToolReturned: _returned,
     p.Verified: lambda m, job, report: results.verified(m, m.call(job.call_id), report.applied),
+    p.Parsed: answers.parsed,
+    p.ChildStopped: delegation.stopped,
+    p.Unpaid: _unpaid,
     p.Judged: _judged,
     p.Stored: _stored,
     p.Halted: _halted,

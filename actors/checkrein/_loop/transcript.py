@@ -22,13 +22,25 @@ def append(state: State, message: Message, extra_chars: int = 0) -> None:
         state.context_tokens += len(message.images) * limits.TOKENS_PER_IMAGE
 
 
+def size(messages: list[Message]) -> int:
+    """The estimated tokens of these messages."""
+    return sum(
+        _TOKENS_PER_MESSAGE
+        + estimate(len(message.content) + len(str(message.calls or "")))
+        + len(message.images) * limits.TOKENS_PER_IMAGE
+        for message in messages
+    )
+
+
 def note_failure(m: Machine, error: str, paid: Bill) -> None:
     state, counts = m.state, (paid.tokens, paid.cost, paid.input_tokens, paid.cached_tokens)
-    state.trace.append(events.ModelFailed(m.now, state.turns, state.attempt, error, *counts))
+    state.trace.append(events.ModelFailed(m.now, state.turn, state.attempt, error, *counts))
 
 
 def notify(
-    m: Machine, kind: Literal["limits", "warning", "report", "nudge", "correction"], text: str
+    m: Machine,
+    kind: Literal["limits", "output", "warning", "report", "nudge", "correction"],
+    text: str,
 ) -> None:
     append(m.state, Message("user", text, notice=True))
     m.state.trace.append(events.Notice(m.now, kind, text))

@@ -3,7 +3,7 @@
 import math
 
 from checkrein import events
-from checkrein._loop import budgets, ending, transcript
+from checkrein._loop import budgets, compaction, ending, transcript
 from checkrein._loop.protocol import BackOff, CallModel, Consult, Halted, Judged, ModelFailed
 from checkrein._loop.redaction import clean
 from checkrein._loop.state import Bill, Machine
@@ -22,7 +22,7 @@ _ADVICE = {
 def begin(m: Machine) -> None:
     """Take the next turn, making it the report if a budget leaves room for no other."""
     state, most_turns = m.state, m.state.budget.turns
-    m.choice = m.retried = 0
+    m.choice, m.retried, m.excerpt, m.summarised = 0, 0, None, False
     if state.told:
         transcript.deliver_told(state)
     if most_turns is not None and state.turns >= most_turns:
@@ -52,7 +52,9 @@ def ask(m: Machine) -> None:
     if state.ending is not None:
         return
     transcript.deliver_told(state)
-    if (request := _request(m, state.turns + (state.attempt == 1))) is None:
+    if (window := m.model.context_window) is not None and m.rules.compact:
+        compaction.ahead(m, window)
+    if (request := _request(m, state.turn + (state.attempt == 1))) is None:
         return
     if "before_model" in m.rules.points:
         remaining = budgets.remaining(state)
@@ -82,6 +84,11 @@ def failed(m: Machine, report: ModelFailed) -> None:
         wait = 0.5 * 2 ** min(m.retried, 4) if asked is None else asked
         state.attempt, m.retried = state.attempt + 1, m.retried + 1
         m.send(BackOff(m.job_id(), wait, jitter=asked is None))
+    elif report.kind == "overflow" and compaction.after_overflow(m):
+        state.attempt += 1
+        ask(m)
+    elif m.excerpt is not None and report.kind in ("refused", "malformed"):
+        summarised(m, "")
     elif report.kind not in ("refused", "malformed") and m.choice + 1 < len(m.rules.models):
         state.attempt, m.choice, m.retried = state.attempt + 1, m.choice + 1, 0
         ask(m)
@@ -102,6 +109,14 @@ def halted(m: Machine, report: Halted) -> None:
     )
     if not report.began and m.state.attempt == 1:
         m.state.turns -= 1
+        m.state.turn -= 1
+
+
+def summarised(m: Machine, summary: str) -> None:
+    """Asking for a summary was an attempt at the turn. Now the turn goes on, with it or without."""
+    compaction.summarised(m, summary)
+    m.state.attempt += 1
+    ask(m)
 
 
 def slip(m: Machine, problem: str) -> bool:
@@ -126,6 +141,16 @@ def _request(m: Machine, turn: int) -> ModelRequest | None:
     if length < budgets.SHORTEST_REPLY:
         ending.exhaust(m, state.exhausted or limit)
         return None
+    if m.excerpt is not None:
+        most = min(length, compaction.SUMMARY_TOKENS, (m.model.context_window or math.inf) / 4)
+        asking = (
+            [m.excerpt],
+            compaction.INSTRUCTIONS,
+            (),
+            (),
+            max(int(most), budgets.SHORTEST_REPLY),
+        )
+        return ModelRequest(*asking, turn, state.attempt, summarising=True)
     return ModelRequest(
         state.messages[:],
         m.instructions,
@@ -134,19 +159,20 @@ def _request(m: Machine, turn: int) -> ModelRequest | None:
         None if length == math.inf else int(length),
         turn,
         state.attempt,
-        None,
+        None if state.exhausted else m.rules.output_schema,
         False,
         m.scratch,
     )
 
 
 def _call(m: Machine, request: ModelRequest) -> None:
-    m.state.turns = request.turn
+    m.state.turns += request.turn - m.state.turn
+    m.state.turn = request.turn
     model = m.model
     m.state.trace.append(
         events.ModelCalled(m.now, request.turn, request.attempt, model.name, model.provider)
     )
-    m.send(CallModel(m.job_id(), request, m.choice))
+    m.send(CallModel(m.job_id(), request, m.choice, budgets.next_input(m)))
 
 
 def _discard(m: Machine, error: str, billed: bool, tokens: Tokens | None, chars: int) -> None:

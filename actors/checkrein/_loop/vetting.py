@@ -47,7 +47,7 @@ def _admit(m: Machine, call: Call, ruling: Ruling) -> str | None:
     if problem is None and ruling.veto is None and m.rules.redactions:
         text = clean_json(m, text)  # a hook may have written something in
         try:
-            restore(ruling.tool, text, vault_for(m))
+            restore(ruling.tool, text, None if ruling.tool in m.rules.children else vault_for(m))
         except ValueError as error:
             problem = str(error)
     problem = problem and clean(m, problem)
@@ -68,7 +68,7 @@ def _admit(m: Machine, call: Call, ruling: Ruling) -> str | None:
         budgets.refuse(m, call, f"{ruling.tool} has been called as often as this run may call it.")
     else:
         assert traits is not None
-        call.effect = traits.repeat is not None
+        call.effect, call.alone = traits.repeat is not None, traits.alone
         _adopt(m, call, ruling, text, traits.approval)
     return None
 
@@ -82,6 +82,8 @@ def _adopt(m: Machine, call: Call, ruling: Ruling, text: str, always_ask: bool) 
         call.edited = call.edited or not arguments.same(approved, call.arguments)
         covered = ruling.tool == call.tool and arguments.same(approved, text)
         approval.edit = None
+    if call.child and not (ruling.tool == call.tool and arguments.same(text, call.arguments)):
+        call.child = None  # what it has begun is no longer what is asked of it
     call.tool, call.arguments = ruling.tool, text
     call.fingerprint, call.business_key = ruling.fingerprint, ruling.business_key
     if covered:

@@ -39,6 +39,8 @@ class Traits(Struct, frozen=True, gc=False):
     verifiable: bool = False
     wants_context: bool = False
     max_calls: int | None = None
+    alone: bool = False
+    """It is an effect, or a sub-agent that has one."""
 
 
 class _Rules(TypedDict, total=False):
@@ -114,6 +116,8 @@ class Tool(Generic[P, R]):
         self._signature = _schema or Signature(name, function, about, skip_self=self._unbound)
         self._isolated = isolation == "process"
         self._key = key
+        self._agent: Any = None
+        """The agent behind `Agent.as_tool`."""
         self._verify = verify
         self._traits = Traits(
             (repeat or "never") if effect else None,
@@ -125,6 +129,7 @@ class Tool(Generic[P, R]):
             verify is not None,
             self._signature.context is not None,
             max_calls,
+            effect,
         )
         self.name: str = name
         self.spec = ToolSpec(name, description, self._signature.schema)

@@ -1,6 +1,7 @@
 """What a run may spend, and what it has spent."""
 
 import math
+from collections.abc import Callable
 from typing import Literal
 
 from msgspec import Struct
@@ -30,6 +31,37 @@ class Budget(Struct, frozen=True, gc=False):
         for name in self.__struct_fields__:
             if (value := getattr(self, name)) is not None:
                 require_amount(f"Budget.{name}", value, whole=name not in ("cost", "seconds"))
+
+
+class SpendLimit(Struct, frozen=True):
+    """What all the runs of one owner may spend together, on every host that shares the store."""
+
+    cost: float | Callable[[str | None], float]
+    """The amount, or a quick function from the owner to it."""
+    seconds: float | None = None
+    """It starts afresh at each multiple of this in Unix time: 86,400 is a day in UTC."""
+    name: str = "default"
+    """Agents whose limits have the same name and `seconds` draw on one account."""
+    reply_tokens: int = 8_192
+    """The longest reply. Each call reserves what that would cost."""
+
+    def __post_init__(self) -> None:
+        if not callable(self.cost):
+            require_amount("SpendLimit.cost", self.cost)
+        if self.seconds is not None:
+            require_amount("SpendLimit.seconds", self.seconds, least=1)
+        require_amount("SpendLimit.reply_tokens", self.reply_tokens, whole=True, least=16)
+        if not isinstance(self.name, str) or len(self.name) > 200 or not self.name.isprintable():
+            raise ValueError("SpendLimit.name must be at most 200 printable characters")
+
+    def _allowed(self, owner: str | None) -> float:
+        cost = self.cost(owner) if callable(self.cost) else self.cost
+        require_amount("SpendLimit.cost", cost)
+        return cost
+
+    def _account(self, owner: str | None, now: float) -> str:
+        period = f"{float(self.seconds)}*{int(now // self.seconds)}" if self.seconds else ""
+        return f"1\t{self.name}\t{owner or ''}\t{period}"  # the format's version comes first
 
 
 class Usage(Struct, frozen=True, gc=False):

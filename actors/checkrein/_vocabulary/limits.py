@@ -29,6 +29,9 @@ FLUSH_SECONDS: Final = 0.25
 POLL_SECONDS: Final = 0.2
 """How often a host with live runs looks in the store for cancels."""
 
+HOLD_SECONDS: Final = 3_600
+"""The longest that a call holds its reservation of a spend limit before it counts as spent."""
+
 GRACE_SECONDS: Final = 0.02
 """The wait for work in flight at the deadline. Each closing stage then gets half as long."""
 CLOSING_SECONDS: Final = 10.0

@@ -13,6 +13,7 @@ from checkrein.models import Model, ModelRequest, Price, RawCall, Reply
 _Step = str | RawCall | Sequence[RawCall] | Reply | Exception
 _FREE = Price(0, 0)
 _PIECE = 8
+_SUMMARY = Reply("A scripted summary.")
 _encode = msgspec.json.Encoder(enc_hook=plain).encode
 
 
@@ -45,7 +46,9 @@ class ScriptedModel(Model):
         if isinstance(script, str) or not isinstance(script, Sequence) or not script:
             raise TypeError("A script is a function of the request or a non-empty list of steps")
         steps = [step if isinstance(step, Exception) else _reply(step) for step in script]
-        self._play = lambda request: steps[min(request.turn, len(steps)) - 1]
+        self._play = lambda request: (
+            _SUMMARY if request.summarising else steps[min(request.turn, len(steps)) - 1]
+        )
 
     async def reply(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
         step = self._play(request)

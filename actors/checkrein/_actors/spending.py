@@ -1,0 +1,98 @@
+"""A spend limit, as a worker meets it: reserve the most that a call can cost, then settle."""
+
+import logging
+import os
+import random
+from functools import partial
+from typing import TYPE_CHECKING
+
+import anyio
+
+from checkrein._actors.mailbox import Answer
+from checkrein._actors.waiting import for_the_log, timely
+from checkrein._vocabulary import limits
+from checkrein._vocabulary.budget import SpendLimit
+from checkrein._vocabulary.errors import describe
+from checkrein.stores import Balance
+
+if TYPE_CHECKING:
+    from checkrein._actors.run import RunActor
+
+_log = logging.getLogger("checkrein")
+_ROUNDING = 1e-9
+_CHARGE_TRIES = 5
+
+
+class Unpaid(BaseException):
+    """The call must not be made. Unless it is a `fault`, that is because the money is spent."""
+
+    def __init__(self, detail: str, *, fault: bool = False) -> None:
+        super().__init__(detail)
+        self.detail, self.fault = detail, fault
+
+
+class Reservation:
+    """The store is asked from tasks of the supervisor, so that no cancel leaves money held."""
+
+    def __init__(self, run: "RunActor", limit: SpendLimit) -> None:
+        self._run, self._limit = run, limit
+        self._key, self._account = os.urandom(16).hex(), ""
+        self._asked: Answer[Balance] | None = None
+        self.amount = 0.0
+
+    async def make(self, least: float, most: float) -> None:
+        """Hold `most`. While others hold the room for it, wait; else take what is left."""
+        run, pause = self._run, 0.02
+        self.amount = most
+        while True:
+            try:
+                allowed = self._limit._allowed(run.owner)
+                self._account = self._limit._account(run.owner, run.host.now())
+                self._asked = Answer()
+                run.supervisor.spawn(partial(self._ask, allowed, self._asked))
+                balance = await self._asked.take()
+            except Exception as error:
+                detail = f"The spend limit could not be checked: {describe(error)}"
+                raise Unpaid(detail, fault=True) from None
+            if balance.granted:
+                return
+            self._asked = None
+            if (free := allowed - balance.spent) + _ROUNDING < least:
+                raise Unpaid(f"The shared spend limit of {allowed:g} ran out")
+            self.amount = min(most, max(free, least))
+            if balance.held > _ROUNDING:
+                await anyio.sleep(pause * random.uniform(0.5, 1))
+                pause = min(pause * 2, 1)
+
+    def settle(self, cost: float) -> anyio.Event:
+        """Call it once, whatever came of `make`. The event is set after the first try."""
+        tried = anyio.Event()
+        if self._asked is None:
+            tried.set()
+        else:
+            self._run.supervisor.spawn(partial(self._charge, cost, self._asked, tried))
+        return tried
+
+    async def _ask(self, allowed: float, answer: Answer[Balance]) -> None:
+        run = self._run
+        seconds = min(run.deadline - run.supervisor.clock(), limits.HOLD_SECONDS) + 60
+        try:
+            reserving = run.host.store.reserve(
+                self._account, self._key, self.amount, allowed, seconds
+            )
+            answer.give(await timely(reserving))
+        except BaseException as error:
+            answer.give(error if isinstance(error, Exception) else RuntimeError(repr(error)))
+
+    async def _charge(self, cost: float, asked: Answer[Balance], tried: anyio.Event) -> None:
+        await asked.given()
+        for left in reversed(range(_CHARGE_TRIES)):
+            try:
+                return await timely(self._run.host.store.charge(self._account, self._key, cost))
+            except Exception as error:
+                if not left or self._run.supervisor.closing:
+                    return _log.error("A reservation was not settled: %s", for_the_log(error))
+            finally:
+                tried.set()
+            await anyio.sleep(2 ** (_CHARGE_TRIES - left) / 4)
+        return None

@@ -1,0 +1,63 @@
+"""A reply with no calls is the answer. For `Agent(output=T)` it must first prove to be a `T`."""
+
+import re
+
+import msgspec
+
+from checkrein._loop import arguments, ending, transcript, turns
+from checkrein._loop.protocol import Parse, Parsed
+from checkrein._loop.redaction import clean, clean_json
+from checkrein._loop.state import Machine
+from checkrein._vocabulary import limits
+from checkrein._vocabulary.reasons import StopReason
+
+_FENCE = re.compile(r"```[A-Za-z]*")
+
+
+def announce(m: Machine) -> None:
+    m.state.structured = True
+    schema = msgspec.json.encode(m.rules.output_schema).decode()
+    transcript.notify(m, "output", f"Give your final answer as JSON only, by this schema: {schema}")
+
+
+def given(m: Machine, text: str, detail: str) -> None:
+    if m.rules.output_schema is None or m.state.told:
+        return _finish(m, text, detail)
+    json = text.strip()
+    if (fence := _FENCE.match(json)) and json.endswith("```"):
+        json = json[fence.end() : -3]
+    try:
+        msgspec.json.decode(json)
+        arguments.parse(f'{{"value":{json}}}')
+    except (ValueError, RecursionError):
+        return _reject(
+            m,
+            f"it is not valid JSON of at most {limits.ARGUMENT_CHARS} characters "
+            f"and {limits.ARGUMENT_DEPTH - 1} levels",
+        )
+    return m.send(Parse(m.job_id(), clean_json(m, json)))
+
+
+def parsed(m: Machine, job: Parse, report: Parsed) -> None:
+    if m.state.ending is not None:
+        return None
+    if report.problem is not None:
+        return _reject(m, transcript.capped(clean(m, report.problem)))
+    m.answer = report.value
+    return _finish(m, job.json, "")
+
+
+def _reject(m: Machine, problem: str) -> None:
+    feedback = f"Your answer was not accepted: {problem}. Answer again, with JSON only."
+    turns.correct(m, f"the answer does not fit the output type: {problem}", feedback)
+
+
+def _finish(m: Machine, text: str, detail: str) -> None:
+    """The run is complete, unless it has been told something since it asked the model."""
+    state = m.state
+    if not state.told:
+        return ending.stop(m, StopReason.COMPLETED, detail, output=text)
+    if state.turns == state.budget.turns:
+        return ending.exhaust(m, "turns", text, " before the model read what it was told")
+    state.slips, m.answer = 0, None
+    return turns.begin(m)

@@ -1,0 +1,124 @@
+"""Sub-agents, as their parent sees them.
+
+A child is a run of its own, with a share of its parent's budget. The parent is its store: the
+child's checkpoint lies inside the parent's, and its writes go out as the parent's. So a tree of
+runs has one record, one journal and one ledger, and is claimed, fenced and expired as one.
+"""
+
+import msgspec
+from msgspec.structs import replace
+
+from checkrein import events
+from checkrein._loop import arguments, budgets, checkpoint, ending, repeats, results, saving
+from checkrein._loop import protocol as p
+from checkrein._loop.redaction import clean
+from checkrein._loop.state import Call, Child, Machine, State, Status
+from checkrein._vocabulary.budget import Budget
+from checkrein._vocabulary.reasons import StopReason
+
+_KEPT_TOKENS = 2_000
+"""What a parent keeps back beyond its context, to read its children's results and answer."""
+_ENDS_THE_TREE = (
+    StopReason.POLICY_DENIED,
+    StopReason.ESCALATED_TO_PERSON,
+    StopReason.EFFECT_UNKNOWN,
+    StopReason.CRASHED,
+)
+
+
+def begin(m: Machine, call: Call) -> None:
+    """Start the child, or have it go on from its checkpoint."""
+    state, rules = m.state, m.rules.children[call.tool]
+    if call.child is None:
+        results.note_start(m, call)
+        state.calls_made += 1
+        call.child = Child(f"{state.nonce}-{state.calls_made}", _share(m, call, rules.budget))
+    child, opening = call.child, p.Start(arguments.as_dict(call.arguments)["task"])
+    if child.checkpoint is None:
+        own = State(
+            state.run_id, rules.name, state.owner, child.budget, child.nonce, m.now, state.requester
+        )
+        return m.send(p.Delegate(m.job_id(), call.id, call.tool, own, opening, m.checkpointing))
+    saved = checkpoint.decode(child.checkpoint.encode()).state
+    assert saved is not None
+    again = p.Resume(child.decisions) if child.decisions else p.Recover([], child.journal, None)
+    return m.send(p.Delegate(m.job_id(), call.id, call.tool, saved, again, m.checkpointing))
+
+
+def heard(m: Machine, news: p.ChildNews) -> None:
+    """What a child spends and changes is its parent's at once, however the two then end."""
+    if not isinstance(job := m.jobs.get(news.job), p.Delegate):
+        return
+    state, child, now = m.state, _child(m, job), news.usage
+    state.turns += now.turns - child.usage.turns
+    state.tool_calls += now.tool_calls - child.usage.tool_calls
+    state.tokens += now.tokens - child.usage.tokens
+    state.cost += now.cost - child.usage.cost
+    state.estimated |= now.estimated
+    child.usage = now
+    if m.rules.tools[job.tool].alone:
+        state.effects = [e for e in state.effects if not child.made(e.call_id)] + news.effects
+    agent = m.rules.children[job.tool].name
+    for event in news.events:
+        if isinstance(event, events.ApprovalRequested):
+            state.trace.append(event)
+        elif not isinstance(event, events.ApprovalDecided):  # the root has traced it
+            state.trace.append(events.SubAgentEvent(m.now, job.call_id, agent, event))
+
+
+def write_next(m: Machine) -> None:
+    """Make the children's writes, one at a time so that they land in order."""
+    if saving.is_writing(m):
+        return
+    wanted, record = m.relayed.pop(0), None
+    if isinstance(job := m.jobs.get(wanted.job), p.Delegate) and not m.detached:
+        if wanted.checkpoint is not None:
+            child = _child(m, job)
+            child.checkpoint, child.decisions, child.journal = wanted.checkpoint, (), []
+        if m.checkpointing or (wanted.intent is not None and not m.revision):
+            record = saving.running_record(m)
+    m.send(p.WriteFor(m.job_id(), record, wanted.intent, wanted.results, answer=wanted.answer))
+
+
+def stopped(m: Machine, job: p.Delegate, report: p.ChildStopped) -> None:
+    call, end = m.call(job.call_id), report.ending
+    m.state.abandoned += report.abandoned
+    if end is None or end.reason is StopReason.AWAITING_APPROVAL:  # it goes on later
+        path = (call.tool,)
+        _child(m, job).pending = [replace(c, path=path + c.path) for c in report.pending]
+        return repeats.take_back(m, call)
+    m.changed = m.changed or m.checkpointing
+    if end.reason is StopReason.COMPLETED:
+        return results.conclude(m, call, "ok", end.output or "")
+    detail = clean(m, f"The sub-agent {call.tool} stopped ({end.reason}): {end.detail}")
+    if end.reason in _ENDS_THE_TREE:
+        ending.stop(m, end.reason, detail)
+    status: Status = "unknown" if end.reason is StopReason.CANCELLED else "failed"
+    return results.conclude(m, call, status, f"{detail}\n{end.output or ''}".strip())
+
+
+def _child(m: Machine, job: p.Delegate) -> Child:
+    child = m.call(job.call_id).child
+    assert child is not None
+    return child
+
+
+def _share(m: Machine, call: Call, own: Budget) -> Budget:
+    """Children that start together split what is free, and none gets more than its own budget."""
+    state, left, price = m.state, budgets.remaining(m.state), m.model.price
+    ways = 1
+    for other in state.batch[state.batch.index(call) + 1 :] if not call.alone else ():
+        if other.result is None and (other.alone or other.is_gated):
+            break
+        ways += other.result is None and other.child is None and other.tool in m.rules.children
+    tokens = state.context_tokens + _KEPT_TOKENS
+    kept = {"tokens": tokens, "cost": budgets.bill(price, None, tokens, 0).cost}
+    share = {}
+    for name, most in msgspec.structs.asdict(own).items():
+        free = getattr(left, name)
+        if free is not None and name not in ("seconds", "tool_retries"):
+            free -= budgets.lent(state, name)
+            free -= 1 if name == "turns" else min(kept.get(name, 0), free / 2)
+            free = max(free, 0) / ways if name == "cost" else int(max(free, 0) / ways)
+        share[name] = free if most is None else most if free is None else min(most, free)
+    return Budget(**share)
