@@ -28,7 +28,9 @@ async def test_the_next_model_is_asked_when_one_has_failed_for_good(kind, asked)
 
 
 async def test_each_turn_begins_with_the_first_and_the_last_failure_ends_the_run():
-    a, b, c = (named(n, [ModelError(n)] * i + [call("read"), ModelError(n)]) for i, n in enumerate("abc"))
+    a, b, c = (
+        named(n, [ModelError(n)] * i + [call("read"), ModelError(n)]) for i, n in enumerate("abc")
+    )
     outcome = await play(Agent("x", model=Fallback(Fallback(c, b), a), tools=[probe("read")]))
     asked = "".join(event.model for event in of(outcome, events.ModelCalled))
     assert (asked, outcome.reason) == ("cba" + "cb" + "c" + "cba", StopReason.MODEL_FAILED)

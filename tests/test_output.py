@@ -78,7 +78,10 @@ class TestRuns:
         agent = make([call("read"), GOOD], probe("read"), output=Leak, budget=Budget(turns=2))
         outcome = await play(agent)
         assert (outcome.limit, outcome.output) == ("turns", None)
-        assert (outcome.messages[-1].content, agent.model.requests[-1].output_schema) == (GOOD, None)
+        assert (outcome.messages[-1].content, agent.model.requests[-1].output_schema) == (
+            GOOD,
+            None,
+        )
 
     async def test_escapes_do_not_hide_a_match_from_redaction(self):
         text = '{"street": "\\u004braal", "litres": 3}'

@@ -1,10 +1,8 @@
 """Hosts that die, freeze or leave, on a virtual clock. test_processes.py kills real ones."""
 
 import math
-from contextlib import asynccontextmanager
 
 import anyio
-import msgspec
 import pytest
 
 from checkrein import (
@@ -15,7 +13,6 @@ from checkrein import (
     NotResumable,
     Runtime,
     StopReason,
-    Store,
     events,
     hooks,
     tool,

@@ -112,5 +112,7 @@ async def test_a_long_context_is_checked_and_charged_at_its_own_price():
 
 
 async def test_it_needs_prices():
-    with pytest.raises(ValueError, match="has a spend limit, but its model 'scripted' has no price"):
+    with pytest.raises(
+        ValueError, match="has a spend limit, but its model 'scripted' has no price"
+    ):
         Agent("a", model=ScriptedModel(["x"], price=None), spend_limit=SpendLimit(1))

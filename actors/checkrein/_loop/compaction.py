@@ -42,7 +42,7 @@ def after_overflow(m: Machine) -> bool:
         return False
     if m.excerpt is not None:
         chars = len(m.excerpt.content) // 2
-        m.excerpt = _excerpt(m, chars) if chars >= _SHORTEST else None
+        m.excerpt = _excerpt(m, chars) if chars >= _SHORTEST // 2 else None
         return m.excerpt is not None or _cut(m)
     window = min(m.model.context_window or m.state.context_tokens, m.state.context_tokens)
     return _clear(m, 0) or _summarise(m, 0, window) or _cut(m)
