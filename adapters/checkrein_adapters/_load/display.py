@@ -76,7 +76,7 @@ def _stage(screen: Screen, stage: Stage) -> None:
         f"{stage.memory_before_mib:,.0f} MiB before, {stage.memory_peak_mib:,.0f} MiB at most",
     )
     screen.field(
-        "Spent", f"{stage.tokens:,} tokens" + (f", cost {figure(stage.cost)}" if stage.cost else "")
+        "Usage", f"{stage.tokens:,} tokens" + (f", cost {figure(stage.cost)}" if stage.cost else "")
     )
     if stage.failed_tool_calls:
         screen.field(

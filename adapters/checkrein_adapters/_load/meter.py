@@ -8,7 +8,7 @@ from typing import Any
 import anyio
 
 from checkrein import Outcome, StopReason
-from checkrein_adapters._load.histogram import Histogram
+from checkrein_adapters._load.histogram import Histogram, Spread
 from checkrein_adapters._load.results import Sample, Stage
 from checkrein_adapters._load.vitals import memory_mib
 
@@ -28,7 +28,7 @@ class Meter:
         self._left_alone = self._unprovoked = self._failed_calls = self._tokens = self._peak = 0
         self._cost = 0.0
         self._cpu = time.process_time()
-        self._load: tuple[float, float] | None = None
+        self._load: tuple[float, float, Spread | None] | None = None
         self._memory_before = self._memory_peak = memory_mib()
         self._samples: list[Sample] = []
 
@@ -59,11 +59,13 @@ class Meter:
             self._latency.add(now - due)
             self._recent_latency.add(now - due)
 
-    def close_arrivals(self) -> tuple[float, float]:
-        """The seconds and CPU seconds for which runs were being started."""
-        if self._load is None:
-            self._load = anyio.current_time() - self.began, time.process_time() - self._cpu
-        return self._load
+    def close_arrivals(self) -> None:
+        """No more runs start. The quiet wait for the last ones must not dilute the figures."""
+        self._load = self._so_far()
+
+    def _so_far(self) -> tuple[float, float, Spread | None]:
+        seconds, cpu = anyio.current_time() - self.began, time.process_time() - self._cpu
+        return seconds, cpu, self._lag.spread()
 
     async def watch(self, show: Callable[[Sample], None]) -> None:
         """Time a tick every 10 ms. A tick that a stall swallowed counts too, as late as it is."""
@@ -98,15 +100,15 @@ class Meter:
                 self._samples, kept_every = self._samples[1::2], kept_every * 2
 
     def stage(self, rate: float | None, concurrency: int | None) -> Stage:
-        loaded, cpu = self.close_arrivals()
+        loaded, cpu, lag = self._load or self._so_far()
         seconds, latency = anyio.current_time() - self.began, self._latency.spread()
         # By half time the first runs must have ended, or the second half is still the ramp.
         steady = latency is not None and 0 < latency.p50_ms / 1e3 < loaded / 2
         if steady:
             throughput = self._endings.between(loaded / 2, loaded) / (loaded / 2)
         else:
-            throughput, loaded = self._reasons.total() / (seconds or 1), seconds
-            cpu = time.process_time() - self._cpu
+            throughput = self._reasons.total() / (seconds or 1)
+            loaded, cpu, lag = self._so_far()
         return Stage(
             rate=rate,
             concurrency=concurrency,
@@ -125,7 +127,7 @@ class Meter:
             latency=latency,
             cancel_latency=self.cancel_latency.spread(),
             deadline_overshoot=self.deadline_overshoot.spread(),
-            loop_lag=self._lag.spread(),
+            loop_lag=lag,
             cpu_percent=round(100 * cpu / (loaded or 1), 1),
             peak_live=self._peak,
             memory_before_mib=round(self._memory_before, 1),

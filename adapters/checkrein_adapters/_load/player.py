@@ -21,7 +21,8 @@ from checkrein_adapters._load.meter import Meter
 from checkrein_adapters._load.models import FAULT, Fault
 from checkrein_adapters._load.settings import Settings
 
-_REQUESTER = "load test"
+_OWNER = "load test"
+"""Not the person's own name, whose spend limit the runs would use up."""
 
 
 class Trial(NamedTuple):
@@ -71,16 +72,12 @@ class Player:
         """The last outcome, and when the deadline was. Its clock stands still in a pause."""
         runtime, allowed = self._runtime, self._agent.budget.seconds or 0
         deadline = anyio.current_time() + allowed
-        run = await runtime.start(
-            self._agent, prompt, owner=self._settings.by, requester=_REQUESTER
-        )
+        run = await runtime.start(self._agent, prompt, owner=_OWNER, requester=_OWNER)
         try:
             while (outcome := await self._wait(run, cancel_at)).pending:
                 deadline = anyio.current_time() + allowed - outcome.usage.seconds
                 try:
-                    run = await runtime.resume(
-                        run.id, *self._decisions(outcome), owner=self._settings.by
-                    )
+                    run = await runtime.resume(run.id, *self._decisions(outcome), owner=_OWNER)
                 except (NotResumable, Overloaded) as refusal:
                     return await self._give_up(outcome, refusal), deadline
         except BaseException:

@@ -159,6 +159,11 @@ class Session:
             f"{outcome.reason} in {trial.seconds:.2f} s, with {count(usage.turns, 'turn')} and "
             f"{count(usage.tool_calls, 'tool call')}. {visible(outcome.detail[:_SHOWN_CHARS])}",
         )
+        if (
+            outcome.reason is StopReason.ESCALATED_TO_PERSON
+            and self.settings.approvals == "decline"
+        ):
+            self.notes.field("", "Gated calls are declined, unless you pass --approve.")
         failed = [message.content for message in outcome.messages if message.failed]
         for content in failed[:3]:
             self.notes.field("", f"A call failed: {visible(content[:_SHOWN_CHARS])}", "yellow")

@@ -59,7 +59,7 @@ def _flag(name: str, text: str) -> Any:
 
 def load(
     target: Annotated[
-        str, typer.Argument(metavar="[TARGET]", help="module:agent, or path/to/file.py:agent.")
+        str, typer.Argument(metavar="TARGET", help="module:agent, or path/to/file.py:agent.")
     ] = _DEMO,
     prompts: Annotated[
         list[str] | None, _option("TEXT", "What to ask. Several are used in turn.", "--prompt")
