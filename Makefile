@@ -1,7 +1,8 @@
 PYTHON ?= python3
+SEEDS ?= 10000
 BIN := .venv/bin
 
-.PHONY: demo test check
+.PHONY: demo test check bench simulate
 
 demo: .venv/.demo
 	@$(BIN)/checkrein demo
@@ -13,6 +14,19 @@ check: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict actors adapters
+
+simulate: .venv/.dev
+	PYTHONPATH=tests $(BIN)/python -m simulator --seeds $(SEEDS) $(ARGS)
+
+bench: .venv-bench/.peers
+	.venv-bench/bin/python -m bench $(ARGS)
+
+# The peers pin their libraries, so they get an environment of their own.
+.venv-bench/.peers: pyproject.toml
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet 'pip>=25.1'
+	.venv-bench/bin/pip install --quiet --editable '.[load,trio]' --group peers
+	@touch $@
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "checkrein needs Python 3.11 or later; try make PYTHON=python3.11")'

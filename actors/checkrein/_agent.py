@@ -8,7 +8,7 @@ from typing import Annotated, Any, Generic
 import anyio
 import msgspec
 
-from checkrein._loop.redaction import blank_out_schema, blank_out_spec
+from checkrein._loop.redaction import blank_out, blank_out_schema, blank_out_spec
 from checkrein._loop.state import Candidate, Rules
 from checkrein._loop.transcript import estimate
 from checkrein._tools.output import OutputType
@@ -122,6 +122,10 @@ class Agent(Generic[Output]):
                 )
 
         return anyio.run(main)
+
+    def redact(self, text: str) -> str:
+        """The text with `[redacted]` for each match of its own or its sub-agents' patterns."""
+        return blank_out([rule for agent in self._tree() for rule in agent._rules.redactions], text)
 
     def _adopt(self, child: "Agent[Any]", policy: tuple[Hook, ...]) -> "Agent[Any]":
         """The child under this agent's policy. Hooks on state changes stay with their own run."""

@@ -1,17 +1,16 @@
 """`Runtime`: the host of many runs."""
 
 import contextvars
-import os
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 from types import MappingProxyType, TracebackType
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, Unpack
 
 import anyio
 import msgspec
 
-from checkrein import _records
+from checkrein import _records, _starting
 from checkrein._actors import telling
 from checkrein._actors.host import Host
 from checkrein._actors.mailbox import Answer
@@ -21,12 +20,11 @@ from checkrein._actors.waiting import timely
 from checkrein._agent import Agent, require_id, require_type
 from checkrein._loop import arguments
 from checkrein._loop import protocol as p
-from checkrein._loop.state import State
 from checkrein._run import Run, cancel_message, require_prompt
-from checkrein._vocabulary.budget import Budget, SpendLimit, require_amount
-from checkrein._vocabulary.conversation import Image, Message, checked_history, checked_images
+from checkrein._starting import Options
+from checkrein._vocabulary.budget import SpendLimit, require_amount
 from checkrein._vocabulary.decisions import Approve, Decline, require_name
-from checkrein._vocabulary.errors import NotResumable, Overloaded, RunExists, UnknownRun
+from checkrein._vocabulary.errors import NotResumable, Overloaded, UnknownRun
 from checkrein._vocabulary.outcome import Outcome, Output
 from checkrein._vocabulary.reasons import StopReason
 from checkrein.observers import Observer
@@ -169,89 +167,55 @@ class Runtime:
         return [Run(run) for run in runs if _is_under_way(run)]
 
     async def start(
-        self,
-        agent: Agent[Output],
-        prompt: str,
-        *,
-        images: Sequence[Image] = (),
-        history: Sequence[Message] = (),
-        deps: object = None,
-        budget: Budget | None = None,
-        owner: str | None = None,
-        requester: str | None = None,
-        reference: str | None = None,
-        run_id: str | None = None,
+        self, agent: Agent[Output], prompt: str, *, deps: object = None, **options: Unpack[Options]
     ) -> Run[Output]:
         """Start a run, or raise `Overloaded`. The caller's context variables go with it.
 
-        A durable run, or one with a `run_id` of your own, is in the store when this returns.
+        Args:
+            deps: Given to tools and hooks as `ctx.deps`. It is not stored.
+            images: Shown after the prompt.
+            history: The `messages` of an earlier outcome, to go on from.
+            budget: Replaces the agent's.
+            owner: Whose run it is. `resume` must name the same owner.
+            requester: Who asked for it, if not the owner; see `approvers.not_requester`.
+            reference: Your own, such as a ticket's number. It is kept in the `RunStarted` event.
+            run_id: Raises `RunExists` if it is taken. A run with an id of your own, like a
+                durable one, is in the store when this returns.
         """
         host = self._host
-        require_type("agent", agent, Agent)
-        require_prompt("prompt", prompt)
-        history = checked_history(history) if history else ()
-        images = checked_images(images) if images else ()
-        if budget is not None:
-            agent._check_budget(budget)
-        for name, value in (
-            ("owner", owner),
-            ("requester", requester),
-            ("reference", reference),
-            ("run_id", run_id),
-        ):
-            if value is not None:
-                require_id(name, value)
-        if run_id is not None:
-            stored = await timely(self._store.load(run_id))
-            if stored is not None or host.supervisor.live(run_id) or run_id in host.unstored:
-                raise _taken(run_id)
+        state, start = _starting.prepare(host, agent, prompt, **options)
+        if is_named := options.get("run_id") is not None:
+            await _starting.require_free(host, state.run_id)
         host.supervisor.check_room()
-        nonce, budget = os.urandom(16).hex(), budget or agent.budget
-        state = State(
-            run_id or nonce, agent.name, owner, budget, nonce[-10:], host.now(), requester
-        )
         run = RunActor(host, agent, state, deps=deps, variables=contextvars.copy_context())
-        held = host.is_shared and (agent.durable or run_id is not None)
-        run.open(p.Start(prompt, history, images, reference), held=held)
+        held = host.is_shared and (agent.durable or is_named)
+        run.open(start, held=held)
         if held:
             try:
                 await run.let_go()
             except BaseException:
                 run.cancel(p.Cancel("", "its caller was cancelled"))
                 raise
-            if run.is_parked and not host.supervisor.closing:  # another host was quicker
-                raise _taken(run.id)
+            if run.hold.collided:  # another host was quicker
+                raise _starting.taken(run.id)
             if run.outcome and run.outcome.reason is StopReason.CRASHED and not run.hold.is_stored:
                 raise StoreError(f"Run {run.id} was not started. {run.outcome.detail}")
         return Run(run)
 
+    async def enqueue(self, agent: Agent[Any], prompt: str, **options: Unpack[Options]) -> str:
+        """Store a run of a durable agent, redacted, without starting it. Returns its id.
+
+        For a queue of your own: it begins in whichever runtime calls `recover` with that id.
+        """
+        state, start = _starting.prepare(self._host, agent, prompt, **options)
+        await _starting.enqueue(self._host, agent, state, start)
+        return state.run_id
+
     async def run(
-        self,
-        agent: Agent[Output],
-        prompt: str,
-        *,
-        images: Sequence[Image] = (),
-        history: Sequence[Message] = (),
-        deps: object = None,
-        budget: Budget | None = None,
-        owner: str | None = None,
-        requester: str | None = None,
-        reference: str | None = None,
-        run_id: str | None = None,
+        self, agent: Agent[Output], prompt: str, *, deps: object = None, **options: Unpack[Options]
     ) -> Outcome[Output]:
         """`start`, then wait. If the caller is cancelled, so is the run."""
-        run = await self.start(
-            agent,
-            prompt,
-            images=images,
-            history=history,
-            deps=deps,
-            budget=budget,
-            owner=owner,
-            requester=requester,
-            reference=reference,
-            run_id=run_id,
-        )
+        run = await self.start(agent, prompt, deps=deps, **options)
         try:
             return await run.wait()
         except BaseException:
@@ -401,10 +365,6 @@ async def _let_go(answer: Answer[RunActor]) -> None:
 
 def _is_under_way(run: RunActor) -> bool:
     return run.outcome is None and not run.is_parked
-
-
-def _taken(run_id: str) -> RunExists:
-    return RunExists(f"There is a run {run_id!r} already")
 
 
 def _own_copy(decision: Approve | Decline) -> Approve | Decline:

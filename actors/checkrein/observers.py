@@ -41,6 +41,8 @@ class Stretch(Struct, frozen=True):
     """For a sub-agent, this observer's watcher of the stretch that called it."""
     call_id: str | None = None
     """For a sub-agent, the call that it answers."""
+    tool: str | None = None
+    """For a sub-agent, the name by which it was called."""
 
 
 class Observer(ABC):

@@ -20,7 +20,7 @@ from checkrein._loop.state import State
 from checkrein._vocabulary.budget import Budget
 from checkrein._vocabulary.errors import NotResumable
 from checkrein._vocabulary.reasons import StopReason
-from checkrein.events import Event
+from checkrein.events import Event, RunStarted
 from checkrein.stores import CancelRequest, RunRecord, RunStatus, StoredRun, Write
 
 if TYPE_CHECKING:
@@ -142,11 +142,13 @@ async def _take(
         tail = await timely(store.events(record.run_id, len(state.trace)))
         journal = await timely(store.effects(record.run_id))
         events = [_decode_event(line) for line in tail]
+        if state.is_blank and events and isinstance(events[0], RunStarted):
+            state.budget = events[0].budget
         if isinstance(opening, p.Resume | p.Expire):
             state.trace += events
         else:
             cancel = opening if isinstance(opening, p.Cancel) else None
-            opening = p.Recover(events, journal, cancel)
+            opening = p.Recover(events, journal, cancel, queued=not stored.host)
     assert opening is not None
     run = RunActor(
         host,

@@ -121,7 +121,9 @@ class ChildActor(RunActor):
             self.admit()
 
     def _gather(self, stretch: Stretch, variables: "Variables", parent: Any = None) -> Audience:
-        own = replace(stretch, call_id=self.job.call_id)
+        assert self.parent.audience is not None
+        self.parent.audience.catch_up(self.parent.state.trace, None)
+        own = replace(stretch, call_id=self.job.call_id, tool=self.job.tool)
         return super()._gather(own, variables, self.parent.audience)
 
     def _step(self, message: p.RunMessage, now: float) -> None:

@@ -17,11 +17,11 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Hold:
-    __slots__ = ("_machine", "_results", "_written", "heard", "noted", "token")
+    __slots__ = ("_machine", "_results", "_written", "collided", "heard", "noted", "token")
 
     def __init__(self, machine: Machine, stored: StoredRun | None) -> None:
         self._machine = machine
-        self.noted = False
+        self.noted = self.collided = False
         self._results: Sequence[EffectRecord] = ()
         self.token, self._written = 1, 0
         self.heard: anyio.Event | None = None
@@ -67,6 +67,7 @@ class Hold:
     def written(self, run: "RunActor", write: Write, receipt: Receipt) -> None:
         record = write.record
         if not receipt.accepted:
+            self.collided |= record is not None and record.revision == 1
             if record is None or record.revision == self._machine.revision:  # not just overtaken
                 run.post(p.Lost())
             return

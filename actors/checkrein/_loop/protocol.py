@@ -65,6 +65,8 @@ class Recover(_Message, frozen=True):
     events: list[Event]
     effects: list[EffectRecord]
     cancel: "Cancel | None"
+    queued: bool = False
+    """It has had no host yet."""
 
 
 class Lost(_Message, frozen=True):

@@ -18,7 +18,8 @@ def recover(m: Machine, message: Recover) -> None:
     state = m.state
     state.trace += message.events
     _recount(m, message.events)
-    state.trace.append(events.RunRecovered(m.now))
+    if not message.queued:
+        state.trace.append(events.RunRecovered(m.now))
     latest = next((e for e in reversed(state.trace) if isinstance(e, _MODEL_EVENTS)), None)
     if isinstance(latest, events.ModelCalled):
         state.attempt = latest.attempt
@@ -97,7 +98,7 @@ def _pick_up(m: Machine, call: Call, *, in_flight: bool) -> None:
         call.reserved = None
         transcript.answer(m, call, "unknown", "The host was lost; the outcome is unknown.")
     else:
-        call.reserved = None
+        call.reserved, call.counted = None, ""
         repeats.take_back(m, call)
 
 

@@ -71,8 +71,10 @@ def halted(m: Machine, call: Call, report: Halted) -> None:
         return doubt(m, call, what)
     if report.timed_out:
         return conclude(m, call, "failed", what)
-    call.reserved = None
-    if m.leaving and (call.approval is None or call.child):  # it will be run again, or go on
+    if m.leaving and call.child:  # it goes on from its own checkpoint
+        return never_began(m, call)
+    call.reserved, call.counted = None, ""
+    if m.leaving and call.approval is None:  # it will be run again
         return never_began(m, call)
     return transcript.answer(m, call, "unknown", "Interrupted; the outcome is unknown.")
 

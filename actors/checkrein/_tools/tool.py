@@ -157,6 +157,11 @@ class Tool(Generic[P, R]):
         made.spec = ToolSpec(name, description, made.spec.parameters)
         return made
 
+    @property
+    def effect(self) -> bool:
+        """Whether it changes the world: by itself or, for a sub-agent, through its tools."""
+        return self._traits.alone
+
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R = self._function(*args, **kwargs)
         return result

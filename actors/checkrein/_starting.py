@@ -1,0 +1,80 @@
+"""What a caller asks a new run to be, checked and made into its first state and message."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, TypedDict
+
+import msgspec
+
+from checkrein._actors.host import Host
+from checkrein._actors.waiting import timely
+from checkrein._agent import Agent, require_id, require_type
+from checkrein._loop import opening, saving
+from checkrein._loop.protocol import Start
+from checkrein._loop.state import Machine, State
+from checkrein._run import require_prompt
+from checkrein._vocabulary.budget import Budget
+from checkrein._vocabulary.conversation import Image, Message, checked_history, checked_images
+from checkrein._vocabulary.errors import RunExists
+from checkrein.stores import Write
+
+
+class Options(TypedDict, total=False):
+    images: Sequence[Image]
+    history: Sequence[Message]
+    budget: Budget | None
+    owner: str | None
+    requester: str | None
+    reference: str | None
+    run_id: str | None
+
+
+def prepare(
+    host: Host,
+    agent: Agent[Any],
+    prompt: str,
+    *,
+    images: Sequence[Image] = (),
+    history: Sequence[Message] = (),
+    budget: Budget | None = None,
+    owner: str | None = None,
+    requester: str | None = None,
+    reference: str | None = None,
+    run_id: str | None = None,
+) -> tuple[State, Start]:
+    require_type("agent", agent, Agent)
+    require_prompt("prompt", prompt)
+    history = checked_history(history) if history else ()
+    images = checked_images(images) if images else ()
+    if budget is not None:
+        agent._check_budget(budget)
+    names = ("owner", owner), ("requester", requester), ("reference", reference), ("run_id", run_id)
+    for name, value in names:
+        if value is not None:
+            require_id(name, value)
+    nonce, budget = os.urandom(16).hex(), budget or agent.budget
+    state = State(run_id or nonce, agent.name, owner, budget, nonce[-10:], host.now(), requester)
+    return state, Start(prompt, history, images, reference)
+
+
+async def require_free(host: Host, run_id: str) -> None:
+    stored = await timely(host.store.load(run_id))
+    if stored is not None or host.supervisor.live(run_id) or run_id in host.unstored:
+        raise taken(run_id)
+
+
+async def enqueue(host: Host, agent: Agent[Any], state: State, start: Start) -> None:
+    """Store the first checkpoint as if a host with no name had written it and gone."""
+    if not (agent.durable and host.is_shared):
+        raise ValueError("enqueue needs a Runtime with a store, and Agent(durable=True)")
+    await require_free(host, state.run_id)
+    machine = Machine(state, agent._rules, state.started_at, host.patience, True)
+    opening.start(machine, start)
+    events = list(map(msgspec.json.encode, state.trace))
+    write = Write(state.run_id, "", 1, saving.running_record(machine), 0, events)
+    if not (await timely(host.store.write([write])))[0].accepted:
+        raise taken(state.run_id)
+
+
+def taken(run_id: str) -> RunExists:
+    return RunExists(f"There is a run {run_id!r} already")
