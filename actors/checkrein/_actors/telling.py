@@ -37,7 +37,7 @@ async def tell(
         if record.status != "running" or run_id in host.unstored:
             what = "paused" if record.status == "paused" else "ended"
             raise NotRunning(f"Run {run_id} has {what}, so it cannot be told anything")
-        if stored.orphaned:
+        if stored.orphaned or not host.is_shared:
             raise NotRunning(f"Run {run_id} has no host just now, so it cannot be told anything")
         safe = _redacted(text, record, agent_named(record.agent))
         if await timely(store.request_tell(TellRequest(key, run_id, stored.token, safe))):

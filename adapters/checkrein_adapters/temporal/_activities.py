@@ -105,7 +105,7 @@ class Activities:
             waiting = m.Result(StopReason.AWAITING_APPROVAL)
             return m.Report(waiting, (record.expires_at or 0) - time.time(), verdict)
         outcome = await self._runtime.outcome(run_id)
-        return m.Report(outcome and m.Result(outcome.reason, outcome.limit), None, verdict)
+        return m.Report(m.Result(outcome.reason, outcome.limit) if outcome else None, None, verdict)
 
     async def _load(self, run_id: str) -> StoredRun:
         if (stored := await self._store.load(run_id)) is None:
