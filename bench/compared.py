@@ -5,6 +5,8 @@ import time
 from collections import Counter
 from typing import Any
 
+from msgspec.structs import replace
+
 from bench import loops
 from bench.contenders import Wire
 from bench.field import Contender
@@ -146,7 +148,7 @@ async def deadline(contender: Contender, size: float) -> Figures:
 
 async def over_http(contender: Contender, size: float, *, stream: bool = True) -> Figures:
     """1,000 runs at once, against a server in another process. Opening connections counts."""
-    with serving(SERVED) as url:
+    with serving(replace(SERVED, must_stream=stream)) as url:
         async with contender.ready(Wire(url, stream)) as play:
             runs = [Run() for _ in range(scaled(1_000, size))]
             gc.collect()

@@ -70,12 +70,8 @@ def chart(results: Results) -> str:
 
 def _spread(values: Sequence[float]) -> str:
     if len(values) < 2 or min(values) == max(values):
-        return _number(values[0]) if values else ""
-    return f"{_number(median(values))} ({_number(min(values))} to {_number(max(values))})"
-
-
-def _number(value: float) -> str:
-    return f"{value:,}" if isinstance(value, int) else figure(value)
+        return figure(values[0]) if values else ""
+    return f"{figure(median(values))} ({figure(min(values))} to {figure(max(values))})"
 
 
 def _table(headings: list[str], rows: list[list[str]]) -> str:

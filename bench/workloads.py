@@ -31,7 +31,13 @@ WORKLOADS = {
     "W1": Workload("Throughput", compared.throughput, _RATE, rounds=5, distant_rounds=5),
     "W2": Workload("Memory", compared.memory, {"kib_per_run": "KiB per live run"}, rounds=1),
     "W3": Workload(
-        "Cancelling 1,000 runs", compared.cancel, {"ms": "ms", "tools_left": "tools left running"}
+        "Cancelling 1,000 runs",
+        compared.cancel,
+        {
+            "ms": "ms",
+            "returned_after_native": "ended by its own cancel",
+            "tools_left": "tools left running",
+        },
     ),
     "W4": Workload(
         "Cost of a turn",

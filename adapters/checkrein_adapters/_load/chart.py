@@ -30,7 +30,8 @@ class Bars(NamedTuple):
         return len(self.values) * _ROW
 
     def draw(self) -> Iterator[str]:
-        left, most = 125, max(self.values.values(), default=0) or 1
+        left = max(125, 7 * max(map(len, self.values), default=0))
+        most = max(self.values.values(), default=0) or 1
         for row, (name, value) in enumerate(self.values.items()):
             y, width = row * _ROW, max(1, (_WIDTH - left - 55) * value / most)
             colour = "c0" if name in self.stressed else "other"
@@ -110,8 +111,9 @@ def svg(title: str, caption: str, panels: Sequence[Bars | Lines]) -> str:
 
 
 def figure(value: float) -> str:
-    """About three significant digits, and never an exponent."""
-    return f"{value:,.{0 if abs(value) >= 100 or not value else 1 if abs(value) >= 10 else 2}f}"
+    """A count, or about three significant digits, and never an exponent."""
+    whole = isinstance(value, int) or abs(value) >= 100
+    return f"{value:,.{0 if whole else 1 if abs(value) >= 10 else 2}f}"
 
 
 def _ticks(most: float) -> list[float]:

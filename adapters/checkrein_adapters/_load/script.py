@@ -41,6 +41,8 @@ class Script(Struct, frozen=True):
 
     steps: tuple[Step, ...]
     latency: Latency
+    must_stream: bool = False
+    """The loopback server refuses a request for a whole reply."""
 
     def place(self, turn: int, *, may_call: bool) -> int:
         """The index of the step to play. Turns count from 1."""

@@ -91,6 +91,8 @@ class _Player:
             request = self._decode(body)
         except (msgspec.DecodeError, RecursionError) as error:
             return _refusal(str(error))
+        if self._script.must_stream and not request.stream:
+            return _refusal("This server only streams")
         turn = 1 + sum(message.role == "assistant" for message in request.messages)
         may_call = bool(request.tools) and request.tool_choice != "none"
         place = self._script.place(turn, may_call=may_call)
