@@ -106,9 +106,9 @@ def error(
     return plain({"error": {"message": message, **fields}}, status, headers)
 
 
-def captured(name: str, status: int = 200) -> Response:
+def captured(name: str, status: int = 200, format: str = "chat") -> Response:
     """A reply recorded from llama.cpp."""
-    body = (Path(__file__).parent / "captures" / f"chat-{name}.body").read_bytes()
+    body = (Path(__file__).parent / "captures" / f"{format}-{name}.body").read_bytes()
     return stream(body) if name.endswith("stream") else plain(body, status)
 
 
@@ -138,14 +138,14 @@ def faults(body: dict[str, Any]) -> Iterator[str]:
             yield "a call without a result"
         elif role == last or (role == "system" and last):
             yield "roles must alternate"
-        if asked == [] or not (asked or (message["content"] or "").strip()):
+        if asked == [] or not (asked or _has_content(message["content"])):
             yield f"empty {role} message"
         for call in asked or ():
             if call["id"] in seen or not re.fullmatch(r"[\w-]{1,40}", call["id"], re.ASCII):
                 yield "bad or duplicate call id"
             if not re.fullmatch(r"[\w-]{1,64}", call["function"]["name"], re.ASCII):
                 yield "bad function name"
-            if not _is_object(call["function"]["arguments"]):
+            if not is_object(call["function"]["arguments"]):
                 yield "arguments must be a string that holds a JSON object"
             seen.add(call["id"])
             waiting.add(call["id"])
@@ -154,7 +154,11 @@ def faults(body: dict[str, Any]) -> Iterator[str]:
         yield "a call without a result"
 
 
-def _is_object(arguments: Any) -> bool:
+def _has_content(content: Any) -> bool:
+    return bool(content.strip() if isinstance(content, str) else content)
+
+
+def is_object(arguments: Any) -> bool:
     try:
         return isinstance(json.loads(arguments), dict)
     except (TypeError, ValueError):
@@ -181,10 +185,13 @@ class MockOpenAI(ThreadingTCPServer):
     def script(self, *steps: Step) -> None:
         self._script = list(steps)
 
+    def faults(self, request: Request) -> Iterable[str]:
+        return faults(request.body)
+
     def answer(self, request: Request) -> Response:
         with self.lock:
             self.requests.append(request)
-            if found := list(faults(request.body)):
+            if found := list(self.faults(request)):
                 self.rejected += found
                 return error(400, "; ".join(found), type="invalid_request_error")
             step = self._script.pop(0) if len(self._script) > 1 else self._script[0]

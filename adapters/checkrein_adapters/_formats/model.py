@@ -154,7 +154,7 @@ class HttpModel(Model):
         """Hold the answer to a strict schema, unless `extra_body` chose a format."""
 
     def _history(self, request: ModelRequest) -> History:
-        scratch = {} if request.scratch is None or request.summarising else request.scratch
+        scratch = {} if request.scratch is None else request.scratch
         if (history := scratch.get(self)) is None:
             history = scratch[self] = self._HISTORY(self._host, self._key, self.echo_reasoning)
         return history
