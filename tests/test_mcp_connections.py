@@ -6,6 +6,7 @@ import gc
 import json
 import logging
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -16,7 +17,7 @@ import pytest
 
 from checkrein import Budget, Runtime, StopReason
 from checkrein.testing import call
-from checkrein_adapters.mcp import MCPClient, _limits, _tools
+from checkrein_adapters.mcp import MCPClient, _connection, _limits, _tools
 from mcp_support import alive, ask, peer, peers  # noqa: F401
 from mock_openai import MockOpenAI, until
 from support import make, results, statuses
@@ -206,6 +207,24 @@ async def test_closing_ends_the_whole_process_group(peers, quirks):
             scope.cancel()
     assert not alive(family[0])
     await until(lambda: not alive(family[1]))
+
+
+def test_a_call_written_to_a_closed_pipe_is_known_to_be_unsent(peers, monkeypatch):
+    """The server dies at the last moment, before the connection's loop can hear of it."""
+    server = peers("stdio")
+    tools = server.client().tools()
+    (first,), call_it = server.saw("started"), _connection.Connection.call
+
+    def kill_first(*arguments):
+        if alive(first):
+            os.kill(first, signal.SIGKILL)
+        while alive(first):
+            time.sleep(0.005)
+        return call_it(*arguments)
+
+    monkeypatch.setattr(_connection.Connection, "call", kill_first)
+    outcome = make([call("append"), "done"], *tools).run_sync("go")
+    assert (statuses(outcome), server.calls) == ([("append", "applied")], ["append"])
 
 
 @pytest.mark.anyio

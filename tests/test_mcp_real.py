@@ -124,6 +124,7 @@ def test_a_modules_agent_pauses_in_one_process_and_resumes_in_another(tmp_path):
     paused = checkrein("run", "clerk:agent", "Write a note")
     assert (paused["reason"], (tmp_path / "note.txt").exists()) == ("awaiting_approval", False)
     ended = checkrein("approve", "clerk:agent", paused["run_id"], paused["pending"][0]["id"])
+    assert ended["reason"] == "completed", ended["detail"]
     assert (ended["output"], (tmp_path / "note.txt").read_text()) == ("Written.", "hello")
 
 

@@ -4,9 +4,9 @@ The SDK's own transport reads lines of any length, misses the death of a server 
 its pipes, and leaves the children of one that exits by itself. This one does none of those.
 """
 
+import asyncio
 import os
 import subprocess
-import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import IO, Any
@@ -22,7 +22,7 @@ from mcp.shared.message import SessionMessage
 from checkrein_adapters._http.secrets import Secrets
 from checkrein_adapters._http.settings import require_type
 from checkrein_adapters.mcp import _limits as limits
-from checkrein_adapters.mcp._line import DELIVERY, Line
+from checkrein_adapters.mcp._line import DELIVERY, Delivery, Line
 
 _BROKEN = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
@@ -35,6 +35,8 @@ class Command:
         cwd: str | os.PathLike[str] | None,
         stderr: IO[Any] | None,
     ) -> None:
+        if os.name != "posix":
+            raise NotImplementedError("An MCP command needs a POSIX system; use a URL")
         require_type("server", command, Sequence)
         if not command or not all(isinstance(part, str | os.PathLike) for part in command):
             raise TypeError("A command must be a list of texts or paths, the program first")
@@ -52,8 +54,8 @@ class Command:
     @asynccontextmanager
     async def open(self, line: Line) -> AsyncIterator[tuple[Any, Any]]:
         with anyio.CancelScope(shield=True):
-            process = await self._spawn()
-        child = _Child(process, line)
+            process, stdin = await self._spawn()
+        child = _Child(process, stdin, line)
         sink, source = anyio.create_memory_object_stream[SessionMessage]()
         with sink, source:
             async with anyio.create_task_group() as group:
@@ -69,48 +71,49 @@ class Command:
                         await child.stop()
                     group.cancel_scope.cancel()
 
-    async def _spawn(self) -> Process:
+    async def _spawn(self) -> tuple[Process, asyncio.WriteTransport]:
+        """Its input is a bare pipe, since a stream does not say which write it was that failed."""
+        theirs, ours = os.pipe()
         try:
-            return await anyio.open_process(
+            process = await anyio.open_process(
                 self._command,
                 env=self._env,
                 cwd=self._cwd,
+                stdin=theirs,
                 stderr=self._stderr,
                 start_new_session=True,
             )
-        except OSError as error:  # its own text quotes the program, which may be a whole command
-            where = f" ({self._cwd})" if str(error.filename) == self._cwd else ""
-            raise OSError(f"it could not be started: {error.strerror}{where}") from None
+        except (OSError, ValueError) as error:  # it may quote a whole command
+            os.close(ours)
+            why = getattr(error, "strerror", error)
+            where = "" if os.path.isdir(self._cwd) else f" ({self._cwd})"
+            raise OSError(f"it could not be started: {why}{where}") from None
+        finally:
+            os.close(theirs)
+        loop = asyncio.get_running_loop()
+        stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, os.fdopen(ours, "wb", 0))
+        return process, stdin
 
 
 class _Child(ObjectSendStream[SessionMessage]):
     """A running server, which is also the stream of messages to it."""
 
-    def __init__(self, process: Process, line: Line) -> None:
+    def __init__(self, process: Process, stdin: asyncio.WriteTransport, line: Line) -> None:
         self._process = process
+        self._stdin = stdin
         self._line = line
-        self._writing = anyio.Lock(fast_acquire=True)
         self._reading = anyio.CancelScope(shield=True)
         self._stderr_ended = anyio.Event()
         if process.stderr is None:
             self._stderr_ended.set()
 
     async def send(self, item: SessionMessage) -> None:
-        assert self._process.stdin is not None
-        text = item.message.model_dump_json(by_alias=True, exclude_unset=True)
-        delivery = DELIVERY.get(None)
-        async with self._writing:
-            before = delivery is not None and delivery.sent
-            try:
-                if self._process.returncode is not None:
-                    raise anyio.BrokenResourceError
-                if delivery is not None:
-                    delivery.sent = True
-                await self._process.stdin.send(f"{text}\n".encode())
+        if self._process.returncode is None and not self._stdin.is_closing():
+            text = item.message.model_dump_json(by_alias=True, exclude_unset=True)
+            self._stdin.write(f"{text}\n".encode())
+            if not self._stdin.is_closing():
+                DELIVERY.get(Delivery()).sent = True
                 return
-            except _BROKEN:
-                if delivery is not None:
-                    delivery.sent = before
         await self._report("it closed its input")
         raise anyio.BrokenResourceError
 
@@ -170,13 +173,10 @@ class _Child(ObjectSendStream[SessionMessage]):
 
     async def stop(self) -> None:
         """Close its input, wait, then SIGTERM and SIGKILL whatever is left of its group."""
-        assert self._process.stdin is not None
+        self._stdin.close()
         with anyio.move_on_after(limits.EXIT_SECONDS):
-            with suppress(*_BROKEN):
-                await self._process.stdin.aclose()
             await self._process.wait()
-        if sys.platform != "win32":
-            await terminate_posix_process_tree(self._process, limits.EXIT_SECONDS)
-        elif self._process.returncode is None:
-            self._process.kill()
+        await terminate_posix_process_tree(self._process, limits.EXIT_SECONDS)
+        if self._stdin.get_write_buffer_size():
+            self._stdin.abort()
         await self._process.aclose()
