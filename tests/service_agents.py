@@ -10,7 +10,8 @@ from pathlib import Path
 
 import anyio
 
-from checkrein import Agent, Budget, approvers, hooks, tool
+from checkrein import Agent, Budget, SpendLimit, approvers, hooks, tool
+from checkrein.models import Price
 from checkrein.testing import ScriptedModel, call
 
 PREFIX = "/api/agents"
@@ -58,7 +59,17 @@ clerk = make("clerk", budget=Budget(turns=10), hooks=[hooks.redact(r"\+27\d{9}")
 guarded = make("guarded", approvers=[approvers.not_requester(), approvers.role("treasurer")])
 durable = make("durable", durable=True)
 crowd = make("crowd/night shift")
-AGENTS = ["clerk", "guarded", "durable", "crowd"]
+thrifty = Agent(
+    "thrifty",
+    model=ScriptedModel(["Done"], price=Price(1_000, 1_000)),
+    spend_limit=SpendLimit(0.2, reply_tokens=16),
+)
+manager = Agent(
+    "manager",
+    model=ScriptedModel([call("clerk", task="pay:supplier"), "Paid"]),
+    tools=[clerk.as_tool(description="Pays bills.")],
+)
+AGENTS = ["clerk", "guarded", "durable", "crowd", "thrifty", "manager"]
 
 
 def serve_on_trio(store, tokens):

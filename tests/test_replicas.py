@@ -10,10 +10,15 @@ from service_support import Server, ids, problem, read_to, unique, until
 
 
 @pytest.fixture
-def replicas(postgres_url, tmp_path):
+def lease():
+    return "30"
+
+
+@pytest.fixture
+def replicas(postgres_url, tmp_path, lease):
     with (
-        Server(tmp_path, "--lease", "3", store=postgres_url) as one,
-        Server(tmp_path, "--lease", "3", store=postgres_url) as two,
+        Server(tmp_path, "--lease", lease, store=postgres_url) as one,
+        Server(tmp_path, "--lease", lease, store=postgres_url) as two,
     ):
         yield one, two
         assert "Traceback" not in one.log + two.log
@@ -66,6 +71,20 @@ def test_races_between_replicas_have_one_winner_and_all_runs_stop_from_one(repli
     assert {callers[0].stopped(run_id)["reason"] for run_id in hanging} == {"cancelled"}
 
 
+def test_an_owners_spend_limit_holds_across_replicas(replicas):
+    def spend(caller):
+        return caller.stopped(caller.start("Go", "thrifty"))
+
+    callers = [replica["app"] for replica in replicas]
+    with ThreadPoolExecutor(8) as pool:
+        runs = list(pool.map(spend, callers * 15))
+    assert {run["reason"] for run in runs} == {"completed", "budget_exhausted"}
+    assert 0.1 < sum(run["usage"]["cost"] for run in runs) <= 0.2
+    assert [spend(caller)["reason"] for caller in callers] == ["budget_exhausted"] * 2
+    assert spend(replicas[1]["outsider"])["reason"] == "completed"
+
+
+@pytest.mark.parametrize("lease", ["3"])
 def test_a_killed_replicas_runs_are_continued_or_closed(replicas):
     one, two = replicas
     gates = unique(), unique()

@@ -106,6 +106,19 @@ def test_one_stream_follows_a_run_through_an_edited_approval(server):
     assert server.paid(payee) == "10;"
 
 
+def test_a_sub_agents_approval_comes_with_its_path_and_its_steps(server):
+    approver, run_id = server["approver"], server["app"].start("Settle the bills", "manager")
+    approver.stopped(run_id)
+    (waiting,) = approver.ok("GET", "/approvals?agent=manager")["approvals"]
+    (pending,) = waiting["pending"]
+    assert (waiting["prompt"], pending["path"]) == ("Settle the bills", ["clerk"])
+    assert waiting["steps"][-1]["event"]["calls"][0]["arguments"] == pending["arguments"]
+    assert approver.decide(run_id, pending["id"]).status_code == 200
+    read = approver.events(run_id)
+    assert ids(read) == list(range(len(ids(read))))
+    assert (read[-1].data["outcome"]["output"], server.paid("supplier")) == ("Paid", "100;")
+
+
 def test_of_racing_decisions_one_counts_and_the_rest_are_conflicts(server):
     payee, approver = unique(), server["approver"]
     run_id, call_id = server["app"].paused(payee)

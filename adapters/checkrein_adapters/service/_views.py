@@ -72,6 +72,8 @@ class Views:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
+        # One that is never opened knows only the store, so every replica gives the same answer.
+        self._stored_outcome = Runtime(store=runtime.store).outcome
         self._notes: OrderedDict[tuple[str, float], _Notes] = OrderedDict()
 
     async def row(self, record: RunRecord) -> _wire.RunRow:
@@ -95,7 +97,7 @@ class Views:
         status, outcome = record.status, None
         if status != "running":
             with suppress(UnknownRun, ValueError):  # pruned, or in another release's format
-                outcome = await self._runtime.outcome(record.run_id)
+                outcome = await self._stored_outcome(record.run_id)
                 status = _status(record, outcome)
         opening = await self.opening(record)
         live = self._runtime.live(record.run_id) if status == "running" else None

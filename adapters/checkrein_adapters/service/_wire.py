@@ -217,11 +217,4 @@ class Problem(Struct):
     code: str
 
 
-def _plain(value: Any) -> Any:
-    """An agent's output may be a pydantic model."""
-    if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json", by_alias=True)
-    raise NotImplementedError(f"A {type(value).__name__} cannot be sent as JSON")
-
-
-encode = msgspec.json.Encoder(enc_hook=_plain).encode
+encode = msgspec.json.Encoder().encode
