@@ -15,6 +15,7 @@ _NOTABLE: dict[type, tuple[tuple[str, ...], str | None]] = {
     events.ApprovalDecided: (("call_id", "tool", "approved"), "reason"),
     events.BudgetExceeded: (("limit", "allowed"), None),
     events.CancelRequested: ((), "reason"),
+    events.Compacted: (("cleared", "summarised"), None),
     events.EffectSettled: (("call_id", "tool", "applied"), None),
     events.HookFailed: (("hook",), "error"),
     events.HookVerdict: (("point", "hook", "verdict"), "detail"),

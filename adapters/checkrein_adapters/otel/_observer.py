@@ -96,9 +96,7 @@ class _Watcher(Watcher):
         self._calls: dict[str | None, _Operation] = {}
         self._is_root = stretch.call_id is None
         caller = stretch.parent
-        parent = (
-            (caller._call(stretch.call_id) or caller._run) if type(caller) is _Watcher else None
-        )
+        parent = caller._delegation(stretch) if isinstance(caller, _Watcher) else None
         first = trace.get_current_span(_W3C.extract(stretch.notes)).get_span_context()
         self._run: _Operation = _Operation(
             otel,
@@ -189,12 +187,19 @@ class _Watcher(Watcher):
                 event.effect,
             )
             call = _Operation(self._otel, n.EXECUTE_TOOL, event.tool, labels, more, self._run)
-            if call.shows_content:
+            if call.shows_content and event.arguments:
                 call.span.set_attribute(n.ARGUMENTS, _content.arguments(event.arguments))
         if unanswered := self._calls.get(call_id):
             unanswered.end()
         self._calls[call_id] = call
         return call
+
+    def _delegation(self, child: Stretch) -> _Operation:
+        """The call that a sub-agent answers. One that goes on after a pause is not announced."""
+        if child.call_id and child.tool and child.call_id not in self._calls:
+            again = events.ToolStarted(0, child.call_id, child.tool, {}, False, 1, None)
+            self._announced.setdefault(child.call_id, again)
+        return self._call(child.call_id) or self._run
 
     def _finished(self, call_id: str | None) -> _Operation | None:
         self._announced.pop(call_id, None)
