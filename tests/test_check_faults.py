@@ -181,6 +181,44 @@ async def test_a_dead_host_runs_nothing_more_and_is_waited_for():
     assert max(map(len, ends)) == 1
 
 
+def delegating(durable, **options):
+    """A child, or a durable grandchild, texts a redacted number, once a person has approved."""
+
+    def setup():
+        sent, judged = [], []
+
+        async def look_up() -> str:
+            return NUMBER
+
+        @tool(approval=True, **options)
+        async def text(to: str) -> None:
+            sent.append(to)
+
+        @hooks.after_tool
+        async def shared(result, ctx):
+            judged.append(result.call.id)
+            assert judged.count(result.call.id) == 1 or durable
+
+        model = ScriptedModel([call("look_up"), call("text", to="[redacted-1]"), "Sent."])
+        agent = Agent("texter", model=model, tools=[look_up, text], hooks=[shared])
+        for name in ("middle", "top") if durable else ("top",):
+            model = ScriptedModel([call(agent.name, task="Text them"), "Done."])
+            policy = [shared, hooks.redact(hooks.PHONES, restore_for="text")] * (name == "top")
+            agent = Agent(name, model=model, tools=[agent.as_tool()], hooks=policy, durable=durable)
+        return Trial(agent, "Go", effects=lambda: sent, secrets=[NUMBER])
+
+    return setup
+
+
+async def test_sound_sub_agents_pass():
+    assert (await check_faults(delegating(True, effect=True))).startswith("No flaws")
+
+
+async def test_a_flaw_in_a_sub_agent():
+    report = await report_of(delegating(False))
+    assert report.startswith("1 flaw in") and "with a timeout at the end of text" in report
+
+
 ORDERS = []
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -98,11 +99,11 @@ def _leaks(played: Played) -> dict[str, list[str]]:
     places = {
         "the model": played.bench.requests,
         "the trace": [outcome.trace for outcome in played.outcomes],
-        "the store": [_readable(write) for write in played.bench.writes],
+        "the store": played.bench.writes,
         "the outcome": [msgspec.structs.replace(outcome, trace=[]) for outcome in played.outcomes],
         "the logs": played.logs,
     }
-    texts = {place: "\0".join(_texts(value)) for place, value in places.items()}
+    texts = {place: _text(value) for place, value in places.items()}
     return {
         secret: [place for place, text in texts.items() if _holds(text, secret)]
         for secret in played.trial._secrets
@@ -117,32 +118,32 @@ def _culprits(flaw: str, played: Played, calm: Played | None) -> str:
     return f"; ran again: {', '.join(again)}" if again else ""
 
 
-def _readable(write: Write) -> list[object]:
-    data = [write.record.data] if write.record else []
-    decoded = [msgspec.json.decode(text) for text in [*data, *write.events]]
-    return [write, [_without_vault(value) for value in decoded]]
+def _text(value: object) -> str:
+    """Each string and whole number in a value, and in the JSON that a store is given."""
+    found, unread = set[str](), [value]
+    while unread:
+        item = unread.pop()
+        if isinstance(item, (str, int)):
+            found.add(str(item))
+        elif isinstance(item, (list, tuple)):
+            unread += item
+        elif isinstance(item, dict):
+            unread += item.keys()
+            unread += _without_vault(item).values()
+        elif isinstance(item, Write):
+            stored = [item.record.data, *item.events] if item.record else item.events
+            unread += [item.intent, item.results, *map(msgspec.json.decode, stored)]
+        elif isinstance(item, Struct):
+            unread += msgspec.structs.astuple(item)
+    return "\0".join(found)
 
 
-def _without_vault(value: object) -> object:
-    """`restore_for` keeps real values in the checkpoint on purpose."""
-    if isinstance(value, dict):
-        if "nonce" in value:  # a run's state, or what a parent keeps of a sub-agent's
-            inner = msgspec.json.decode(value.get("checkpoint") or "null")
-            value = {**value, "vault": None, "checkpoint": inner}
-        return {key: _without_vault(item) for key, item in value.items()}
-    return [_without_vault(item) for item in value] if isinstance(value, list) else value
-
-
-def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, Struct):
-        value = msgspec.structs.astuple(value)
-    if isinstance(value, dict):
-        value = list(value.items())
-    if isinstance(value, list | tuple):
-        for item in value:
-            yield from _texts(item)
-    elif isinstance(value, str | int):
-        yield str(value)
+def _without_vault(fields: dict[str, Any]) -> dict[str, Any]:
+    """`restore_for` keeps real values in a checkpoint on purpose, and in a sub-agent's too."""
+    if "nonce" in fields and "budget" in fields:
+        inner = msgspec.json.decode(fields.get("checkpoint") or "null")
+        return {**fields, "vault": None, "checkpoint": inner}
+    return fields
 
 
 def _holds(text: str, secret: str) -> bool:

@@ -87,6 +87,8 @@ class Host:
         self._timed_out: tuple[str, str] | None = None
         """The agent and tool whose call the model has yet to ask for again."""
         self._behind: dict[object, int] = {}
+        self._hooks: dict[Hook, Hook] = {}
+        """A hook that an agent shares with its sub-agent must stay one hook."""
 
     def step(self, name: str, *, ends_tool: bool = False) -> bool:
         """Strike if it is time. Says whether the step is to time out."""
@@ -113,7 +115,7 @@ class Host:
             agent,
             model=self._model(agent.name, agent.model),
             tools=[self._tool(agent.name, tool) for tool in agent._tools.values()],
-            hooks=[self._hook(hook) for hook in agent.hooks],
+            hooks=[self._hooks.setdefault(hook, self._hook(hook)) for hook in agent.hooks],
         )
 
     def _model(self, agent: str, model: Model) -> Model:
@@ -158,7 +160,7 @@ class Host:
         probe = copy.copy(tool)
         start, code = f"the start of {tool.name}", f"tool {tool.name} ({marked})"
         probe._function = self._wrapped(tool._function, tool._is_async, start, code, end)
-        probe._isolated = False
+        probe._isolated, probe._agent = False, tool._agent and self.probed(tool._agent)
         if (verify := tool._verify) is not None:
             name = f"{tool.name}.verify"
             probe._verify = self._wrapped(verify, is_async(verify), name, name)
