@@ -1,7 +1,11 @@
 """The console's runs, timeline, stops and signing in, in Chromium."""
 
 import re
+import signal
+import subprocess
+import sys
 import time
+from subprocess import PIPE
 
 import httpx2
 from playwright.sync_api import expect
@@ -244,3 +248,24 @@ def test_ten_thousand_live_runs_are_one_page_and_one_stop(site, visit):
     button(page, "Stop all…").first.click()
     timed("Stopping all", button(page, "Stop all runs").click, "#toast:has-text('9,999 runs')")
     until(lambda: not site.do(site.runtime.runs))
+
+
+def test_the_demo_prints_a_link_that_signs_in(browser):
+    quickly = "from checkrein_adapters.demo import _traffic; _traffic.PACE = 0.1"
+    program = f"{quickly}\nfrom checkrein_adapters.cli import main; main()"
+    command = [sys.executable, "-c", program, "demo", "--serve"]
+    with (
+        subprocess.Popen(command, stdout=PIPE, stderr=PIPE, text=True) as demo,
+        browser.new_context() as context,
+    ):
+        try:
+            page = context.new_page()
+            page.goto(next(line for line in demo.stdout if "#token=" in line).strip())
+            expect(page).to_have_title(re.compile(r"\(\d\) Runs"))
+            page.get_by_role("link", name="Approvals").click()
+            button(page, "Approve").click()
+            expect(row(page, "Approved")).to_contain_text("submit_work_order, by visitor")
+            expect(row(page, "Ended")).to_be_visible()
+        finally:
+            demo.send_signal(signal.SIGINT)
+        assert (demo.communicate()[1], demo.returncode) == ("", 0)

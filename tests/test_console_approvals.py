@@ -198,7 +198,8 @@ def test_another_origin_cannot_decide_with_the_cookie(site, visit, host):
                 }
                 document.body.innerHTML = `<iframe src="${base}/#approvals"></iframe>
                     <form method=post enctype=text/plain action="${url}">
-                    <input name='${body.slice(0, -3)},"reason":"' value='"}]}'><button>Send</button>`;
+                    <input name='${body.slice(0, -3)},"reason":"' value='"}]}'>
+                    <button>Send</button>`;
                 await new Promise((loaded) => (document.querySelector("iframe").onload = loaded));
             }""",
             [site.url, paused.run_id, paused.pending[0].id],

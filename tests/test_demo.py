@@ -4,6 +4,7 @@ import dataclasses
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -14,9 +15,10 @@ import msgspec
 import pytest
 
 from checkrein import Budget, Outcome, Runtime, StopReason
+from checkrein.stores import MemoryStore
 from checkrein.testing import ScriptedModel
 from checkrein_adapters.cli._errors import EXIT_CODES
-from checkrein_adapters.demo import _crowd, _script, agent
+from checkrein_adapters.demo import _crowd, _script, _traffic, agent
 from checkrein_adapters.demo._agent import build_agent
 from checkrein_adapters.demo._audit import SearchedModel, audit
 from checkrein_adapters.demo._scenarios import Scenario
@@ -173,9 +175,11 @@ def test_ctrl_c_among_the_many_runs():
     [
         (["--model", "m"], "must be anthropic:NAME"),
         (["--model", "m", "--base-url", "nonsense"], "must be a valid URL"),
+        (["--serve", "--model", "openai:m"], "takes no real model"),
+        (["--port", "8000"], "--port needs --serve"),
     ],
 )
-def test_bad_options_for_a_real_model(options, message):
+def test_bad_options(options, message):
     done = cli("demo", *options)
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr
@@ -201,3 +205,31 @@ def test_a_real_model_gets_one_run():
     assert replied or "budget_exhausted (seconds)" in done.stdout  # a slow model meets the deadline
     assert "0 of 1 traces" in words(done.stdout)
     assert "runs at once" not in done.stdout
+
+
+def test_serving_says_what_is_in_its_way():
+    done = cli("demo", "--serve", command=patched("import sys; sys.modules['uvicorn'] = None"))
+    assert done.returncode == 2
+    assert "pip install 'checkrein[service]'" in done.stderr
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        done = cli("demo", "--serve", "--port", str(taken.getsockname()[1]))
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "Cannot listen on port" in done.stderr
+
+
+@pytest.mark.anyio
+@pytest.mark.virtual_time
+async def test_endless_traffic_levels_off_and_leaves_a_few_calls_to_the_visitor(monkeypatch):
+    monkeypatch.setattr(_traffic, "PATIENCE", 60)
+    agents, store, ever_paused = _traffic.build_agents(), MemoryStore(), set()
+    async with Runtime(agents, store=store) as runtime, anyio.create_task_group() as group:
+        group.start_soon(_traffic.keep_busy, runtime, agents)
+        for _ in range(6):
+            await anyio.sleep(50)
+            paused = await store.runs(status="paused")
+            ever_paused |= {record.run_id for record in paused}
+            assert 0 < len(paused) <= _traffic.INBOX
+            assert len(anyio.get_running_tasks()) < 150
+        assert len(await store.runs(status="ended", limit=1000)) > 300
+        assert len(ever_paused) > 2 * _traffic.INBOX
+        group.cancel_scope.cancel()

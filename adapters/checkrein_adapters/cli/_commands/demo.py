@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import median
+from typing import Annotated
 
 import anyio
 import typer
@@ -12,7 +13,8 @@ from rich.text import Text
 from checkrein import Agent, Approve, Decline, Model, Outcome, PendingCall, Runtime, StopReason
 from checkrein.models import Price
 from checkrein.testing import ScriptedModel
-from checkrein_adapters.cli._errors import EXIT_CODES, FAILURE
+from checkrein_adapters.cli._demo_console import serve_console
+from checkrein_adapters.cli._errors import EXIT_CODES, FAILURE, CommandError
 from checkrein_adapters.cli._follow import follow
 from checkrein_adapters.cli._models import BaseUrl, ModelName, chosen_model
 from checkrein_adapters.cli._screen import Screen
@@ -43,11 +45,27 @@ _SHORTCUTS = (
 _NEXT = 'checkrein run checkrein_adapters.demo:agent "A main has burst on Kraal Street"'
 
 
-def demo(model: ModelName = None, base_url: BaseUrl = None) -> None:
+def demo(
+    model: ModelName = None,
+    base_url: BaseUrl = None,
+    serve: Annotated[
+        bool, typer.Option("--serve", help="Serve the operator's console, on endless traffic.")
+    ] = False,
+    port: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=0, max=65535, help="For --serve. Default: a free one."),
+    ] = None,
+) -> None:
     """Watch one run, then 1,000 at once. Needs no key or network.
 
     With --model, make one run on a real model instead.
     """
+    if serve and (model or base_url):
+        raise CommandError("--serve runs without end, so it takes no real model")
+    if serve:
+        return anyio.run(serve_console, port or 0)
+    if port is not None:
+        raise CommandError("--port needs --serve")
     real = chosen_model(model, base_url, Price(0, 0))
     raise typer.Exit(anyio.run(_demo, real))
 
@@ -78,6 +96,7 @@ async def _demo(real: Model | None) -> int:
     if real is None:
         screen.say("\nNow be the supervisor yourself:")
         screen.write("  ", (_NEXT, "bold"), "\n")
+        screen.write("or in a browser:\n  ", ("checkrein demo --serve", "bold"), "\n")
     return code if all(check.passed for check in checks) else FAILURE
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from pathlib import PurePath
 
 from starlette.requests import Request
@@ -32,16 +33,13 @@ _MEDIA_TYPES = {
 
 def routes() -> list[BaseRoute]:
     """The page at `/`, and a route for each of its files, so that no request names a path."""
-    return [
-        _route(
-            "/" if file.name == "index.html" else f"/console/{file.name}", file.read_bytes(), kind
-        )
-        for file in (files(__name__) / "static").iterdir()
-        if (kind := _MEDIA_TYPES.get(PurePath(file.name).suffix))
-    ]
+    folder = files(__name__) / "static"
+    return [_route(file) for file in folder.iterdir() if PurePath(file.name).suffix in _MEDIA_TYPES]
 
 
-def _route(path: str, content: bytes, media_type: str) -> Route:
+def _route(file: Traversable) -> Route:
+    path = "/" if file.name == "index.html" else f"/console/{file.name}"
+    content, media_type = file.read_bytes(), _MEDIA_TYPES[PurePath(file.name).suffix]
     tag = f'"{hashlib.sha256(content).hexdigest()[:32]}"'
     headers = _HEADERS | {"ETag": tag}
 

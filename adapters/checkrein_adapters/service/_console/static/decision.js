@@ -17,8 +17,8 @@ export function decisionCard(runId, call, done) {
   const problem = h("p.problem", { role: "alert" });
   const ending = h("p.ending", { role: "status" });
   const element = h(
-    "section.panel.padded.call",
-    { tabindex: -1, "aria-label": call.tool },
+    ".panel.padded.call",
+    { role: "group", tabindex: -1, "aria-label": call.tool },
     h("h3", call.path?.length > 0 && h("span.quiet", `${call.path.join(" › ")} › `), call.tool),
     h("p.quiet", call.reason),
     argumentList(call.arguments),

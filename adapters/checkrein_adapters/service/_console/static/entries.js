@@ -28,6 +28,7 @@ const ENTRIES = {
   told: (e) => ["Told", "plain", words(e.text)],
   notice: (e) => ["Notice", "quiet", words(e.text)],
   model_called: () => null,
+  text_delta: () => null,
   model_replied: (e) =>
     e.text.trim() && [
       "Model",
