@@ -47,7 +47,7 @@ WORKLOADS = {
     "W5": Workload(
         "Overshoot of 1,000 deadlines",
         compared.deadline,
-        _DELAYS | {"reached_tool": "reached the tool"},
+        _DELAYS | {"reached_tool": "reached the tool", "tools_left": "tools not yet unwound"},
     ),
     "http": Workload("Streaming over HTTP", compared.over_http, _RATE, OURS + PEERS, rounds=1),
     "http-whole": Workload(
