@@ -20,7 +20,7 @@ class Progress:
 
     def show(self, rate: float | None, sample: Sample) -> None:
         parts = [
-            f"{sample.seconds:3.0f} s" + (f" at {rate:,g}/s" if rate else ""),
+            f"{sample.seconds:3.0f} s" + (f" at {rate:,.10g}/s" if rate else ""),
             f"{sample.live:,} live",
             f"{sample.ended:,} ended",
             f"{sample.runs_per_second:,.0f}/s",
@@ -61,7 +61,9 @@ def _main_stage(results: Results) -> Stage | None:
 
 
 def _load(stage: Stage) -> str:
-    return f"{stage.rate:,g} runs a second" if stage.rate else f"{stage.concurrency:,} runs at once"
+    return (
+        f"{stage.rate:,.10g} runs a second" if stage.rate else f"{stage.concurrency:,} runs at once"
+    )
 
 
 def _stage(screen: Screen, stage: Stage) -> None:
@@ -95,7 +97,8 @@ def _stage(screen: Screen, stage: Stage) -> None:
     ]
     screen.say()
     screen.table([["Milliseconds", "Count", "p50", "p99", "Max"], *rows], right=4)
-    ended = sum(stage.stop_reasons.values())
+    if not (ended := sum(stage.stop_reasons.values())):
+        return
     rows = [[name, f"{n:,}", f"{n / ended:.1%}"] for name, n in stage.stop_reasons.items()]
     screen.say()
     screen.table([["Stop reason", "Runs", "Share"], *rows], right=2)
@@ -108,7 +111,7 @@ def _steps(screen: Screen, results: Results) -> None:
         [
             stage.saturated
             or ("cut short" if stage.rate > (results.sustained_rate or 0) else "held"),
-            f"{stage.rate:,g}",
+            f"{stage.rate:,.10g}",
             figure(stage.runs_per_second),
             *(map(figure, (s.p50_ms, s.p99_ms)) if (s := stage.latency) else ("", "")),
             figure(stage.loop_lag.p99_ms) if stage.loop_lag else "",
@@ -128,10 +131,12 @@ def _steps(screen: Screen, results: Results) -> None:
 def _verdict(results: Results) -> str:
     low, high = results.sustained_rate, results.saturated_rate
     if low and high:
-        return f"It sustains {low:,g} runs a second, and saturates at {high:,g}."
+        return f"It sustains {low:,.10g} runs a second, and saturates at {high:,.10g}."
     if high:
-        return f"It is saturated at {high:,g} runs a second already. Start from a lower --rate."
-    return f"It sustains {low:,g} runs a second; no limit was found." if low else "No stage ended."
+        return f"It is saturated at {high:,.10g} runs a second already. Start from a lower --rate."
+    return (
+        f"It sustains {low:,.10g} runs a second; no limit was found." if low else "No stage ended."
+    )
 
 
 def chart(results: Results) -> str:

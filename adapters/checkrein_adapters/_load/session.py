@@ -182,7 +182,7 @@ def _describe_load(settings: Settings) -> str:
     if settings.rate is None:
         text = f"{settings.concurrency:,} runs at once for {settings.seconds:g} s"
     else:
-        text = f"{settings.rate:,g} runs a second for {settings.seconds:g} s"
+        text = f"{settings.rate:,.10g} runs a second for {settings.seconds:g} s"
         text += ", doubled until the host saturates" * settings.step_up
     text += f", {settings.runs:,} runs at most" if settings.runs else ""
     faults = {
