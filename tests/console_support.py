@@ -61,8 +61,12 @@ class Site(ExitStack):
             script = self.scripts[next(m.content for m in request.messages if not m.notice)]
             return script[min(request.turn, len(script)) - 1]
 
-        options = {"model": ScriptedModel(play), "tools": [pay, echo, hang]}
-        agents = [Agent(name, **options) for name in ("clerk", "porter")]
+        model = ScriptedModel(play)
+        tools = [pay, echo, hang, Agent("teller", model=model, tools=[pay]).as_tool()]
+        agents = [
+            Agent("clerk", model=model, tools=tools),
+            Agent("porter", model=model, tools=tools, output=dict[str, int]),
+        ]
         by_token = bearer_tokens({f"{name}-token": who for name, who in PEOPLE.items()})
         service = Service(
             agents,

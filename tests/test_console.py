@@ -137,6 +137,12 @@ def test_a_timeline_goes_on_across_a_lost_connection(site, visit):
     expect(page.get_by_role("alert")).to_be_empty()
 
 
+def test_a_typed_output_keeps_its_digits(site, visit):
+    done = site.stopped("Count", '{"bags": 9007199254740993}', agent="porter")
+    page = visit(f"run?id={done.run_id}")
+    expect(page.locator("blockquote")).to_have_text('{ "bags": 9007199254740993 }')
+
+
 def test_a_long_history_is_folded_and_a_long_text_cut(site, visit):
     steps = [call("echo", text=f"step {number}") for number in range(12)]
     site.stopped("Long", *steps, call("echo", text="x" * 700 + "end"), call("pay", payee="ana"))

@@ -213,3 +213,14 @@ def test_another_origin_cannot_decide_with_the_cookie(site, visit, host):
     button(page, "Approve").click()
     site.ended(paused.run_id)
     assert site.paid == [("ana", 100)]
+
+
+def test_a_sub_agents_call_shows_where_it_comes_from(site, visit):
+    site.scripts["Pay ana"] = [call("pay", payee="ana"), "Paid"]
+    paused = site.stopped("Settle up", call("teller", task="Pay ana"))
+    page = visit("approvals")
+    expect(page.locator(".call h3")).to_have_text("teller \u203a pay")
+    button(page, "Approve").click()
+    expect(page.locator(".nested").filter(has_text="Effect")).to_contain_text('tellerpay {"payee"')
+    site.ended(paused.run_id)
+    assert site.paid == [("ana", 100)]

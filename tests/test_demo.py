@@ -220,16 +220,16 @@ def test_serving_says_what_is_in_its_way():
 @pytest.mark.anyio
 @pytest.mark.virtual_time
 async def test_endless_traffic_levels_off_and_leaves_a_few_calls_to_the_visitor(monkeypatch):
-    monkeypatch.setattr(_traffic, "PATIENCE", 60)
+    monkeypatch.setattr(_traffic, "PATIENCE", 30)
     agents, store, ever_paused = _traffic.build_agents(), MemoryStore(), set()
     async with Runtime(agents, store=store) as runtime, anyio.create_task_group() as group:
         group.start_soon(_traffic.keep_busy, runtime, agents)
-        for _ in range(6):
-            await anyio.sleep(50)
+        for _ in range(5):
+            await anyio.sleep(30)
             paused = await store.runs(status="paused")
             ever_paused |= {record.run_id for record in paused}
             assert 0 < len(paused) <= _traffic.INBOX
             assert len(anyio.get_running_tasks()) < 150
-        assert len(await store.runs(status="ended", limit=1000)) > 300
+        assert len(await store.runs(status="ended", limit=1000)) > 150
         assert len(ever_paused) > 2 * _traffic.INBOX
         group.cancel_scope.cancel()

@@ -65,7 +65,7 @@ class Approver:
         self._screen.say()
         reason = "Your edit needs approval" if edited else visible(call.reason)
         self._screen.say(reason, "yellow", lead=Text("? ", "bold yellow"))
-        show_call(self._screen, call.tool, arguments)
+        show_call(self._screen, call, arguments)
 
     async def _ask(self, question: str) -> str:
         self._screen.write((question, "bold"))

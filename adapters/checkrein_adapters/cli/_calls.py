@@ -5,13 +5,19 @@ from typing import Any
 
 from rich.cells import chop_cells
 
+from checkrein import PendingCall
 from checkrein_adapters.cli._screen import Screen
 from checkrein_adapters.cli._text import as_json, visible
 
 
-def show_call(screen: Screen, tool: str, arguments: dict[str, Any]) -> None:
+def reached(call: PendingCall) -> str:
+    """The tool's name, after those of the sub-agents' tools that lead to it."""
+    return " > ".join((*call.path, call.tool))
+
+
+def show_call(screen: Screen, call: PendingCall, arguments: dict[str, Any]) -> None:
     """Every argument in full. Lines are cut, not wrapped, so that no space is lost."""
-    _line(screen, visible(tool), "bold")
+    _line(screen, visible(reached(call)), "bold")
     for name, value in arguments.items():
         shown = f"{as_json(name)}: {as_json(value)}"
         _line(screen, shown, indent=2)

@@ -51,7 +51,7 @@ class Output:
 
     def write_json(self, value: object) -> None:
         """One line of ASCII, so that it is harmless on a terminal too."""
-        self.write(json.dumps(msgspec.to_builtins(value)) + "\n")
+        self.write(json.dumps(msgspec.to_builtins(value, enc_hook=_plain)) + "\n")
 
     def _discard(self) -> None:
         """From now on a tool's own `print` goes nowhere too, where it would have raised."""
@@ -99,6 +99,12 @@ class Screen:
 
     def error(self, message: str) -> None:
         self.write(("Error: ", "bold red"), prose(message), "\n")
+
+
+def _plain(value: object) -> object:
+    """An agent's typed output may be a Pydantic model, or a type that only Pydantic knows."""
+    dump = getattr(value, "model_dump", None)
+    return dump(mode="json", by_alias=True) if callable(dump) else str(value)
 
 
 def _columns(descriptor: int) -> int:

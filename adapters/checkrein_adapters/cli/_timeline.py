@@ -7,6 +7,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from checkrein import Effect, Outcome, StopReason, events
+from checkrein_adapters.cli._calls import reached
 from checkrein_adapters.cli._screen import Screen
 from checkrein_adapters.cli._text import as_json, count, prose, visible
 from checkrein_adapters.cli._times import moment, span
@@ -68,7 +69,7 @@ class Timeline:
         self._screen.field("Used", _usage(outcome))
         self.list_effects(outcome.effects)
         for call in outcome.pending:
-            text = f"{_call(call.tool, call.arguments)}\n{visible(call.id)}"
+            text = f"{_call(reached(call), call.arguments)}\n{visible(call.id)}"
             self._screen.field("Pending", text)
         if outcome.abandoned:
             self._screen.field("Abandoned", visible(", ".join(outcome.abandoned)), "yellow")
@@ -86,6 +87,10 @@ class Timeline:
         match event:
             case events.RunStarted():
                 return "start", "bold", _brief(f"{event.agent}: {event.prompt}")
+            case events.SubAgentEvent():
+                return self._delegated(event)
+            case events.Compacted():
+                return "compacted", "dim", _compaction(event)
             case events.Notice():
                 return "notice", "dim", _brief(event.text)
             case events.Told():
@@ -115,8 +120,7 @@ class Timeline:
             case events.RunStopped(reason=StopReason.AWAITING_APPROVAL):
                 return "paused", "yellow", _brief(event.detail)
             case events.RunStopped() if self._stored:
-                limit = f" ({event.limit})" if event.limit else ""
-                return "end", reason_style(event.reason), event.reason + limit
+                return _ending(event)
             case events.ApprovalRequested() if self._stored:
                 text = _call(event.tool, event.arguments)
                 return "asked", "yellow", text + self._evidence(event.call_id, event.at)
@@ -146,6 +150,32 @@ class Timeline:
                     text += " The effect in flight may finish; Ctrl-C again stops waiting for it."
                 return "cancel", "yellow", _brief(text)
         return None
+
+    def _delegated(self, wrapped: events.SubAgentEvent) -> tuple[str, str, str] | None:
+        """Sub-agents run side by side, so each entry names its own, and none of them streams."""
+        agents, event = [wrapped.agent], wrapped.event
+        while isinstance(event, events.SubAgentEvent):
+            agents, event = [*agents, event.agent], event.event
+        entry: tuple[str, str, str] | None
+        match event:
+            case (
+                events.RunStopped(reason=StopReason.AWAITING_APPROVAL)
+                | events.RunResumed()
+                | events.CancelRequested()
+            ):
+                return None  # the run's own entry says it
+            case events.RunStopped():
+                entry = _ending(event)
+            case events.RunStarted():
+                entry = "start", "bold", _brief(event.prompt)
+            case events.ModelReplied() if event.text.strip():
+                entry = "model", "blue", _brief(event.text.strip())
+            case _:
+                entry = self._describe(event)
+        if entry is None:
+            return None
+        label, style, text = entry
+        return f"> {label}", style, f"{visible(' > '.join(agents))}: {text}"
 
     def _is_signal(self, event: events.Event) -> bool:
         if self._stored or not isinstance(event, events.CancelRequested):
@@ -180,7 +210,7 @@ class Timeline:
 
     def _lead(self, label: str, style: str) -> Text:
         elapsed = f"{self._at:.2f}s" if self._at < 99 else span(self._at)
-        return Text.assemble((f"{elapsed:>6} ", "dim"), (f"{label:<10}", style))
+        return Text.assemble((f"{elapsed:>6} ", "dim"), (f"{label:<9} ", style))
 
     def _evidence(self, call_id: str, at: float) -> str:
         return f"\n{visible(call_id)}, at {moment(at)}" if self._stored else ""
@@ -191,6 +221,17 @@ def reason_style(reason: StopReason) -> str:
         return "green"
     faults = StopReason.CRASHED, StopReason.MODEL_FAILED, StopReason.TOOL_FAILED
     return "red" if reason in faults else "yellow"
+
+
+def _ending(event: events.RunStopped) -> tuple[str, str, str]:
+    limit = f" ({event.limit})" if event.limit else ""
+    return "end", reason_style(event.reason), event.reason + limit
+
+
+def _compaction(event: events.Compacted) -> str:
+    if event.summarised:
+        return f"The summary above took the place of {count(event.summarised, 'message')}"
+    return f"Cleared or cut {count(event.cleared, 'tool result')}, to fit the model's context"
 
 
 def _decision(event: events.ApprovalDecided) -> tuple[str, str, str]:

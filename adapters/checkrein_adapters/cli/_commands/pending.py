@@ -65,7 +65,7 @@ def _show(screen: Screen, record: RunRecord, call: PendingCall) -> None:
     screen.field("Why", visible(call.reason))
     if (expiry := record.expires_at) is not None:
         screen.field("Expires", f"{moment(expiry)}, in {span(expiry - time.time())}")
-    show_call(screen, call.tool, call.arguments)
+    show_call(screen, call, call.arguments)
     screen.say()
 
 
@@ -75,6 +75,7 @@ def _document(record: RunRecord, call: PendingCall) -> dict[str, object]:
         "call_id": call.id,
         "agent": record.agent,
         "owner": record.owner,
+        "path": call.path,
         "tool": call.tool,
         "arguments": call.arguments,
         "reason": call.reason,

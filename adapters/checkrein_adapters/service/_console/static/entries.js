@@ -27,6 +27,15 @@ const ENTRIES = {
   run_recovered: () => ["Recovered", "warn", words("Its host was lost, and another took over.")],
   told: (e) => ["Told", "plain", words(e.text)],
   notice: (e) => ["Notice", "quiet", words(e.text)],
+  compacted: (e) => [
+    "Compacted",
+    "quiet",
+    words(
+      e.summarised
+        ? `The summary above took the place of ${count(e.summarised, "message")}.`
+        : `Cleared or cut ${count(e.cleared, "tool result")}, to fit the model's context.`,
+    ),
+  ],
   model_called: () => null,
   text_delta: () => null,
   model_replied: (e) =>
@@ -93,8 +102,9 @@ export function stopRequest(e) {
 
 /** `{title, tone, content, agents}`, where `agents` are the sub-agents that lead to the event. */
 export function describe(event, before, agents = []) {
-  if (event.type === "sub_agent_event")
+  if (event.type === "sub_agent_event") {
     return describe(event.event, before?.event, [...agents, event.agent]);
+  }
   const { type, at, ...fields } = event;
   const entry = Object.hasOwn(ENTRIES, type)
     ? ENTRIES[type](event, before)

@@ -13,6 +13,7 @@ import { visibleJson } from "./text.js";
 import { timeline } from "./timeline.js";
 import { watch } from "./watch.js";
 
+const ELSEWHERE = "Not in the process that answered: it is on another host, or waits for one.";
 const EFFECT_TONES = { applied: "good", failed: "bad", unknown: "warn" };
 
 export function runView({ id = "" }, signal) {
@@ -69,6 +70,7 @@ function explanation(run) {
     h("h2", badge(state, limit)),
     detail && clipped("p", detail),
     meaning(state) && h("p.quiet", meaning(state)),
+    state === "running" && !run.live && h("p.quiet", ELSEWHERE),
     abandoned.length > 0 &&
       h("p.caution", `Still running when the run ended: ${abandoned.join(", ")}`),
     answer && clipped("blockquote", answer),
