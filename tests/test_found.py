@@ -3,17 +3,15 @@
 import anyio
 import pytest
 
-from checkrein import Budget, Runtime, StopReason, hooks
+from checkrein import Budget, Decline, Runtime, StopReason, events, hooks
 from checkrein.stores import MemoryStore
 from checkrein.testing import call
-from support import VIRTUAL, make, probe
-from test_recovery import Link, by_results, dying, recovered
+from dying import Link, by_results, dying, recovered
+from support import VIRTUAL, make, of, play, probe
 
 pytestmark = VIRTUAL
-unfixed = pytest.mark.xfail(strict=True)
 
 
-@unfixed
 async def test_a_run_closed_without_a_checkpoint_keeps_its_deadline():
     @hooks.before_state_change
     async def slow_to_end(change, ctx):
@@ -31,7 +29,6 @@ async def test_a_run_closed_without_a_checkpoint_keeps_its_deadline():
         assert anyio.current_time() - began <= 1.1
 
 
-@unfixed
 async def test_start_does_not_take_its_own_run_for_another_with_the_same_id():
     class SlowToAnswer(Link):
         async def write(self, writes):
@@ -53,7 +50,6 @@ async def test_start_does_not_take_its_own_run_for_another_with_the_same_id():
         assert (await first.outcome(run.id)).reason is StopReason.COMPLETED
 
 
-@unfixed
 @pytest.mark.parametrize("how", ["death", "shutdown"])
 async def test_a_call_that_runs_again_on_another_host_counts_against_max_calls(how):
     store, read = MemoryStore(), probe("read", takes=1, max_calls=1)
@@ -68,3 +64,23 @@ async def test_a_call_that_runs_again_on_another_host_counts_against_max_calls(h
             await anyio.sleep(0.5)
     (outcome,) = await recovered(agent, store)
     assert (outcome.reason, read.began) == (StopReason.COMPLETED, [0])
+
+
+@pytest.mark.xfail(strict=True)
+async def test_the_ledger_never_has_a_decision_that_the_checkpoint_lacks():
+    class LosesCheckpoints(Link):
+        async def write(self, writes):
+            if writes[0].record is not None:
+                await anyio.sleep(1)  # long enough for the events to be written on their own
+                self.cut = True
+            return await super().write(writes)
+
+    store, pay = MemoryStore(), probe("pay", effect=True, approval=True)
+    agent = make(by_results(call("pay"), "done"), pay)
+    paused = await play(agent, store=store)
+    async with dying(agent, LosesCheckpoints(store)) as first:
+        with anyio.move_on_after(2):
+            await first.resume(paused.run_id, Decline(paused.pending[0].id, by="kim", stop=False))
+    (again,) = await recovered(agent, store)
+    assert again.pending == paused.pending
+    assert of(again, events.ApprovalDecided) == []

@@ -20,6 +20,8 @@ EVERYTHING = {
     *scenario.STRIKES,
     "racing decisions",
     "takeover",
+    "delegation",
+    "summary",
 }
 
 
@@ -40,9 +42,7 @@ def test_the_guarantees_hold_through_every_kind_of_fault_and_ending(first):
 
 @pytest.mark.parametrize("fault", BREAKS, ids=lambda fault: f"{fault.guarantee} {fault.name}")
 def test_the_checker_catches_a_break_under_the_name_of_its_guarantee(fault):
-    seed = sabotage.catch(fault, most_seeds=2000)
-    assert seed is not None
-    assert survey([seed])[1] == [], "the seed fails without the break too"
+    assert sabotage.catch(fault, most_seeds=2000) is not None
 
 
 def test_each_guarantee_has_a_break():

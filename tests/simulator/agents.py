@@ -2,34 +2,50 @@
 
 import functools
 
-from checkrein import Agent, Context, NotApplied, approvers, hooks, tool
+from checkrein import Agent, Context, NotApplied, SpendLimit, approvers, hooks, tool
 from simulator import model
 from simulator.facts import NEVER, ToolRun
 from simulator.scenario import POINTS
-from simulator.world import SECRET, current
+from simulator.world import CHILD_SECRET, ROOT_SECRET, current
 
 
 def build(world, plan):
-    policy = [_HOOKS[point] for point in plan.points] + [hooks.deny("forbidden")]
-    if world.has("redaction"):
-        policy.append(_redaction(plan.restore_for))
+    policy = [_HOOKS[point] for point in plan.points]
+    if plan.parent is None:
+        policy.append(hooks.deny("forbidden"))
+        policy += [_redaction(ROOT_SECRET, plan.restore_for)] if world.has("redaction") else []
+        policy += [hooks.ask_before_effects()] if world.has("ask_before_effects") else []
+    elif world.has("redaction"):
+        policy.append(_redaction(CHILD_SECRET, ()))
+    tools = [_tool(each) for each in plan.tools.values()]
+    if plan.child:
+        tools.append(build(world, plan.child).as_tool(name="helper", approval=plan.child.gated))
+    limit = world.plan.spend_limit
     rules = [approvers.role("boss"), approvers.not_requester(), _on_duty]
     return Agent(
         plan.name,
         model=model.build(world, plan),
         instructions=world.text("Work."),
-        tools=[_tool(each) for each in plan.tools.values()],
+        tools=tools,
         hooks=policy,
         budget=plan.budget,
         loop_guard=plan.guard,
         approvers=rules if world.has("approver_rules") else (),
         durable=plan.durable,
+        spend_limit=SpendLimit(limit, reply_tokens=500) if limit else None,
+        output=dict[str, str] if world.has("typed_output") else None,
     )
 
 
+def needs_approval(world, run):
+    """The rules that `build` gives an agent, stated afresh for the checker."""
+    asked = run.agent.has_hook("before_tool") and run.n == 2
+    return run.tool.approval or asked or (run.tool.repeat and world.has("ask_before_effects"))
+
+
 @functools.cache
-def _redaction(restore_for):
-    return hooks.redact(SECRET, restore_for=restore_for)
+def _redaction(pattern, restore_for):
+    return hooks.redact(pattern, restore_for=restore_for)
 
 
 async def _on_duty(request):
@@ -42,7 +58,7 @@ async def _on_duty(request):
 def _whereabouts(ctx):
     world = current()
     job = world.job_of(ctx.agent)
-    return world, job, job.plan
+    return world, job, next(plan for plan in job.plan.tree() if plan.name == ctx.agent)
 
 
 @functools.cache
@@ -99,14 +115,14 @@ async def _work(world, run):
         if early == before_the_change:
             if mishap == "not_applied":
                 run.cleared = world.now()
-                raise NotApplied(world.text(f"it broke in {run.tool.name}"))
+                raise NotApplied(world.text(f"it broke in {run.tool.name}", run.agent))
             if mishap == "raise":
-                raise RuntimeError(world.text(f"it broke in {run.tool.name}"))
+                raise RuntimeError(world.text(f"it broke in {run.tool.name}", run.agent))
             await world.misbehave(mishap)
         if before_the_change and run.tool.repeat:
             run.applied = world.now()
             world.say(f"{run.agent.name}: {run.tool.name}({run.n}) IS APPLIED")
-    text = world.text("fine")
+    text = world.text("fine" + " and long" * (40 if world.has("compaction") else 0), run.agent)
     return text if world.chance(0.7) else {"lines": [f"\n{text}"]}
 
 
@@ -120,14 +136,15 @@ def _hook(point):
         await world.moment("at_hook")
         await world.misbehave(mishap)
         if mishap == "raise":
-            raise LookupError(world.text("no policy"))
+            raise LookupError(world.text("no policy", agent))
         verdict = "yes" if mishap == "nonsense" else _verdict(world, agent, point, subject)
         if verdict is not None:
             world.say(f"{agent.name}: {point} says", verdict)
         if isinstance(verdict, hooks.HandOver) or getattr(verdict, "stop", False):
             denied = isinstance(verdict, hooks.Deny)
             job.excuses.add("policy_denied" if denied else "escalated_to_person")
-            if not ctx.cancelled and getattr(subject, "kind", "") not in ("pause", "end"):
+            too_late = ctx.cancelled or getattr(subject, "kind", "") in ("pause", "end")
+            if agent is job.plan and not too_late:
                 stretch = world.stretch_of(job)
                 stretch.vetoed = min(stretch.vetoed, world.now())
         return verdict
@@ -143,7 +160,7 @@ def _verdict(world, agent, point, subject):
         return hooks.Deny(world.text("no"), stop="_tool" not in point or world.chance(0.3))
     if point == "before_tool":
         n, other = rng.randrange(3), rng.choice(list(agent.tools))
-        if roll < 0.2 and n != subject.arguments.get("n"):
+        if roll < 0.2 and n != subject.arguments.get("n", n):
             return hooks.Rewrite({**subject.arguments, "n": n})
         if roll > 0.9 and other != subject.tool:
             return hooks.Replace(other)

@@ -22,20 +22,18 @@ async def start(world, host, job):
     over = [outcome for outcome in over if outcome and not outcome.pending]
     history = over[-1].messages if over and world.has("history") else ()
     run_id = f"run-{job.plan.name}" if world.chance(0.4) else None
+    options = {"history": history, "owner": "owner", "requester": "asker", "run_id": run_id}
     OPENING.set(world.now())
-    world.stretch_of(job)
     world.say("start", job.plan.name)
     with suppress(Overloaded, *_STORE_ERRORS):
-        run = await host.runtime.start(
-            job.agent,
-            world.text("Go"),
-            history=history,
-            owner="owner",
-            requester="asker",
-            run_id=run_id,
-        )
-        job.run_id = run.id
-        _opened(world, host, job, run)
+        if world.has("enqueue") and world.store and job.plan.durable:
+            await host.runtime.enqueue(job.agent, world.text("Go"), **options)
+            for _ in range(2):
+                some_host(world).call(recover, job.run_id)
+        else:
+            run = await host.runtime.start(job.agent, world.text("Go"), **options)
+            job.run_id = run.id
+            _opened(world, host, job, run)
 
 
 def _opened(world, host, job, run):
@@ -94,7 +92,8 @@ def _decision(world, job, call, by, roles):
     if roll < 0.15:
         job.excuses.add("escalated_to_person")
         return Decline(call.id, by=by, roles=roles, reason=world.text("no"), stop=roll < 0.06)
-    edit = {**call.arguments, "n": world.rng.randrange(3)} if roll < 0.3 else None
+    edits = roll < 0.3 and "n" in call.arguments
+    edit = {**call.arguments, "n": world.rng.randrange(3)} if edits else None
     return Approve(call.id, by=by, roles=roles, arguments=edit)
 
 
@@ -144,10 +143,10 @@ async def settle(world, host, job, effects):
             await host.runtime.settle(job.run_id, effect.call_id, applied=applied, by="sam")
 
 
-async def recover(world, host):
+async def recover(world, host, *run_ids):
     OPENING.set(world.now())
     with suppress(*_STORE_ERRORS):
-        for run in await host.runtime.recover():
+        for run in await host.runtime.recover(*run_ids):
             job = next(job for job in world.jobs.values() if job.run_id == run.id)
             world.say("recovered", job.plan.name)
             world.counts["takeover"] += 1

@@ -10,7 +10,7 @@ import msgspec
 
 from checkrein import events
 from checkrein.stores import Write
-from simulator import checks_of_effects, checks_of_limits
+from simulator import checks_of_effects, checks_of_spending, checks_of_time
 from simulator.facts import NEVER
 from simulator.hosts import LONGEST_SHUTDOWN
 from simulator.world import SECRET
@@ -61,7 +61,7 @@ def true_cause(world, job):
     shut_down = bool(world.counts["shutdown"] or world.counts["kill"])
     excused = {
         "completed": any(call.answer for call in job.model_calls),
-        "cancelled": job.cancels or shut_down,
+        "cancelled": job.cancels or shut_down or world.counts["caller_gives_up"],
         "crashed": troubled or shut_down,
         "policy_denied": False,
         "escalated_to_person": world.has("expiry"),
@@ -80,7 +80,10 @@ def first_cause(world, job):
         if outcome.reason == "cancelled" and stretch.vetoed < first and _is_plain(stretch):
             yield "a cancel took the place of the veto that came before it"
         for call in _calls_cut_short(job, stretch):
-            if outcome.reason != "cancelled" and outcome.limit != "seconds":
+            rival = outcome.limit == "seconds" or (
+                outcome.reason == "crashed" and stretch.host.was_troubled(0, stretch.stopped.time)
+            )
+            if call.agent is job.plan and outcome.reason != "cancelled" and not rival:
                 yield f"cancelled at {call.interrupted.time:g}, it ended {outcome.reason}"
 
 
@@ -170,10 +173,10 @@ _OF_EACH_RUN = (
     ("G1", one_ending),
     ("G1", true_cause),
     ("G1", first_cause),
-    ("G2", checks_of_limits.stop_means_stop),
-    ("G3", checks_of_limits.deadlines_hold),
-    ("G4", checks_of_limits.budgets_hold),
-    ("G4", checks_of_limits.retries_hold),
+    ("G2", checks_of_time.stop_means_stop),
+    ("G3", checks_of_time.deadlines_hold),
+    ("G4", checks_of_spending.budgets_hold),
+    ("G4", checks_of_spending.retries_hold),
     ("G5", checks_of_effects.approved_once),
     ("G6", checks_of_effects.journalled_first),
     ("G6", checks_of_effects.truly_reported),
@@ -182,7 +185,8 @@ _OF_EACH_RUN = (
 )
 _OF_THE_WORLD = (
     ("G1", watchers_close),
-    ("G4", checks_of_limits.concurrency_holds),
+    ("G4", checks_of_spending.concurrency_holds),
+    ("G4", checks_of_spending.spend_limit_holds),
     ("G6", checks_of_effects.no_blind_repeats),
     ("G7", redacted_is_gone),
     ("liveness", runtimes_close),

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 
 from checkrein import Approve, events
+from simulator.agents import needs_approval
 from simulator.facts import NEVER
 from simulator.world import SECRET
 
@@ -25,10 +26,14 @@ def approved_once(world, job):
     if job.endings:  # of those who raced, only the one whom the ledger names
         won = [(event.call_id, event.edited) for event in decided if event.approved]
         approvals = [a for a in approvals if (a.pending.id, a.decision.arguments) in won]
-    gated = [run for run in job.tool_runs if run.agent.asks_about(run.tool.name, run.n)]
-    used = {}
-    for run in gated:
-        if not _find_approval(run, approvals, used, set()):
+    for call in job.model_calls:
+        if call.agent.parent and call.agent.gated and call.task:
+            tasks = [a.pending.arguments.get("task") for a in approvals if a.given < call.began]
+            if call.task not in tasks:
+                yield f"{call.agent.name} took on {call.task!r} without approval"
+    approvals, used = [answer for answer in approvals if answer.pending.tool != "helper"], {}
+    for run in job.tool_runs:
+        if needs_approval(world, run) and not _find_approval(run, approvals, used, set()):
             yield f"{run.tool.name}({run.n}, {run.note!r}) ran without an approval of its own"
 
 

@@ -79,11 +79,22 @@ async def _see_it_through(world):
             return world.complaints.append(("liveness", _unfinished(world)))
         if now >= world.plan.calm_at:
             _calm(world)
+        if all(host.is_stranger for host in world.hosts if host.is_up):
+            Host(world)
         callers.some_host(world).call(callers.recover)
         for job in world.jobs.values():
+            if job.status == "running" and job.holder is None:
+                callers.some_host(world).call(callers.recover, job.run_id)
+            if job.status == "running" and now > world.plan.calm_at + 2 and _is_money_held(world):
+                callers.some_host(world).call(callers.cancel_by_id, job)
             if job.run_id and (job.status == "paused" or world.store is None):
                 callers.some_host(world).call(callers.attend, job)
     return None
+
+
+def _is_money_held(world):
+    """A reservation that its host could not settle takes minutes to lapse, and others wait."""
+    return world.plan.spend_limit and any(host.dead or host.troubles for host in world.hosts)
 
 
 def _unfinished(world):
@@ -143,8 +154,8 @@ async def _strike_anywhere(world):
 def _strike(world, host):
     kind, job = world.strikes[-1], world.rng.choice(list(world.jobs.values()))
     handles = [stretch for stretch in job.stretches.values() if stretch.handle]
-    stretch = handles and (handles[-1] if world.chance(0.8) else world.rng.choice(handles))
-    if not _is_possible(kind, host, job, stretch):
+    stretch = handles and (handles[-1] if world.chance(0.5) else world.rng.choice(handles))
+    if not (world.is_stormy() and _is_possible(kind, host, job, stretch)):
         return
     world.fault(world.strikes.pop(), host)
     if kind == "cancel" and stretch.host is world.loop.process and stretch.host.is_up:
@@ -155,6 +166,8 @@ def _strike(world, host):
         callers.some_host(world).call(getattr(callers, kind), job)
     elif kind == "old_decision":
         callers.some_host(world).call(callers.decide_again, job)
+    elif kind == "caller_gives_up":
+        world.rng.choice(host.scopes).cancel()
     elif kind == "recover":
         callers.some_host(world).call(callers.recover)
     else:
@@ -164,6 +177,8 @@ def _strike(world, host):
 def _is_possible(kind, host, job, stretch):
     if kind in _BY_HANDLE:
         return stretch and not stretch.host.dead
+    if kind == "caller_gives_up":
+        return host.scopes and not host.frozen
     if kind == "old_decision":
         return job.answers
     if kind in _BY_ID:

@@ -38,10 +38,13 @@ class ModelCall:
     stretch: Stretch
     request: Any
     rank: int
+    conversation: int | None
+    """The same for the calls of one stretch of one agent or sub-agent, summaries aside."""
+    task: str
     began: Moment
     ended: Moment = NEVER
     interrupted: Moment = NEVER
-    transient: bool = False
+    error: str | None = None
     read: int = 0
     written: int = 0
     answer: str | None = None
@@ -93,9 +96,9 @@ class Job:
     plan: AgentPlan
     agent: Any = None
     run_id: str | None = None
-    starter: Any = None
     stretches: dict[Any, Stretch] = field(default_factory=dict)
     model_calls: list[ModelCall] = field(default_factory=list)
+    calls_made: list[tuple[str, dict]] = field(default_factory=list)
     requests: Counter[str] = field(default_factory=Counter)
     """How often the model asked for the call with each note."""
     tool_runs: list[ToolRun] = field(default_factory=list)

@@ -18,6 +18,8 @@ class Host:
         self.name = f"host{len(world.hosts) + 1}"
         self.runtime = None
         self.link = Link(world, self) if world.store else None
+        self.is_stranger = world.has("stranger") and len(world.hosts) == 1
+        """It was not given the agents, so it can only end the runs that it did not start."""
         self.frozen = self.dead = False
         self.leaving, self.opened = trio.Event(), trio.Event()
         self.left_at = self.closed_at = math.inf
@@ -26,6 +28,8 @@ class Host:
         """`(from, until)` for each fault of its store."""
         self.callers = []
         """What its callers are waiting for."""
+        self.scopes = []
+        """Those around the calls that are in the runtime just now."""
         self._world = world
         world.hosts.append(self)
         world.loop.spawn(world.nursery, self, self._serve)
@@ -42,7 +46,7 @@ class Host:
         queue = {"max_running": 1, "max_queued": world.rng.randrange(2)}
         OPENING.set(None)
         async with Runtime(
-            [job.agent for job in world.jobs.values()],
+            [] if self.is_stranger else [job.agent for job in world.jobs.values()],
             store=self.link,
             lease=world.plan.lease,
             approval_timeout=0.1 if world.has("expiry") else 3600,
@@ -67,8 +71,13 @@ class Host:
                     await trio.sleep(after)
                 if self.runtime is None:
                     await self.opened.wait()
-                if self.left_at == math.inf or name == "watch":
+                if name == "watch":
                     await function(world, self, *args)
+                elif self.left_at == math.inf:
+                    self.scopes.append(scope := trio.CancelScope())
+                    with scope:
+                        await function(world, self, *args)
+                    self.scopes.remove(scope)
             except Exception as error:
                 world.complaints.append(("G1", f"{name} on {self} raised {error!r}"))
             finally:

@@ -36,6 +36,8 @@ class Link(Store):
             if mishap == "land_late":
                 world.late_writes += 1
                 world.loop.spawn(world.nursery, world.store, self._land_late, name, args, kwargs)
+            if mishap == "swallow":
+                await world.misbehave(mishap)
             await self._suffer(mishap, "slow", "hang_before", "fail_before", "land_late")
             result = await self._land(name, args, kwargs)
             await self._suffer(mishap, None, "hang_after", "fail_after")
@@ -92,7 +94,7 @@ class Link(Store):
         if not receipt.accepted:
             return
         job = world.job_of(record.agent) if record else self._job(write.run_id)
-        job.run_id, job.holder = write.run_id, self._host
+        job.run_id, job.holder = write.run_id, self._host if write.host else None
         if record is not None:
             job.status = record.status
             if record.status in ("ended", "expired"):

@@ -1,6 +1,7 @@
 """A trio loop on which a seed decides everything: the order of tasks, the clocks and the ids."""
 
 import functools
+import gc
 import math
 import os
 import random
@@ -136,12 +137,15 @@ def _seeded(loop, rng):
         os.urandom: rng.randbytes,
         **{getattr(time, name): clock for name, clock in clocks.items()},
     }
+    changes = [(names, name, stand_ins[names[name]]) for names, name in _sources_of_chance()]
+    changes.append((vars(trio_internals), "_r", loop))
+    changes.append((vars(trio_internals), "_ALLOW_DETERMINISTIC_SCHEDULING", True))
     with ExitStack() as stack:
-        seeded = {"_r": loop, "_ALLOW_DETERMINISTIC_SCHEDULING": True}
-        stack.enter_context(mock.patch.multiple(trio_internals, **seeded))
-        for names, name, real in _sources_of_chance():
-            names[name] = stand_ins[real]
-            stack.callback(names.__setitem__, name, real)
+        for names, name, stand_in in changes:
+            stack.callback(names.__setitem__, name, names[name])
+            names[name] = stand_in
+        gc.disable()  # a finalizer could run at any step
+        stack.callback(gc.enable)
         yield
 
 
@@ -149,7 +153,7 @@ def _seeded(loop, rng):
 def _sources_of_chance():
     sources = (time, os, random, os.urandom, time.time, time.monotonic, time.perf_counter)
     return [
-        (vars(module), name, value)
+        (vars(module), name)
         for module_name, module in list(sys.modules.items())
         if module_name.partition(".")[0] == "checkrein"
         for name, value in vars(module).items()

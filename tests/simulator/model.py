@@ -1,6 +1,8 @@
 """A model that makes up its replies, and bills for them as an honest provider would."""
 
+import json
 import re
+from collections import Counter
 
 import trio
 
@@ -8,6 +10,7 @@ from checkrein import Model
 from checkrein.models import Fallback, ModelError, Price, RawCall, Reply, Tokens
 from checkrein.testing import call
 from simulator.facts import ModelCall
+from simulator.scenario import MODEL_ERRORS
 
 _PLACEHOLDER = re.compile(r"\[redacted-\d+\]")
 
@@ -23,19 +26,21 @@ class FickleModel(Model):
     def __init__(self, world, plan, rank):
         self._world, self._plan, self._rank = world, plan, rank
         self._job = world.job_of(plan.name)
-        self._asked = []
-        self._replies = 0
+        self._replies = Counter()
+        self.context_window = 256 if world.has("compaction") else None
         self.name, self.price = f"model{rank}", Price(rank * 1e6, rank * 2e6)
         self.retries = plan.model_retries
 
     async def reply(self, request, on_text):
         world, job = self._world, self._job
-        fact = ModelCall(self._plan, world.stretch_of(job), request, self._rank, world.now())
+        scratch = request.scratch
+        conversation = None if scratch is None else scratch.setdefault("id", world.serial())
+        task = next((m.content for m in request.messages if m.content.startswith("Go")), "")
+        stretch = world.stretch_of(job)
+        fact = ModelCall(self._plan, stretch, request, self._rank, conversation, task, world.now())
         job.model_calls.append(fact)
         world.shown.append(("the model", request))
-        world.say(
-            f"{self._plan.name}: {self.name} is called, turn {request.turn}.{request.attempt}"
-        )
+        world.say(f"{self._plan.name}: {self.name} is asked, turn {request.turn}.{request.attempt}")
 
         def interrupted():
             fact.interrupted = min(fact.interrupted, world.now())
@@ -59,17 +64,23 @@ class FickleModel(Model):
 
     def _make_up(self, request, mishap, fact):
         world = self._world
-        if mishap in ("transient", "permanent", "malformed"):
-            fact.transient = mishap == "transient"
-            wait = world.rng.choice((None, 0.01, 0.01)) if fact.transient else None
-            raise ModelError(world.text("no reply"), kind=mishap, retry_after=wait)
+        fact.error = mishap if mishap in (*MODEL_ERRORS, "raise") else None
+        if mishap in MODEL_ERRORS:
+            wait = world.rng.choice((None, 0.01, 0.01)) if mishap == "transient" else None
+            raise ModelError(world.text("no reply", self._plan), kind=mishap, retry_after=wait)
         if mishap == "raise":
             raise ConnectionError(world.text("reset"))
         if mishap == "nonsense":
             return self._nonsense()
-        self._replies += 1
-        if self._replies > self._plan.eagerness or (not request.tools and world.chance(0.7)):
-            return Reply(world.text("All done,") + " bye")
+        if request.summarising:
+            world.counts["summary"] += 1
+            return Reply(world.text("So far so good"))
+        replies = self._replies[fact.task] = 1 + self._replies[fact.task] * (request.turn > 1)
+        if replies > self._plan.eagerness or (not request.tools and world.chance(0.7)):
+            text = world.text("All done,", self._plan) + " bye"
+            if request.output_schema:  # an escape hides the secret until the answer is decoded
+                text = json.dumps({"text": text}).replace("sk-", "sk\\u002d")
+            return Reply(text)
         count = world.rng.randint(1, 3) if world.has("parallel") else 1
         return Reply(world.text(""), [self._call(request) for _ in range(count)])
 
@@ -89,15 +100,19 @@ class FickleModel(Model):
     def _call(self, request):
         """Each new call has a note of its own, by which the checker knows it later."""
         world, rng = self._world, self._world.rng
-        if self._asked and world.chance(0.85 if world.has("repetition") else 0.15):
-            name, arguments = rng.choice(self._asked)
+        if self._plan.child and world.chance(0.65):
+            world.counts["delegation"] += 1
+            return call("helper", task=world.text(f"Go #{world.serial()}"))
+        earlier = [made for made in self._job.calls_made if made[0] in self._plan.tools]
+        if earlier and world.chance(0.85 if world.has("repetition") else 0.15):
+            name, arguments = rng.choice(earlier)
         else:
             name, note = rng.choice(list(self._plan.tools)), f"#{world.serial()}"
             if world.has("redaction") and world.chance(0.3):
                 known = _PLACEHOLDER.findall(" ".join(m.content for m in request.messages))
                 note = f"{note} {rng.choice(known)}" if known else world.text(note)
             arguments = {"n": rng.randrange(3), "note": note}
-            self._asked.append((name, arguments))
+            self._job.calls_made.append((name, arguments))
         self._job.requests[arguments["note"].partition(" ")[0]] += 1
         return call(name, **arguments)
 

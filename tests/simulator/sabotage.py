@@ -25,21 +25,23 @@ class Break(NamedTuple):
 
 
 def catch(fault, most_seeds):
-    """The first seed, if any, in which the checker names the guarantee that the fault breaks."""
+    """The first seed that is sound without the fault and violates its guarantee with it."""
     needs = set(fault.needs.split())
     seeds = (seed for seed in range(1_000_000) if needs <= _traits(seed))
-    with applied(fault):
-        for seed in itertools.islice(seeds, most_seeds):
-            if any(guarantee == fault.guarantee for guarantee, _ in judge(play(seed))):
-                return seed
+    for seed in itertools.islice(seeds, most_seeds):
+        with applied(fault):
+            named = {guarantee for guarantee, _ in judge(play(seed))}
+        if fault.guarantee in named and not judge(play(seed)):
+            return seed
     return None
 
 
 @functools.cache
 def _traits(seed):
     plan = scenario.generate(random.Random(seed))
-    tools = [tool for agent in plan.agents for tool in agent.tools.values()]
-    points = [point for agent in plan.agents for point in agent.points]
+    agents = [agent for root in plan.agents for agent in root.tree()]
+    tools = [tool for agent in agents for tool in agent.tools.values()]
+    points = [point for agent in agents for point in agent.points]
     return {
         *plan.features,
         *plan.strikes,
@@ -53,7 +55,17 @@ def _traits(seed):
 
 @contextmanager
 def applied(fault):
-    """Give the function that holds the old text the code that it has with the new."""
+    function, code = _compiled(fault)
+    sound, function.__code__ = function.__code__, code
+    try:
+        yield
+    finally:
+        function.__code__ = sound
+
+
+@functools.cache
+def _compiled(fault):
+    """The function that holds the old text, and the code that it has with the new."""
     module = importlib.import_module(f"checkrein.{fault.module}")
     source = Path(module.__file__).read_text()
     if (count := source.count(fault.old)) != 1:
@@ -64,12 +76,7 @@ def applied(fault):
     for name in path:
         function = inspect.getattr_static(function, name)
         code = next(c for c in code.co_consts if type(c) is types.CodeType and c.co_name == name)
-    function = inspect.unwrap(getattr(function, "fget", function))
-    sound, function.__code__ = function.__code__, code
-    try:
-        yield
-    finally:
-        function.__code__ = sound
+    return inspect.unwrap(getattr(function, "fget", function)), code
 
 
 def _function_at(tree, line):

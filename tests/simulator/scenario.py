@@ -12,11 +12,11 @@ FEATURES = {
     "approvals": 0.5,
     "approver_rules": 0.3,
     "expiry": 0.15,
-    "hooks": 0.45,
+    "hooks": 0.4,
     "redaction": 0.4,
     "restore": 0.5,
-    "tight_budget": 0.35,
-    "deadline": 0.3,
+    "tight_budget": 0.3,
+    "deadline": 0.25,
     "parallel": 0.5,
     "repetition": 0.3,
     "queue": 0.15,
@@ -27,14 +27,30 @@ FEATURES = {
     "tool_limits": 0.2,
     "observers": 0.2,
     "news": 0.5,
+    "stranger": 0.15,
+    "enqueue": 0.12,
+    "sub_agents": 0.35,
+    "ask_before_effects": 0.08,
+    "spend_limit": 0.12,
+    "compaction": 0.12,
+    "typed_output": 0.1,
 }
 """The chance of each in a seed. Few at a time reach deeper than all at once."""
 
+MODEL_ERRORS = ("transient", "permanent", "malformed", "overflow", "refused")
 MISHAPS = {
-    "model": ("transient", "permanent", "malformed", "raise", "nonsense", "hang", "swallow"),
+    "model": (*MODEL_ERRORS, "raise", "nonsense", "hang", "swallow"),
     "tool": ("raise", "not_applied", "hang", "swallow", "slow_cleanup", "shield", "deaf"),
     "hook": ("raise", "nonsense", "hang", "swallow"),
-    "store": ("slow", "fail_before", "fail_after", "land_late", "hang_before", "hang_after"),
+    "store": (
+        "slow",
+        "fail_before",
+        "fail_after",
+        "land_late",
+        "hang_before",
+        "hang_after",
+        "swallow",
+    ),
     "observer": ("raise",),
 }
 """What can go wrong with one call."""
@@ -46,6 +62,7 @@ STRIKES = (
     "tell",
     "tell_by_id",
     "old_decision",
+    "caller_gives_up",
     "kill",
     "freeze",
     "outage",
@@ -65,6 +82,7 @@ _SITES = {
     "at_pause": ("store", "approvals"),
     "at_claim": ("store", "approvals"),
     "at_ending": ("store",),
+    "once_decided": ("approvals",),
 }
 
 POINTS = (
@@ -113,10 +131,16 @@ class AgentPlan:
     """The tool that fails every time."""
     eagerness: int
     """The replies in which its model asks for tools."""
+    gated: bool
+    """As a sub-agent, it needs approval."""
+    parent: "AgentPlan | None"
+    child: "AgentPlan | None" = None
 
-    def asks_about(self, tool, n):
-        """Whether a person must approve this call, by the tool's rule or by the hook's."""
-        return self.tools[tool].approval or ("before_tool" in self.points and n == 2)
+    def tree(self):
+        return [self, *(self.child.tree() if self.child else ())]
+
+    def has_hook(self, point):
+        return point in self.points or bool(self.parent and self.parent.has_hook(point))
 
 
 @dataclass
@@ -127,6 +151,8 @@ class Scenario:
     strikes: list[str]
     danger: float
     """The chance that the next of them comes at any one of the world's awaits."""
+    head_start: int
+    """The model calls and tool calls that begin before anything goes wrong."""
     aim: str | None
     """The kind of await at which faults are far more likely than that."""
     hosts: int
@@ -136,13 +162,14 @@ class Scenario:
     """What a call may take. `0` only yields, and `None` does not even do that."""
     calm_at: float
     """When the faults stop, and what hangs is let go."""
+    spend_limit: int | None
     agents: list[AgentPlan] = field(default_factory=list)
 
 
 def generate(rng):
     on = [name for name, chance in FEATURES.items() if rng.random() < chance]
     mishaps = {
-        place: [kind for kind in kinds if rng.random() < (0.02 if kind == "deaf" else 0.45)]
+        place: [kind for kind in kinds if rng.random() < (0.06 if kind == "deaf" else 0.45)]
         for place, kinds in MISHAPS.items()
         if rng.random() < (0.6 if place == "tool" else 0.4)
     }
@@ -156,36 +183,48 @@ def generate(rng):
         mishap_rate=rng.choice((0.1, 0.2, 0.4)),
         strikes=rng.choices(kinds, k=rng.choice((0, 1, 1, 2, 2, 3, 4))),
         danger=rng.choice((0.005, 0.015) if aim else (0.015, 0.03, 0.06)),
+        head_start=rng.choice((0, 1, 1, 2, 2, 3)) + ("sub_agents" in on) * rng.randrange(3),
         aim=aim,
         hosts=rng.choice((1, 2, 2)) if "store" in on else 1,
         lease=rng.choice((0.4, 1, 1)),
         lag=rng.choice((0, 0.2, 0.6)),
         delays=rng.choice(((None,), (0,), (None, 0, 0.001), (None, 0, 0.003, 0.02))),
+        spend_limit=rng.randint(300, 6000) if "spend_limit" in on else None,
         calm_at=12 if rng.random() < 0.02 else rng.choice((0.7, 1.5)),
     )
-    for number in range(rng.choice((1, 1, 1, 2))):
-        scenario.agents.append(_agent(rng, on, f"a{number}"))
+    for number in range(1 + (rng.random() < (0.1 if "sub_agents" in on else 0.3))):
+        kinds = rng.sample(_READS, rng.randint(0 if "effects" in on else 1, 2))
+        if "effects" in on:
+            kinds += rng.sample(_EFFECTS, rng.randint(1, 2))
+        tools = [_tool(rng, on, plan) for plan in kinds]
+        scenario.agents.append(_agent(rng, on, f"a{number}", tools, None))
     return scenario
 
 
-def _agent(rng, on, name):
-    kinds = rng.sample(_READS, rng.randint(0 if "effects" in on else 1, 2))
-    if "effects" in on:
-        kinds += rng.sample(_EFFECTS, rng.randint(1, 2))
-    tools = {plan.name: _tool(rng, on, plan) for plan in kinds}
-    restores = "redaction" in on and "restore" in on
-    return AgentPlan(
+def _agent(rng, on, name, tools, parent):
+    """A sub-agent has some of its parent's tools, so that both can ask for the same effect."""
+    restore_for = (rng.choice(tools).name,) if {"redaction", "restore"} <= {*on} else ()
+    delegates = "sub_agents" in on and rng.random() < (1, 0.25, 0)[name.count("_")]
+    eager = {"repetition", "broken_tool"} & {*on} and not delegates
+    own = on if parent is None or rng.random() < 0.3 else ()
+    agent = AgentPlan(
         name,
-        tools,
-        points=tuple(point for point in POINTS if "hooks" in on and rng.random() < 0.4),
-        restore_for=(rng.choice(kinds).name,) if restores else (),
-        budget=_budget(rng, on),
+        {plan.name: plan for plan in tools},
+        points=tuple(point for point in POINTS if "hooks" in own and rng.random() < 0.4),
+        restore_for=parent.restore_for if parent else restore_for,
+        budget=_budget(rng, own, scale=3 if delegates else 1),
         durable="durable" in on and rng.random() < 0.85,
         guard=rng.choice((None, LoopGuard(), LoopGuard(2), LoopGuard(2, nudge=False))),
-        broken=rng.choice(kinds).name if "broken_tool" in on else None,
+        broken=rng.choice(tools).name if "broken_tool" in on else None,
         model_retries=rng.choice((0, 1, 2)),
-        eagerness=rng.choice((3, 4) if {"repetition", "broken_tool"} & {*on} else (1, 2, 2, 3)),
+        eagerness=rng.choice((3, 4) if eager else (1, 1, 2) if delegates else (1, 2, 2, 3)),
+        gated="approvals" in on and rng.random() < 0.2,
+        parent=parent,
     )
+    if delegates:
+        some = rng.sample(tools, rng.randint(1, min(len(tools), 2)))
+        agent.child = _agent(rng, on, f"{name}_sub", some, agent)
+    return agent
 
 
 def _tool(rng, on, plan):
@@ -200,15 +239,15 @@ def _tool(rng, on, plan):
     )
 
 
-def _budget(rng, on):
-    seconds = rng.choice((0.002, 0.01, 0.05, 0.3)) if "deadline" in on else rng.choice((600, None))
+def _budget(rng, on, scale):
+    seconds = rng.choice((0.004, 0.02, 0.06, 0.3)) if "deadline" in on else rng.choice((600, None))
     if "tight_budget" not in on:
         return Budget(seconds=seconds)
     return Budget(
-        turns=rng.choice((None, 1, 2, 3, 4)),
-        tool_calls=rng.choice((None, 0, 1, 2, 3)),
-        tokens=rng.choice((None, None, rng.randint(300, 4000))),
-        cost=rng.choice((None, None, rng.randint(300, 4000))),
+        turns=rng.choice((None, None, None, *range(1, 2 + 3 * scale))),
+        tool_calls=rng.choice((None, None, None, *range(2 + 2 * scale))),
+        tokens=rng.choice((None, None, rng.randint(300, 4000 * scale))),
+        cost=rng.choice((None, None, rng.randint(300, 4000 * scale))),
         tool_retries=rng.choice((0, 1, 2)),
         seconds=seconds,
     )

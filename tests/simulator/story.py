@@ -13,9 +13,9 @@ def tell(world):
         f"features: {', '.join(plan.features)}",
         f"mishaps: {plan.mishaps}, strikes: {plan.strikes} {plan.aim or ''}, lease: {plan.lease}",
     ]
-    for agent in plan.agents:
-        lines.append(f"{agent.name}: durable={agent.durable} hooks={agent.points} {agent.budget}")
-        lines += [f"    {tool}" for tool in agent.tools.values()]
+    for agent in (agent for root in plan.agents for agent in root.tree()):
+        lines.append(f"{agent.name}: durable={agent.durable} gated={agent.gated} {agent.points}")
+        lines += [f"    {part}" for part in (agent.budget, *agent.tools.values())]
     for time, process, words in world.story:
         host = process.name if isinstance(process, Host) else ""
         lines.append(f"{time:8.4f} {host:6} {' '.join(map(_word, words))}")

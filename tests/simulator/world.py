@@ -12,7 +12,8 @@ from simulator import scenario
 from simulator.facts import Job, Moment, Stretch
 from simulator.loop import Loop
 
-SECRET = r"sk-\d{4}"
+ROOT_SECRET, CHILD_SECRET = r"sk-\d{4}", r"pin-\d{4}"
+SECRET = f"{ROOT_SECRET}|{CHILD_SECRET}"
 OPENING = contextvars.ContextVar("opening")
 """When a stretch was asked for. It reaches the model, hooks and tools with the caller's context."""
 
@@ -49,7 +50,13 @@ class World:
         return feature in self.plan.features
 
     def aims_at(self, site):
+        if self.plan.aim == "once_decided":
+            return any(job.answers for job in self.jobs.values()) and self.chance(0.4)
         return site is not None and site == self.plan.aim
+
+    def is_stormy(self):
+        acts = sum(len(job.model_calls) + len(job.tool_runs) for job in self.jobs.values())
+        return acts >= self.plan.head_start and not self.calm.is_set()
 
     def chance(self, probability):
         return self.rng.random() < probability
@@ -68,8 +75,10 @@ class World:
         self.counts[kind] += 1
         self.say(f"!! {kind}", *words)
 
-    def text(self, plain):
+    def text(self, plain, agent=None):
         """Words from outside, which often carry something that must be redacted."""
+        if agent and agent.parent and self.has("redaction") and self.chance(0.3):
+            return f"{plain} pin-1234"
         if self.has("redaction") and self.chance(0.5):
             return f"{plain} sk-{self.rng.randrange(1000, 1003)}"
         return plain
@@ -86,7 +95,7 @@ class World:
 
     def mishap(self, place, rate=1.0):
         kinds = self.plan.mishaps.get(place)
-        if not kinds or self.calm.is_set() or not self.chance(self.plan.mishap_rate * rate):
+        if not (kinds and self.chance(self.plan.mishap_rate * rate) and self.is_stormy()):
             return None
         kind = self.rng.choice(kinds)
         self.fault(f"{place} {kind}")

@@ -1,0 +1,96 @@
+"""G4: what the provider billed and the tools counted, against what the budgets allow."""
+
+import re
+from collections import Counter
+from itertools import groupby, permutations
+
+from simulator.facts import NEVER
+
+_BROKEN = re.compile(r"it broke in (\w+)")
+
+
+def budgets_hold(world, job):
+    """The root's budget covers its sub-agents too."""
+    calls = job.model_calls
+    second_tries = sum(call.request.attempt > 1 for call in calls)
+    if second_tries > sum(bool(call.error or call.request.summarising) for call in calls):
+        yield "a turn was taken in the guise of a retry"
+    tasks = {call.task for call in calls if call.agent.parent and call.task}
+    spent = {
+        "turns": len(calls) - second_tries,
+        "tool_calls": len(job.tool_runs) + len(tasks),
+        "tokens": sum(read + written for _, read, written in _bills(job)),
+        "cost": _cost(job),
+    }
+    for name, amount in spent.items():
+        if (most := getattr(job.plan.budget, name)) is not None and amount > most:
+            yield f"it spent {amount:g} of {most} {name}"
+    for tool, count in Counter(run.tool for run in job.tool_runs).items():
+        if count > (tool.max_calls or count):
+            yield f"{tool.name} ran {count} times, with max_calls={tool.max_calls}"
+
+
+def spend_limit_holds(world):
+    if (most := world.plan.spend_limit) and (cost := sum(map(_cost, world.jobs.values()))) > most:
+        yield f"the owner's runs spent {cost:g} of a shared limit of {most}"
+
+
+def _cost(job):
+    models = sum(price * (read + 2 * written) for price, read, written in _bills(job))
+    return models + sum(run.tool.cost for run in job.tool_runs)
+
+
+def _bills(job):
+    """A reply that was cut off, or lost with its host, may be charged as its input alone."""
+    last = {call.conversation or call: call for call in job.model_calls}.values()
+    for call in job.model_calls:
+        outcome = call.stretch.outcome
+        taken_over = not (outcome and outcome.persisted) and any(
+            other.stretch.asked > call.stretch.asked for other in job.model_calls + job.tool_runs
+        )
+        lost = call.interrupted < NEVER or (taken_over and call in last)
+        yield call.rank, call.read, 0 if lost else call.written
+
+
+def concurrency_holds(world):
+    runs = [run for job in world.jobs.values() for run in job.tool_runs if run.tool.concurrency]
+    for run, other in permutations(runs, 2):
+        together = run.stretch.host is other.stretch.host and other.began < run.began < other.ended
+        if together and run.tool == other.tool:
+            yield f"{run.tool.name} ran twice at once, with concurrency=1"
+
+
+def retries_hold(world, job):
+    failures = Counter()
+    for call in job.model_calls:
+        turn = call.conversation, call.request.turn, call.rank
+        if call.conversation and failures[turn] > call.agent.model_retries:
+            yield f"a model was asked again after {failures[turn]} failures in one turn"
+        failures[turn] += call.error == "transient"
+        for tool, count in _failures_shown(call.request.messages).items():
+            if count > _allowed(call.agent, tool):
+                yield f"it went on after {tool} had failed {count} times in a row"
+    tries = Counter()
+    for run in job.tool_runs:
+        serial = run.note.split()[0]
+        tries[key := (run.stretch, run.agent.name, run.tool.name, serial)] += 1
+        if tries[key] > job.requests[serial] * (_allowed(run.agent, run.tool.name) + 1):
+            yield f"{run.tool.name} {serial} was tried {tries[key]} times"
+
+
+def _allowed(agent, tool):
+    own = agent.tools[tool].retries
+    return agent.budget.tool_retries if own is None else own
+
+
+def _failures_shown(messages):
+    """For each tool, the batches since the last success in which the model was shown its error."""
+    streaks = Counter()
+    for is_batch, group in groupby(messages, lambda message: message.role == "tool"):
+        group = list(group)
+        if is_batch and all(message.failed for message in group):
+            own = [message.content for message in group if "sub-agent" not in message.content]
+            streaks.update({name for text in own for name in _BROKEN.findall(text)})
+        elif is_batch or any(message.content.startswith("Go") for message in group):
+            streaks.clear()
+    return streaks
