@@ -3,11 +3,11 @@
 import anyio
 import pytest
 
-from checkrein import Budget, Decline, Runtime, StopReason, events, hooks
+from checkrein import Agent, Budget, Decline, Runtime, StopReason, events, hooks
 from checkrein.stores import MemoryStore
 from checkrein.testing import call
 from dying import Link, by_results, dying, recovered
-from support import VIRTUAL, make, of, play, probe
+from support import VIRTUAL, Recording, make, of, play, probe, results
 
 pytestmark = VIRTUAL
 
@@ -84,3 +84,20 @@ async def test_the_ledger_never_has_a_decision_that_the_checkpoint_lacks():
     (again,) = await recovered(agent, store)
     assert again.pending == paused.pending
     assert of(again, events.ApprovalDecided) == []
+
+
+@pytest.mark.xfail(strict=True)
+async def test_a_sub_agent_that_has_begun_does_not_give_its_tool_call_back():
+    async def think(request):
+        await anyio.sleep(1)
+        return "found"
+
+    store, read = MemoryStore(), probe("read", takes=1)
+    child = Agent("helper", model=Recording(think))
+    script = [[call("read"), call("helper", task="look")], "done"]
+    agent = make(script, read, child.as_tool(), durable=True, budget=Budget(tool_calls=2))
+    async with Runtime(store=store) as first:
+        await first.start(agent, "go")
+        await anyio.sleep(0.5)
+    (outcome,) = await recovered(agent, store)
+    assert (read.began, results(outcome)[1]) == ([0], "found")
