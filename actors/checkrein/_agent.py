@@ -20,7 +20,6 @@ from checkrein.approvers import Rule
 from checkrein.hooks._modes import Mode, rulings
 from checkrein.hooks._points import FunctionHook, Hook, Point
 from checkrein.hooks._redaction import Redaction
-from checkrein.hooks._verdicts import Ask, Deny
 from checkrein.models import Fallback, Model, ModelError, ModelRequest, Reply
 
 _BUDGET = Budget()
@@ -56,7 +55,6 @@ class Agent(Generic[Output]):
     _tools: dict[str, Tool[..., Any]] = field(init=False, repr=False)
     _children: "dict[str, Agent[Any]]" = field(init=False, repr=False)
     _hooks: dict[Point, list[FunctionHook]] = field(init=False, repr=False)
-    _modes: dict[str, tuple[str, Deny | Ask]] = field(init=False, repr=False)
     _models: tuple[Model, ...] = field(init=False, repr=False)
     _output: OutputType | None = field(init=False, repr=False)
     _rules: Rules = field(init=False, repr=False)
@@ -74,15 +72,13 @@ class Agent(Generic[Output]):
             if isinstance(hook, FunctionHook):
                 by_point.setdefault(hook.point, []).append(hook)
         settle("_hooks", by_point)
-        effects = {name: tool._traits.repeat is not None for name, tool in tools.items()}
-        settle("_modes", rulings([hook for hook in policy if isinstance(hook, Mode)], effects))
         settle("_models", self.model.models if isinstance(self.model, Fallback) else (self.model,))
         settle("_output", None if self.output in (None, str) else OutputType(self.output))
         settle(
             "_children", {n: self._adopt(t._agent, policy) for n, t in tools.items() if t._agent}
         )
         self._check_consistency()
-        settle("_rules", self._as_rules(tuple(h for h in policy if isinstance(h, Redaction))))
+        settle("_rules", self._as_rules(policy))
 
     def as_tool(
         self,
@@ -141,7 +137,9 @@ class Agent(Generic[Output]):
         limit = self.spend_limit or child.spend_limit
         return replace(child, spend_limit=limit, _inherited=handed_down)
 
-    def _as_rules(self, redactions: tuple[Redaction, ...]) -> Rules:
+    def _as_rules(self, policy: tuple[Hook, ...]) -> Rules:
+        redactions = tuple(hook for hook in policy if isinstance(hook, Redaction))
+        effects = {name: tool._traits.repeat is not None for name, tool in self._tools.items()}
         specs = tuple(blank_out_spec(redactions, tool.spec) for tool in self._tools.values())
         return Rules(
             name=self.name,
@@ -151,6 +149,7 @@ class Agent(Generic[Output]):
             specs=specs,
             fixed_tokens=estimate(len(self.instructions) + len(msgspec.json.encode(specs))),
             points=frozenset(self._hooks),
+            modes=rulings([hook for hook in policy if isinstance(hook, Mode)], effects),
             redactions=redactions,
             loop_guard=self.loop_guard,
             models=tuple(

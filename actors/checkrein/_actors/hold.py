@@ -60,7 +60,7 @@ class Hold:
     def unwritten(self, run: "RunActor") -> Write | None:
         """The events alone, unless the run is not stored yet or its last write will take them."""
         self.noted = False
-        if not self.is_stored or self._machine.stage.value >= Stage.SAVING.value:
+        if not self.is_stored or self._machine.stage >= Stage.SAVING:
             return None
         return write if (write := self.write(run)).events else None
 

@@ -12,7 +12,7 @@ from checkrein._actors.supervisor import Supervisor
 from checkrein._agent import Agent
 from checkrein._loop import protocol as p
 from checkrein.observers import Observer
-from checkrein.stores import Store
+from checkrein.stores import MemoryStore, Store
 
 
 class Host:
@@ -32,6 +32,7 @@ class Host:
         self.supervisor, self.store, self.patience = supervisor, store, patience
         self.observers = observers
         self.is_shared = lease is not None
+        self.own_store = store if lease is None and isinstance(store, MemoryStore) else None
         self.cancelled: dict[str, p.Cancel] = {}
         """Runs whose `cancel` has returned and whose ending is not stored yet. None may go on."""
         self.unstored: set[str] = set()

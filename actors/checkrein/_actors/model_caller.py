@@ -15,6 +15,8 @@ from checkrein._vocabulary.budget import SpendLimit
 from checkrein._vocabulary.errors import describe
 from checkrein.models import Model, ModelError, ModelRequest, RawCall, Reply, Tokens
 
+_COUNTS = (Tokens, type(None))
+
 
 class ModelCaller(Worker[p.CallModel | p.BackOff]):
     __slots__ = ()
@@ -114,7 +116,7 @@ def _checked(reply: object) -> Reply:
     """The core trusts the shape of what it is sent."""
     if not isinstance(reply, Reply):
         raise TypeError(f"Model.reply must return a Reply, not {type(reply).__name__}")
-    if not isinstance(reply.text, str) or not isinstance(reply.tokens, Tokens | None):
+    if not isinstance(reply.text, str) or not isinstance(reply.tokens, _COUNTS):
         raise TypeError("Reply.text must be text, and Reply.tokens a Tokens or None")
     for call in reply.calls:
         if not (type(call) is RawCall and type(call.tool) is type(call.arguments) is str):

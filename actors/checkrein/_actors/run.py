@@ -189,7 +189,7 @@ class RunActor(Actor[p.RunMessage]):
         for command in commands:
             if (kind := self._kinds.get(type(command))) is not None:
                 (self._workers.get(kind) or self._hire(kind)).post(command)
-            elif isinstance(command, p.Interrupt | p.Relay):
+            elif isinstance(command, (p.Interrupt, p.Relay)):
                 if worker := self._workers.get(self._kinds[type(command.job)]):
                     worker.post(command)
             elif isinstance(command, p.Deliver):
@@ -218,7 +218,7 @@ class RunActor(Actor[p.RunMessage]):
 
     def _deliver(self, outcome: Outcome[Any]) -> None:
         self.outcome = outcome
-        if self._machine.stage is not Stage.DONE:
+        if self._machine.stage != Stage.DONE:
             self.supervisor.post(p.Release(self, closed=False))
         for event in self._done, self.hold.heard:
             if event is not None:

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Coroutine
 from functools import partial
-from hashlib import blake2b
 from typing import Any
 
 import anyio
@@ -12,7 +11,7 @@ import msgspec
 from checkrein._actors.hook_runner import consult
 from checkrein._actors.spending import Reservation
 from checkrein._actors.worker import Action, Worker
-from checkrein._loop import arguments
+from checkrein._loop import arguments, validation
 from checkrein._loop import protocol as p
 from checkrein._loop.ending import ends_run
 from checkrein._loop.redaction import restore
@@ -103,12 +102,7 @@ async def _parse(job: p.Parse, action: Action) -> p.Report:
     try:
         return p.Parsed(job.id, output.decode(job.json))
     except Exception as error:
-        return p.Parsed(job.id, None, _why(error))
-
-
-def _why(error: Exception) -> str:
-    """A type's own checks may raise anything."""
-    return str(error) if isinstance(error, msgspec.DecodeError | ValueError) else describe(error)
+        return p.Parsed(job.id, None, validation.why(error))
 
 
 async def _verify(job: p.ToolJob, action: Action, tool: Tool[..., Any]) -> p.Report:
@@ -137,33 +131,12 @@ async def _vet(job: p.Vet, action: Action) -> p.Report:
 
 
 def _validate(job: p.Vet, action: Action, call_id: str, name: str, text: str) -> p.Ruling:
-    agent = action.run.agent
-    ask = None
-    if name in agent._modes:
-        mode, verdict = agent._modes[name]
-        action.run.post(p.VerdictGiven("before_tool", mode, verdict, call_id))
-        if isinstance(verdict, Deny):
-            return p.Ruling(name, text, veto=verdict)
-        ask = verdict.reason
-    if (tool := agent._tools.get(name)) is None:
-        known = ", ".join(agent._tools) or "none"
-        return p.Ruling(name, text, problem=f"there is no tool {name!r}. The tools are: {known}")
-    if call_id in job.problems:
-        return p.Ruling(name, text, problem=job.problems[call_id])
-    action.name, action.in_hook = name, False
-    try:
-        real = restore(name, text, None if tool._agent else job.vault)
-        fingerprint = tool._signature.fingerprint(real, careful=tool._traits.repeat is not None)
-    except Exception as error:
-        return p.Ruling(name, text, problem=f"invalid arguments for {name}: {_why(error)}")
-    if tool._key is None:
-        return p.Ruling(name, text, fingerprint, None, ask)
-    action.name = f"{name}.key"
-    key = tool._key(arguments.as_dict(real))
-    if not isinstance(key, str) or not key:
-        raise TypeError(f"a business key must be non-empty text, not {type(key).__name__}")
-    digest = blake2b(f"{name} {key}".encode(), digest_size=16).hexdigest()
-    return p.Ruling(name, text, fingerprint, digest, ask)
+    rules = action.run.agent._rules
+    if name in rules.modes:
+        action.run.post(p.VerdictGiven("before_tool", *rules.modes[name], call_id))
+    if (traits := rules.tools.get(name)) is not None:
+        action.name, action.in_hook = f"{name}.key" if traits.key else name, False
+    return validation.rule(rules, name, text, job.problems.get(call_id), job.vault)
 
 
 async def _judge(job: p.Vet, action: Action, call_id: str, ruling: p.Ruling) -> p.Ruling:

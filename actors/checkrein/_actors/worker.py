@@ -5,7 +5,9 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Coroutine
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from msgspec import Struct
 
 from checkrein._actors.lanes import Crew
 from checkrein._actors.leash import Leash
@@ -19,6 +21,9 @@ from checkrein._vocabulary import limits
 from checkrein._vocabulary.budget import Budget
 from checkrein._vocabulary.context import Context
 from checkrein._vocabulary.errors import NotApplied, describe
+
+if TYPE_CHECKING:
+    from checkrein._actors.run import RunActor
 
 J = TypeVar("J", bound=p.Job)
 
@@ -39,8 +44,9 @@ class Worker(Actor[J | p.Interrupt | p.Alarm], Generic[J]):
 
     def receive(self, message: J | p.Interrupt | p.Alarm) -> None:
         if isinstance(message, p.Job):
-            action = self.actions[message.id] = Action(self, message)
-            self.crew.assign(action)
+            crew = self.crew
+            action = self.actions[message.id] = Action(self, message, crew.run)
+            crew.assign(action)
         elif isinstance(message, p.Interrupt):
             if message.job.id in self.actions:
                 self.actions[message.job.id].interrupt(message.cancel, message.patience)
@@ -55,43 +61,28 @@ class Worker(Actor[J | p.Interrupt | p.Alarm], Generic[J]):
         return p.WorkerCrashed(job.id, action.name, describe(error), action.in_hook)
 
 
-class Action:
+class Action(Struct, eq=False):
     """One job under way, and its escalation: ask, wait, give up, record."""
 
-    __slots__ = (
-        "_close_at",
-        "_give_up_at",
-        "_job",
-        "_leash",
-        "_reported",
-        "_timed_out",
-        "_timeout_at",
-        "_timer",
-        "_worker",
-        "began",
-        "cancelled",
-        "closing",
-        "in_hook",
-        "name",
-        "needs_lease",
-        "run",
-        "streamed_chars",
-        "timeout",
-    )
-
-    def __init__(self, worker: Worker[Any], job: p.Job) -> None:
-        self._worker = worker
-        self._job = job
-        self._leash: Leash | None = None
-        self._timer: Timer | None = None
-        self._timeout_at = self._give_up_at = self._close_at = math.inf
-        self._reported = self._timed_out = False
-        self.run = worker.crew.run
-        self.name = "checkrein"
-        self.began = self.cancelled = self.closing = self.in_hook = self.needs_lease = False
-        self.timeout: float | None = None
-        """Counted from `begin`, so that the wait for a thread is not held against a tool."""
-        self.streamed_chars = 0
+    _worker: Worker[Any]
+    _job: p.Job
+    run: "RunActor"
+    name: str = "checkrein"
+    began: bool = False
+    cancelled: bool = False
+    closing: bool = False
+    in_hook: bool = False
+    needs_lease: bool = False
+    timeout: float | None = None
+    """Counted from `begin`, so that the wait for a thread is not held against a tool."""
+    streamed_chars: int = 0
+    _leash: Leash | None = None
+    _timer: Timer | None = None
+    _timeout_at: float = math.inf
+    _give_up_at: float = math.inf
+    _close_at: float = math.inf
+    _reported: bool = False
+    _timed_out: bool = False
 
     # --- For `Worker.perform` ---
 

@@ -174,7 +174,7 @@ def _job_may_finish(m: Machine, job: Job) -> bool:
 
 def proceed(m: Machine) -> None:
     """With no job out, go through the closing stages until one of them needs a job."""
-    while not m.jobs and m.stage is not Stage.DONE:
+    while not m.jobs and m.stage != Stage.DONE:
         if m.put_off is not None:
             _seal(m)
             return _deliver(m)
@@ -184,14 +184,14 @@ def proceed(m: Machine) -> None:
         if m.detached:
             _seal(m)
             return _close(m)
-        if m.stage is Stage.DRAINING:
+        if m.stage == Stage.DRAINING:
             m.stage = Stage.HOOKS_BEFORE
             _announce(m, "before_state_change")
-        elif m.stage is Stage.HOOKS_BEFORE:
+        elif m.stage == Stage.HOOKS_BEFORE:
             m.stage = Stage.SAVING
             _seal(m)
             m.send(Save(m.job_id(), saving.stopped_record(m, paused=is_pausing(m))))
-        elif m.stage is Stage.SAVING:
+        elif m.stage == Stage.SAVING:
             m.stage = Stage.HOOKS_AFTER
             _announce(m, "after_state_change")
         else:
@@ -200,7 +200,7 @@ def proceed(m: Machine) -> None:
 
 def saved(m: Machine, problem: str | None) -> None:
     """A pause that could not be saved cannot be resumed, so it becomes an ending."""
-    if m.stage is not Stage.SAVING:  # it was a pause, and an ending has overtaken it
+    if m.stage != Stage.SAVING:  # it was a pause, and an ending has overtaken it
         return
     m.persisted = problem is None
     if problem is not None:

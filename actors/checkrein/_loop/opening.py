@@ -78,7 +78,7 @@ def expire(m: Machine) -> None:
 
 
 def admitted(m: Machine) -> None:
-    if m.stage is Stage.QUEUED:
+    if m.stage == Stage.QUEUED:
         m.stage = Stage.ACTIVE
         m.instructions = clean_instructions(m)
         if not _announce(m, "before_state_change"):

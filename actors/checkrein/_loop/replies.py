@@ -16,7 +16,7 @@ from checkrein._loop import (
     turns,
     vetting,
 )
-from checkrein._loop.protocol import Consult, Judged, Publish
+from checkrein._loop.protocol import CallModel, Consult, Judged, ModelReplied, Publish
 from checkrein._loop.redaction import clean, clean_value
 from checkrein._loop.state import Bill, Call, Draft, Machine
 from checkrein._vocabulary import limits
@@ -33,8 +33,8 @@ def streamed(m: Machine, piece: str) -> None:
         _publish(m, redaction.clean_piece(m, piece))
 
 
-def received(m: Machine, reply: Reply) -> None:
-    state = m.state
+def received(m: Machine, job: CallModel, report: ModelReplied) -> None:
+    state, reply = m.state, report.reply
     if m.held:
         _publish(m, redaction.flush(m))
     draft = _draft(m, reply, budgets.charge(m, reply.tokens, budgets.length(reply)))
@@ -80,7 +80,7 @@ def _draft(m: Machine, reply: Reply, paid: Bill) -> Draft:
         flaw = f"had more than {limits.CALLS_PER_REPLY} tool calls, so none was run"
     elif not reply.calls and not text.strip():
         flaw = "was empty"
-    calls, batch = [], []
+    calls, batch, chars = [], [], 0
     intact = flaw is None and text == reply.text
     for raw in reply.calls if flaw is None and m.excerpt is None else ():
         state.calls_made += 1
@@ -92,16 +92,17 @@ def _draft(m: Machine, reply: Reply, paid: Bill) -> Draft:
             given = arguments.parse(raw.arguments)
         except ValueError as error:
             problem = str(error)
-        kept = clean_value(m, given)
+        kept = clean_value(m, given) if m.rules.redactions else given
         intact = intact and (kept is given or kept == given)
         calls.append(ToolCall(call_id, tool, kept))
-        batch.append(Call(call_id, tool, arguments.as_text(kept), problem))
+        batch.append(Call(call_id, tool, json := arguments.as_text(kept), problem))
+        chars += len(json)
     # Signed reasoning cannot be edited, so it goes whenever anything beside it was.
     opaque = reply.opaque if intact else None
     if opaque is not None and clean_value(m, opaque) != opaque:
         opaque = None
     message = Message("assistant", text, tuple(calls), opaque=opaque)
-    return Draft(message, batch, flaw, paid)
+    return Draft(message, batch, chars, flaw, paid)
 
 
 def _accept(m: Machine, draft: Draft) -> None:
@@ -111,7 +112,7 @@ def _accept(m: Machine, draft: Draft) -> None:
     if m.excerpt is not None:
         return turns.summarised(m, text)
     if message.calls or text.strip():
-        transcript.append(state, message, sum([len(call.arguments) for call in draft.batch]))
+        transcript.append(state, message, draft.argument_chars)
     state.batch = draft.batch
     if state.exhausted is not None:
         return ending.exhaust(m, state.exhausted, text or None)

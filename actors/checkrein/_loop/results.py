@@ -50,14 +50,15 @@ def never_began(m: Machine, call: Call) -> None:
         effects.withdraw(m, call)
 
 
-def returned(m: Machine, call: Call, report: ToolReturned) -> None:
-    content = clean_result(m, report.content, report.is_json)
+def returned(m: Machine, job: Execute, report: ToolReturned) -> None:
+    call, content = m.call(job.call_id), clean_result(m, report.content, report.is_json)
     if report.how == "returned":
         conclude(m, call, "ok", content, report.images)
     elif report.how == "raised" and call.effect:
         doubt(m, call, content)
     else:
         conclude(m, call, "failed", content)
+    m.changed = m.changed or m.checkpointing
 
 
 def halted(m: Machine, call: Call, report: Halted) -> None:
@@ -191,7 +192,7 @@ def _may_retry(m: Machine, call: Call) -> bool:
 
 
 def _job(m: Machine, kind: type[ToolJob], call: Call) -> ToolJob:
-    key, remaining = "", None
+    key, remaining, vault = "", None, vault_for(m) if m.rules.redactions else None
     if kind is Verify or m.rules.tools[call.tool].wants_context:
         key, remaining = effects.idempotency_key(m, call), budgets.remaining(m.state)
-    return kind(m.job_id(), call.id, call.tool, call.arguments, key, vault_for(m), remaining)
+    return kind(m.job_id(), call.id, call.tool, call.arguments, key, vault, remaining)

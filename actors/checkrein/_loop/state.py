@@ -1,6 +1,5 @@
 """What a run knows. `State` is what a checkpoint holds; `Machine` adds what lasts one stretch."""
 
-from enum import Enum, auto
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -25,6 +24,7 @@ from checkrein._vocabulary.reasons import StopReason
 from checkrein.events import Event
 from checkrein.hooks._points import Point, StateChange
 from checkrein.hooks._redaction import Redaction
+from checkrein.hooks._verdicts import Ask, Deny
 from checkrein.models import Price, ToolSpec
 from checkrein.stores import EffectRecord
 
@@ -54,6 +54,8 @@ class Rules(Struct, frozen=True):
     """The estimate for the instructions and tool definitions, which go with every request."""
     points: frozenset[Point]
     """The points that have hooks."""
+    modes: dict[str, tuple[str, Deny | Ask]]
+    """By tool name, the verdict of the ready policies and which of them gave it."""
     redactions: tuple[Redaction, ...]
     loop_guard: LoopGuard | None
     models: tuple[Candidate, ...]
@@ -145,6 +147,7 @@ class Draft(Struct):
 
     message: Message
     batch: list[Call]
+    argument_chars: int
     flaw: str | None
     bill: Bill
 
@@ -235,16 +238,10 @@ class State(Struct):
         return not self.nonce
 
 
-class Stage(Enum):
+class Stage:
     """How far a stretch has come. Each stage from `DRAINING` on lasts until its jobs report."""
 
-    QUEUED = auto()
-    ACTIVE = auto()
-    DRAINING = auto()
-    HOOKS_BEFORE = auto()
-    SAVING = auto()
-    HOOKS_AFTER = auto()
-    DONE = auto()
+    QUEUED, ACTIVE, DRAINING, HOOKS_BEFORE, SAVING, HOOKS_AFTER, DONE = range(7)
 
 
 class Machine(Struct):
@@ -258,7 +255,7 @@ class Machine(Struct):
     """Whether the store outlives this host, and so must hear of the run before it acts."""
     revision: int = 0
     expires_at: float | None = None
-    stage: Stage = Stage.QUEUED
+    stage: int = Stage.QUEUED
     change: StateChange | None = None
     """The start or resume that this stretch makes, if it makes one."""
     instructions: str = ""
@@ -333,4 +330,7 @@ class Machine(Struct):
         self.commands.append(job)
 
     def call(self, call_id: str) -> Call:
-        return next(call for call in self.state.batch if call.id == call_id)
+        for call in self.state.batch:
+            if call.id == call_id:
+                return call
+        raise KeyError(call_id)

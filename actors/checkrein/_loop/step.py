@@ -33,28 +33,28 @@ from checkrein.models import ModelRequest
 
 def step(m: Machine, message: p.RunMessage, now: float) -> list[p.Command]:
     """Update the machine in place. The same machine, message and time give the same result."""
-    commands: list[p.Command] = []
-    m.commands, state, last_job = commands, m.state, m.last_job
-    if m.stage is Stage.DONE and type(message) is not p.Cancel:
+    commands = m.commands = []
+    state, last_job = m.state, m.last_job
+    if m.stage == Stage.DONE and type(message) is not p.Cancel:
         return commands
     if not (m.persisted or m.delivered):
         state.seconds += now - m.now
     m.now = now
 
-    if isinstance(message, p.Report):
-        if (job := m.jobs.pop(message.job, None)) is None:
-            return commands
-        _REPORTS[type(message)](m, job, message)
-    else:
+    if not isinstance(message, p.Report):
         _MESSAGES[type(message)](m, message)
+    elif (job := m.jobs.pop(message.job, None)) is None:
+        return commands
+    else:
+        _REPORTS[type(message)](m, job, message)
 
     if m.unsaved and m.put_off is None:
         effects.flush(m)
     if m.relayed:
         delegation.write_next(m)
-    if state.batch and m.stage is Stage.ACTIVE and m.vetted:
+    if state.batch and m.stage == Stage.ACTIVE and m.vetted:
         batches.proceed(m)
-    if m.rules.observe is not None and m.stage.value <= Stage.DRAINING.value and not m.delivered:
+    if m.rules.observe is not None and m.stage <= Stage.DRAINING and not m.delivered:
         observing.check(m, m.rules.observe)
     if (m.changed or m.held_jobs) and (state.ending is None or _is_waiting_to_end(m)):
         saving.progress(m)
@@ -67,17 +67,12 @@ def step(m: Machine, message: p.RunMessage, now: float) -> list[p.Command]:
 
 
 def _is_waiting_to_end(m: Machine) -> bool:
-    return m.stage is Stage.DRAINING and not (m.overdue or m.leaving or ending.is_pausing(m))
+    return m.stage == Stage.DRAINING and not (m.overdue or m.leaving or ending.is_pausing(m))
 
 
 def _intender(m: Machine, job: p.Intend) -> Call:
     assert job.intent is not None
     return m.call(job.intent.call_id)
-
-
-def _returned(m: Machine, job: p.Execute, report: p.ToolReturned) -> None:
-    results.returned(m, m.call(job.call_id), report)
-    m.changed = m.changed or m.checkpointing
 
 
 def _deadline(m: Machine, message: p.Deadline) -> None:
@@ -196,12 +191,12 @@ _MESSAGES: dict[type, Callable[[Machine, Any], None]] = {
     p.Stalled: lambda m, s: m.state.trace.append(events.LoopStalled(m.now, s.name, s.seconds)),
 }
 _REPORTS: dict[type, Callable[[Machine, Any, Any], None]] = {
-    p.ModelReplied: lambda m, _, report: replies.received(m, report.reply),
+    p.ModelReplied: replies.received,
     p.ModelFailed: lambda m, _, report: turns.failed(m, report),
     p.BackedOff: lambda m, _, __: turns.ask(m),
     p.Vetted: lambda m, _, report: vetting.finished(m, report),
     p.Intended: lambda m, job, report: results.intended(m, _intender(m, job), report.earlier),
-    p.ToolReturned: _returned,
+    p.ToolReturned: results.returned,
     p.Verified: lambda m, job, report: results.verified(m, m.call(job.call_id), report.applied),
     p.Parsed: answers.parsed,
     p.ChildStopped: delegation.stopped,

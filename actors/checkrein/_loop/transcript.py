@@ -17,7 +17,7 @@ def estimate(chars: int) -> int:
 
 def append(state: State, message: Message, extra_chars: int = 0) -> None:
     state.messages.append(message)
-    state.context_tokens += _TOKENS_PER_MESSAGE + estimate(len(message.content) + extra_chars)
+    state.context_tokens += estimate(len(message.content) + extra_chars) + _TOKENS_PER_MESSAGE
     if message.images:
         state.context_tokens += len(message.images) * limits.TOKENS_PER_IMAGE
 
@@ -64,7 +64,8 @@ def answer(
     m: Machine, call: Call, status: Status, content: str, images: tuple[Image, ...] = ()
 ) -> None:
     """Give a call its one result, which must be clean."""
-    content = capped(content)
+    if len(content) > limits.RESULT_CHARS:
+        content = capped(content)
     m.state.trace.append(events.ToolFinished(m.now, call.id, call.tool, status, content))
     if call.edited and status != "not_run":
         content = f"A person changed the arguments to {call.arguments}. Result: {content}"

@@ -1,39 +1,56 @@
 """Before any call of a batch starts, each is validated, judged, paid for and, if need be, gated."""
 
 from checkrein import events
-from checkrein._loop import arguments, budgets, effects, ending, results, turns
+from checkrein._loop import arguments, budgets, effects, ending, results, turns, validation
 from checkrein._loop.protocol import Ruling, Vet, Vetted
 from checkrein._loop.redaction import clean, clean_json, restore, vault_for
 from checkrein._loop.state import Approval, Call, Machine
 
 
 def begin(m: Machine) -> None:
-    """Have every call without a result vetted, as it now stands and by today's hooks."""
-    calls, problems = [], {}
-    for call in _waiting(m):
-        calls.append((call.id, call.tool, (call.approval and call.approval.edit) or call.arguments))
-        if call.problem is not None:
-            problems[call.id] = call.problem
-    remaining = budgets.remaining(m.state) if "before_tool" in m.rules.points else None
+    """Have every call without a result vetted, as it now stands and by today's hooks.
+
+    That takes a worker only if it takes code of the user's.
+    """
+    rules, calls = m.rules, _waiting(m)
+    vault = vault_for(m) if rules.redactions else None
+    if not (has_hooks := "before_tool" in rules.points):
+        rulings = []
+        for call in calls:
+            traits = rules.tools.get(call.tool)
+            if traits is None or not traits.plain or call.approval or call.tool in rules.modes:
+                break
+            rulings.append(validation.rule(rules, call.tool, call.arguments, call.problem, vault))
+        else:
+            return _conclude(m, calls, rulings)
+    asked = [(c.id, c.tool, (c.approval and c.approval.edit) or c.arguments) for c in calls]
+    problems = {call.id: call.problem for call in calls if call.problem is not None}
     m.vetted = False
-    m.send(Vet(m.job_id(), calls, problems, vault_for(m), remaining))
+    remaining = budgets.remaining(m.state) if has_hooks else None
+    return m.send(Vet(m.job_id(), asked, problems, vault, remaining))
 
 
 def finished(m: Machine, report: Vetted) -> None:
-    state = m.state
-    if state.ending is not None:
-        return
+    if m.state.ending is not None:
+        return None
     if report.rulings and ending.ends_run(veto := report.rulings[-1].veto):
         return ending.veto(m, veto)
-    calls = _waiting(m)
+    return _conclude(m, _waiting(m), report.rulings)
+
+
+def _conclude(m: Machine, calls: list[Call], rulings: list[Ruling]) -> None:
+    state, mistakes, latest = m.state, 0, ""
     m.vetted = True
     for call in calls:
-        budgets.release(state, call)  # held over a pause; the call may have changed since
-    problems = [_admit(m, call, ruling) for call, ruling in zip(calls, report.rulings, strict=True)]
-    if not problems or not all(problems):
+        if call.reserved is not None:  # held over a pause; the call may have changed since
+            budgets.release(state, call)
+    for index, call in enumerate(calls):
+        if problem := _admit(m, call, rulings[index]):
+            mistakes, latest = mistakes + 1, problem
+    if not mistakes or mistakes < len(calls):
         state.slips = 0
     elif state.exhausted is None:
-        turns.slip(m, problems[-1] or "")
+        turns.slip(m, latest)
 
 
 def _waiting(m: Machine) -> list[Call]:
@@ -64,7 +81,7 @@ def _admit(m: Machine, call: Call, ruling: Ruling) -> str | None:
     elif problem is not None:
         budgets.refuse(m, call, problem)
         return problem
-    elif not budgets.take_call(m, call, ruling.tool):
+    elif traits and traits.max_calls and not budgets.take_call(m, call, ruling.tool):
         budgets.refuse(m, call, f"{ruling.tool} has been called as often as this run may call it.")
     else:
         assert traits is not None

@@ -10,11 +10,16 @@ from typing import Any
 import msgspec
 
 _encode = msgspec.json.Encoder(enc_hook=repr).encode
+_encode_sorted = msgspec.json.Encoder(enc_hook=repr, order="deterministic").encode
 _AS_THEY_ARE = (str, int, bool, type(None))
 
 
 def canonical(arguments: dict[str, Any]) -> bytes:
-    return _encode({name: _normal(arguments[name]) for name in sorted(arguments)})
+    """It uses up `arguments`."""
+    for name, value in arguments.items():
+        if type(value) not in _AS_THEY_ARE:
+            arguments[name] = _normal(value)
+    return _encode_sorted(arguments)
 
 
 def _normal(value: Any) -> Any:

@@ -42,7 +42,7 @@ def _text(value: object) -> tuple[str, bool]:
     if type(value) is str:
         return value, False
     try:
-        if isinstance(value, bytes | bytearray):
+        if isinstance(value, (bytes, bytearray)):
             return value.decode(errors="replace"), False
         try:
             return _encode(value).decode(), True

@@ -8,15 +8,17 @@ from contextlib import suppress
 from functools import partial
 from hashlib import blake2b
 from types import SimpleNamespace, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import msgspec
+from msgspec.structs import asdict
 
 from checkrein._tools import pydantic_types
 from checkrein._tools.canonical import canonical
 from checkrein._vocabulary.context import Context
 
 _Parameter = inspect.Parameter
+_BUILTINS = (str, int, float, bool, type(None), list, dict, Any, Union, UnionType)
 
 
 def underlying(function: Callable[..., Any]) -> Any:
@@ -62,6 +64,8 @@ class Signature:
         arguments = _struct(fields)
         self._decode = msgspec.json.Decoder(arguments, dec_hook=pydantic_types.decode).decode
         self.schema = _schema(arguments)
+        self.is_plain = not self._boxed and all(_is_builtin(field) for field in fields)
+        """Decoding runs no code of the user's."""
         for name, schema in self.schema["properties"].items():
             if about.get(name):
                 schema.setdefault("description", about[name])
@@ -110,7 +114,7 @@ class Signature:
             except (msgspec.DecodeError, ValueError):
                 raise error from None
 
-    def fingerprint(self, arguments: str, *, careful: bool) -> str:
+    def fingerprint(self, arguments: str, *, careful: bool = False) -> str:
         """Validate the arguments, and hash them so that every spelling of one call agrees."""
         spelling = canonical(self._values(arguments))
         if careful and spelling != canonical(self._values(arguments)):  # a default such as uuid4()
@@ -118,7 +122,7 @@ class Signature:
         return _digest(self._tool, spelling)
 
     def _values(self, arguments: str) -> dict[str, Any]:
-        values = msgspec.structs.asdict(self.decode(arguments))
+        values = asdict(self.decode(arguments))
         for name in self._boxed:
             values[name] = values[name].root
         return values
@@ -135,6 +139,7 @@ class GivenSchema:
     """Stands in for a `Signature` where the schema is given, and the function takes a dict."""
 
     context = "ctx"
+    is_plain = False
 
     def __init__(
         self, tool: str, schema: dict[str, Any], validate: Callable[[dict[str, Any]], object]
@@ -142,7 +147,7 @@ class GivenSchema:
         self._tool, self._validate = tool, validate
         self.schema: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(schema), type=dict)
 
-    def fingerprint(self, arguments: str, *, careful: bool) -> str:
+    def fingerprint(self, arguments: str, *, careful: bool = False) -> str:
         self._validate(msgspec.json.decode(arguments))
         return _digest(self._tool, canonical(msgspec.json.decode(arguments)))
 
@@ -182,6 +187,18 @@ def _is_context(annotation: object) -> bool:
     if origin in (Union, UnionType, Annotated):
         return any(map(_is_context, get_args(annotation)))
     return annotation is Context or origin is Context
+
+
+def _is_builtin(field: Any) -> bool:
+    def visit(kind: Any) -> bool:
+        origin, parts = get_origin(kind), get_args(kind)
+        if origin is Literal:
+            return all(type(part) in _BUILTINS for part in parts)
+        if origin is Annotated:
+            return visit(parts[0])
+        return (origin or kind) in _BUILTINS and all(map(visit, parts))
+
+    return visit(field[1]) and all(type(default) in _BUILTINS for default in field[2:])
 
 
 def _struct(fields: list[Any]) -> type[msgspec.Struct]:

@@ -26,9 +26,14 @@ Verify = Callable[[ToolCall, Context[Any]], bool | Awaitable[bool | None] | None
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
-class Traits(Struct, frozen=True, gc=False):
+class Traits(Struct, frozen=True):
     """All that the loop knows about a tool."""
 
+    fingerprint: Callable[[str], str]
+    """Validates arguments, and hashes them."""
+    key: Callable[[dict[str, Any]], str] | None
+    plain: bool
+    """Neither of those runs any code of the user's."""
     repeat: Repeat | None = None
     """`None` for a tool that is not an effect."""
     approval: bool = False
@@ -115,11 +120,15 @@ class Tool(Generic[P, R]):
         self._unbound = _schema is None and _is_unbound_method(function)
         self._signature = _schema or Signature(name, function, about, skip_self=self._unbound)
         self._isolated = isolation == "process"
-        self._key = key
         self._agent: Any = None
         """The agent behind `Agent.as_tool`."""
         self._verify = verify
+        plain = self._signature.is_plain and key is None
+        fingerprint = self._signature.fingerprint
         self._traits = Traits(
+            partial(fingerprint, careful=True) if effect and not plain else fingerprint,
+            key,
+            plain,
             (repeat or "never") if effect else None,
             approval,
             polling,

@@ -7,6 +7,7 @@ tree. Whatever it does not recognise counts as "any character", which only delay
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -22,6 +23,7 @@ _CATEGORIES = {
 _FLAGS = {re.IGNORECASE: "i", re.DOTALL: "s", re.ASCII: "a"}
 
 
+@lru_cache(maxsize=256)
 def alphabet(pattern: re.Pattern[str]) -> re.Pattern[str]:
     """A pattern that matches every single character that `pattern` could consume or look at."""
     try:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
+from types import CoroutineType
 from typing import Any
 
 import msgspec
@@ -52,7 +53,7 @@ class ScriptedModel(Model):
 
     async def reply(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
         step = self._play(request)
-        if inspect.isawaitable(step):
+        if type(step) is CoroutineType or inspect.isawaitable(step):
             step = await step
         if isinstance(step, Exception):
             raise step.with_traceback(None)
