@@ -153,8 +153,8 @@ class Agent(Generic[Output]):
             redactions=redactions,
             loop_guard=self.loop_guard,
             models=tuple(
-                Candidate(m.name, m.provider, m.price, m.retries, m.context_window)
-                for m in self._models
+                Candidate(m.name, m.provider, m.price, m.retries, m.context_window, place)
+                for place, m in enumerate(self._models)
             ),
             durable=self.durable,
             observe=self.observe,

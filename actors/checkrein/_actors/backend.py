@@ -32,6 +32,8 @@ class Backend:
         self.clock: Callable[[], float] = token.backend_class.current_time
         if isinstance(token.native_token, asyncio.AbstractEventLoop):
             self.clock = token.native_token.time
+            if getattr(self.clock, "__func__", None) is asyncio.BaseEventLoop.time:
+                self.clock = time.monotonic  # the same, without a Python call
         self.epoch: float = time.time() - self.clock()
         """Add it to the clock for Unix time, which then follows a virtual clock too."""
 

@@ -3,7 +3,7 @@
 import contextvars
 import logging
 import types
-from collections.abc import Coroutine, Generator
+from collections.abc import Generator
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -30,12 +30,6 @@ class Crew:
         self.free: Lane | None = None
         """The lane that is handing in a report just now, and so can take the next job."""
         self.starting: Lane | None = None
-
-    def assign(self, action: "Action") -> None:
-        if (lane := self.free) is not None:
-            self.free, lane.action = None, action
-        else:
-            self.starting = Lane(self, action)
 
     def admit(self) -> None:
         """Have a lane begin by telling the run that it is admitted."""
@@ -76,7 +70,7 @@ class Lane:
                             if self._streak > _JOBS_WITHOUT_YIELDING:
                                 self._streak = 0
                                 await supervisor.backend.checkpoint()
-                            result = await self._drive(action.start(leash), action, leash)
+                            result = await self._drive(action, leash)
                         except BaseException as error:
                             result = error
                         self.action = None
@@ -96,12 +90,10 @@ class Lane:
             supervisor.forget(self)
 
     @types.coroutine
-    def _drive(
-        self, coroutine: Coroutine[Any, Any, Report], action: "Action", leash: Leash
-    ) -> Generator[Any, Any, Report]:
-        """`await coroutine`, with a look at everything that passes between it and the loop."""
-        run = self._crew.run
-        stop = run.stop
+    def _drive(self, action: "Action", leash: Leash) -> Generator[Any, Any, Report]:
+        """Await the job, with a look at everything that passes between it and the loop."""
+        action.leash, stop = leash, action.run.stop
+        coroutine = action.worker.perform(action.job, action)
         value: Any = None
         error: BaseException | None = None
         lower = False
@@ -118,7 +110,7 @@ class Lane:
             finally:
                 stop.busy, error = False, None
                 if (held := perf_counter() - began) > DEADLINE_SECONDS:
-                    run.post(Stalled(action.name, held))
+                    action.run.post(Stalled(action.name, held))
             if lower:
                 leash.inner.shield = False
             self._streak = 0

@@ -1,7 +1,7 @@
 """The worker that calls the model: one attempt per job."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import anyio
 import msgspec
@@ -41,7 +41,7 @@ class ModelCaller(Worker[p.CallModel | p.BackOff]):
             run.post(p.Streamed(job.id, text))
 
         if run.agent.spend_limit is None:
-            reply = await _ask(model, job.request, on_text, action)
+            reply = _checked(await _ask(model, job.request, on_text, action))
         else:
             reply = await _ask_within(run.agent.spend_limit, model, job, on_text, action)
         if reply.text and unsent is not None and run.is_watched:
@@ -54,12 +54,12 @@ class ModelCaller(Worker[p.CallModel | p.BackOff]):
         return _failure(job, action, error)
 
 
-async def _ask(
+def _ask(
     model: Model, request: ModelRequest, on_text: Callable[[str], None], action: Action
-) -> Reply:
+) -> Awaitable[Reply]:
     action.begin(model.name)
     audience, replying = action.run.audience, model.reply(request, on_text)
-    return _checked(await (audience.around(None, replying) if audience else replying))
+    return audience.around(None, replying) if audience else replying
 
 
 async def _ask_within(
@@ -81,7 +81,9 @@ async def _ask_within(
             await held.make(fixed + budgets.SHORTEST_REPLY * per_output, most)
         if held.amount < most:
             length = max(int((held.amount - fixed) / per_output), budgets.SHORTEST_REPLY)
-        reply = await _ask(model, replace(job.request, max_tokens=length), on_text, action)
+        reply = _checked(
+            await _ask(model, replace(job.request, max_tokens=length), on_text, action)
+        )
         tokens, chars = reply.tokens, budgets.length(reply)
     except Exception as error:
         failure = _failure(job, action, error)

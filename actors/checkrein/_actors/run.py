@@ -138,7 +138,11 @@ class RunActor(Actor[p.RunMessage]):
         if self.host.observers and self._crew is not None:
             stretch = Stretch(self.state.run_id, self.agent, self.owner, self.state.notes)
             self.audience = self._gather(stretch, self._crew.variables)
+        self._draining = True  # not through `receive`, since nothing may come before it
         self._step(opening, self.supervisor.clock())
+        self._draining = False
+        if self._mailbox:
+            self.post(self._mailbox.pop(0))
         if self.outcome is None:
             self.supervisor.post(p.Admit(self, needs_place=self.is_root and not self.stop.halted))
 
@@ -189,27 +193,31 @@ class RunActor(Actor[p.RunMessage]):
         for command in commands:
             if (kind := self._kinds.get(type(command))) is not None:
                 (self._workers.get(kind) or self._hire(kind)).post(command)
-            elif isinstance(command, (p.Interrupt, p.Relay)):
-                if worker := self._workers.get(self._kinds[type(command.job)]):
-                    worker.post(command)
-            elif isinstance(command, p.Deliver):
-                self._deliver(command.outcome)
-            elif isinstance(command, p.Close):
-                self._crew = None
-                self._workers.clear()
-                if not self.is_parked:
-                    self.host.cancelled.pop(self.id, None)
-                self.supervisor.post(p.Release(self, closed=True))
-            elif isinstance(command, p.CancelPaused) and self.is_root:
-                self.host.gate.post(p.Claim(self.id, command.cancel))
-            elif isinstance(command, p.Publish) and self._feed is not None:
-                self._feed.events.append(command.delta)
+            else:
+                self._obey(command)
         if machine.recorded and not self.hold.noted:
             self.hold.note_news(self)
         if self.audience is not None:
             self.audience.catch_up(machine.state.trace, self.outcome)
         if self._feed is not None:
             self._feed.catch_up(machine.state.trace, closed=self.outcome is not None)
+
+    def _obey(self, command: p.Command) -> None:
+        if type(command) is p.Deliver:
+            self._deliver(command.outcome)
+        elif type(command) is p.Close:
+            self._crew = None
+            self._workers.clear()
+            if self.host.cancelled and not self.is_parked:
+                self.host.cancelled.pop(self.id, None)
+            self.supervisor.post(p.Release(self, True))
+        elif type(command) is p.Interrupt or type(command) is p.Relay:
+            if worker := self._workers.get(self._kinds[type(command.job)]):
+                worker.post(command)
+        elif type(command) is p.Publish and self._feed is not None:
+            self._feed.events.append(command.delta)
+        elif type(command) is p.CancelPaused and self.is_root:
+            self.host.gate.post(p.Claim(self.id, command.cancel))
 
     def _hire(self, kind: Callable[[Crew], Actor[Any]]) -> Actor[Any]:
         assert self._crew is not None

@@ -1,7 +1,7 @@
 """The worker that vets and runs tool calls, and decodes typed answers."""
 
 import dataclasses
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
@@ -31,20 +31,13 @@ class ToolExecutor(Worker[_Job]):
     __slots__ = ()
 
     def perform(self, job: _Job, action: Action) -> Coroutine[Any, Any, p.Report]:
-        if isinstance(job, p.Vet):
-            return _vet(job, action)
-        if isinstance(job, p.Parse):
-            return _parse(job, action)
-        action.name = job.tool
-        tool = action.run.agent._tools[job.tool]
-        action.needs_lease = type(job) is p.Execute and tool._traits.repeat is not None
-        action.timeout = tool._traits.timeout
         if type(job) is not p.Execute:
-            return _verify(job, action, tool)
-        is_limited = tool._traits.cost and action.run.agent.spend_limit
+            return _CHECKS[type(job)](job, action)
+        run, action.name = action.run, job.tool
+        tool = run.agent._tools[job.tool]
+        is_limited = run.agent.spend_limit and tool._traits.cost
         executing = (_execute_within_limit if is_limited else _execute)(job, action, tool)
-        audience = action.run.audience
-        return audience.around(job.call_id, executing) if audience else executing
+        return run.audience.around(job.call_id, executing) if run.audience else executing
 
     def report_error(self, job: _Job, action: Action, error: BaseException) -> p.Report:
         if not isinstance(job, p.Execute):
@@ -56,12 +49,18 @@ class ToolExecutor(Worker[_Job]):
 
 
 async def _execute(job: p.ToolJob, action: Action, tool: Tool[..., Any]) -> p.Report:
-    while action.needs_lease and not (action.run.host.lease.is_held() or action.run.stop.halted):
-        await anyio.sleep(limits.GRACE_SECONDS)  # until it is renewed, or the run is found lost
-    context = action.context(job.remaining, job.key) if tool._traits.wants_context else None
-    if context is not None and tool._isolated:
-        context = dataclasses.replace(context, _cancelled=bool)
-    args, kwargs = tool._signature.bind(restore(job.tool, job.arguments, job.vault), context)
+    run, traits, context = action.run, tool._traits, None
+    action.timeout = traits.timeout
+    if traits.repeat is not None:
+        action.needs_lease = True
+        while not (run.host.lease.is_held() or run.stop.halted):
+            await anyio.sleep(limits.GRACE_SECONDS)  # until it is renewed, or the run is found lost
+    if traits.wants_context:
+        context = action.context(job.remaining, job.key)
+        if tool._isolated:
+            context = dataclasses.replace(context, _cancelled=bool)
+    real = job.arguments if job.vault is None else restore(job.tool, job.arguments, job.vault)
+    args, kwargs = tool._signature.bind(real, context)
     if tool._isolated:
         process = ProcessCall(tool._function, args, kwargs)
         share = tool._concurrency or limits.PROCESSES_PER_TOOL
@@ -77,11 +76,11 @@ async def _execute(job: p.ToolJob, action: Action, tool: Tool[..., Any]) -> p.Re
         action.begin(job.tool)
         value = await tool._function(*args, **kwargs)
     else:
-        threads = action.run.supervisor.threads
-        async with threads.places((job.tool, tool._origin), tool._concurrency):
+        async with run.supervisor.threads.places((job.tool, tool._origin), tool._concurrency):
             action.begin(job.tool)
             value = await tool._function(*args, **kwargs)
-    return p.ToolReturned(job.id, "returned", *render(value))
+    text, is_json, images = render(value)
+    return p.ToolReturned(job.id, "returned", text, is_json, images)
 
 
 async def _execute_within_limit(job: p.ToolJob, action: Action, tool: Tool[..., Any]) -> p.Report:
@@ -105,8 +104,10 @@ async def _parse(job: p.Parse, action: Action) -> p.Report:
         return p.Parsed(job.id, None, validation.why(error))
 
 
-async def _verify(job: p.ToolJob, action: Action, tool: Tool[..., Any]) -> p.Report:
+async def _verify(job: p.ToolJob, action: Action) -> p.Report:
+    tool = action.run.agent._tools[job.tool]
     assert tool._verify is not None
+    action.name, action.timeout = job.tool, tool._traits.timeout
     name, real = f"{job.tool}.verify", restore(job.tool, job.arguments, job.vault)
     call = ToolCall(job.call_id, job.tool, arguments.as_dict(real))
     check: Any = partial(tool._verify, call, action.context(job.remaining, job.key))
@@ -163,3 +164,10 @@ async def _judge(job: p.Vet, action: Action, call_id: str, ruling: p.Ruling) -> 
             return ruling
     action.name, action.in_hook = hook.name, True
     raise RuntimeError("the call keeps changing; a hook must accept the call that it asked for")
+
+
+_CHECKS: dict[type, Callable[[Any, Action], Coroutine[Any, Any, p.Report]]] = {
+    p.Vet: _vet,
+    p.Verify: _verify,
+    p.Parse: _parse,
+}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from msgspec import Struct
 
-from checkrein._actors.lanes import Crew
+from checkrein._actors.lanes import Crew, Lane
 from checkrein._actors.leash import Leash
 from checkrein._actors.mailbox import Actor
 from checkrein._actors.spending import Unpaid
@@ -46,7 +46,10 @@ class Worker(Actor[J | p.Interrupt | p.Alarm], Generic[J]):
         if isinstance(message, p.Job):
             crew = self.crew
             action = self.actions[message.id] = Action(self, message, crew.run)
-            crew.assign(action)
+            if (lane := crew.free) is not None:
+                crew.free, lane.action = None, action
+            else:
+                crew.starting = Lane(crew, action)
         elif isinstance(message, p.Interrupt):
             if message.job.id in self.actions:
                 self.actions[message.job.id].interrupt(message.cancel, message.patience)
@@ -64,8 +67,8 @@ class Worker(Actor[J | p.Interrupt | p.Alarm], Generic[J]):
 class Action(Struct, eq=False):
     """One job under way, and its escalation: ask, wait, give up, record."""
 
-    _worker: Worker[Any]
-    _job: p.Job
+    worker: Worker[Any]
+    job: p.Job
     run: "RunActor"
     name: str = "checkrein"
     began: bool = False
@@ -76,7 +79,7 @@ class Action(Struct, eq=False):
     timeout: float | None = None
     """Counted from `begin`, so that the wait for a thread is not held against a tool."""
     streamed_chars: int = 0
-    _leash: Leash | None = None
+    leash: Leash | None = None
     _timer: Timer | None = None
     _timeout_at: float = math.inf
     _give_up_at: float = math.inf
@@ -90,14 +93,15 @@ class Action(Struct, eq=False):
         """The check before every action (G2, G3). Nothing may await between it and the call."""
         run = self.run
         self.name, self.in_hook = name, in_hook
-        self.began = not self.cancelled and (
-            self.closing or not (run.stop.halted or run.supervisor.clock() >= run.deadline)
-        )
-        if not self.began:
+        if self.cancelled or (
+            (run.stop.halted or run.supervisor.clock() >= run.deadline) and not self.closing
+        ):
+            self.began = False
             raise _Refused
         if self.needs_lease and not run.host.lease.is_held():
             self.began = False
             raise NotApplied("this host's lease on the run has lapsed")
+        self.began = True
         if self.timeout is not None:
             self.limit(self.timeout)
 
@@ -135,20 +139,18 @@ class Action(Struct, eq=False):
 
     # --- For the lane ---
 
-    def start(self, leash: Leash) -> Coroutine[Any, Any, p.Report]:
-        self._leash = leash
-        return self._worker.perform(self._job, self)
-
     def finish(self, result: p.Report | BaseException) -> None:
-        felt = self._leash is not None and self._leash.felt
-        self._leash = None
-        del self._worker.actions[self._job.id]
+        felt = self.leash is not None and self.leash.felt
+        self.leash = None
+        del self.worker.actions[self.job.id]
         if self._timer is not None:
             self.run.supervisor.timers.cancel(self._timer)
         if not isinstance(result, BaseException):
-            self._report(self._halted() if felt else result)
+            if not self._reported:
+                self._reported = True
+                self.run.post(self._halted() if felt else result)
         elif isinstance(result, Unpaid):
-            self._report(p.Unpaid(self._job.id, result.detail, result.fault))
+            self._report(p.Unpaid(self.job.id, result.detail, result.fault))
         elif _is_keyboard_interrupt(result):
             self.run.supervisor.post(p.Escalate(KeyboardInterrupt()))
             self.run.post(p.Cancel("", "KeyboardInterrupt", "nothing"))
@@ -159,9 +161,9 @@ class Action(Struct, eq=False):
             self._report(self._halted(abandoned=isinstance(result, ThreadStuck)))
         else:
             try:
-                report = self._worker.report_error(self._job, self, result)
+                report = self.worker.report_error(self.job, self, result)
             except Exception:  # even reading the exception fails
-                report = self._worker.report_error(self._job, self, RuntimeError(describe(result)))
+                report = self.worker.report_error(self.job, self, RuntimeError(describe(result)))
             self._report(report)
 
     # --- For the worker's handler and the supervisor ---
@@ -184,18 +186,18 @@ class Action(Struct, eq=False):
             self.force()
         elif now >= self._give_up_at:
             self._give_up_at = math.inf
-            if not goes_on_unwatched(self._job):
+            if not goes_on_unwatched(self.job):
                 self._ask()
             self._report(self._halted(abandoned=self.began))
-        if self._job.id in self._worker.actions:
+        if self.job.id in self.worker.actions:
             self._arm()
 
     def force(self) -> None:
         """The clean-up allowance is over."""
         self.cancelled = True
         self._timeout_at = self._give_up_at = self._close_at = math.inf
-        if self._leash is not None:
-            self._leash.pull(force=True)
+        if self.leash is not None:
+            self.leash.pull(force=True)
         self._report(self._halted(abandoned=self.began))
 
     def _ask(self) -> None:
@@ -203,19 +205,19 @@ class Action(Struct, eq=False):
         if not self.cancelled:
             self.cancelled = True
             self._close_at = self.run.supervisor.clock() + self.run.supervisor.cleanup
-            if self._leash is not None:
-                self._leash.pull()
+            if self.leash is not None:
+                self.leash.pull()
 
     def _arm(self) -> None:
         timers = self.run.supervisor.timers
         if self._timer is not None:
             timers.cancel(self._timer)
         if (when := min(self._timeout_at, self._give_up_at, self._close_at)) < math.inf:
-            self._timer = timers.send_at(when, self._worker, p.Alarm(self._job.id))
+            self._timer = timers.send_at(when, self.worker, p.Alarm(self.job.id))
 
     def _halted(self, *, abandoned: bool = False) -> p.Halted:
         return p.Halted(
-            self._job.id,
+            self.job.id,
             self.name,
             self.began,
             self._timed_out,

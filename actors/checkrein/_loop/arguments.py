@@ -1,5 +1,6 @@
 """Reading the arguments that a model wrote."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -8,6 +9,8 @@ from checkrein._vocabulary import limits
 
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
+as_dict: Callable[[str], dict[str, Any]] = _decode
+"""A fresh copy of arguments that were parsed before."""
 _TOO_DEEP = f"the arguments nest more than {limits.ARGUMENT_DEPTH} deep"
 
 
@@ -16,23 +19,19 @@ def parse(text: str) -> dict[str, Any]:
     if len(text) > limits.ARGUMENT_CHARS:
         raise ValueError(f"the arguments are over {limits.ARGUMENT_CHARS} characters long")
     try:
-        value = _decode(text) if text and not text.isspace() else None
+        value = _decode(text)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     except (msgspec.DecodeError, UnicodeError):
+        if not text.strip():
+            return {}
         raise ValueError("the arguments were cut off or are not valid JSON") from None
-    if value is None:
-        return {}
-    if not isinstance(value, dict):
+    if type(value) is not dict:
+        if value is None:
+            return {}
         raise ValueError("the arguments must be a JSON object")
     if len(text) > 2 * limits.ARGUMENT_DEPTH and _too_deep(value):
         raise ValueError(_TOO_DEEP)
-    return value
-
-
-def as_dict(arguments: str) -> dict[str, Any]:
-    """A fresh copy of arguments that were parsed before."""
-    value: dict[str, Any] = _decode(arguments)
     return value
 
 

@@ -11,7 +11,7 @@ from checkrein._loop import (
     transcript,
     turns,
 )
-from checkrein._loop.state import Machine
+from checkrein._loop.state import Call, Machine
 from checkrein._vocabulary.reasons import StopReason
 
 
@@ -25,23 +25,12 @@ def proceed(m: Machine) -> None:
             if call.alone:
                 return
             continue
-        gated = call.is_gated
-        looping = call.attempt == 1 and repeats.is_looping(m, call)
-        if (call.alone or gated or looping) and m.jobs:
-            return
-        if looping and repeats.is_unwarned(m, call):
-            budgets.refuse(m, call, "it repeats an earlier call in this reply.")
-            continue
-        if looping:
-            return ending.stop(m, StopReason.LOOP_DETECTED, repeats.evidence(m, call))
-        if gated:
-            return pause(m)
-        if call.effect and effects.is_applied(m, call):
-            effects.refuse_repeat(m, call)
-            if state.ending is not None:
+        is_repeat = call.fingerprint in state.recent
+        if (is_repeat or call.alone or call.approval or call.child) and not _may_start(m, call):
+            if call.result is None or state.ending is not None:
                 return
             continue
-        repeats.note(m, call)
+        repeats.note(m, call, is_repeat)
         call.running, call.status = True, "not_run"
         if call.effect:
             return effects.intend(m, call)
@@ -57,6 +46,24 @@ def proceed(m: Machine) -> None:
         for nudge in nudges:
             transcript.notify(m, "nudge", nudge)
         turns.begin(m)
+
+
+def _may_start(m: Machine, call: Call) -> bool:
+    """If not, the call has been answered, or it waits and so do those after it."""
+    looping = call.attempt == 1 and repeats.is_looping(m, call)
+    if (call.alone or call.is_gated or looping) and m.jobs:
+        pass
+    elif looping and repeats.is_unwarned(m, call):
+        budgets.refuse(m, call, "it repeats an earlier call in this reply.")
+    elif looping:
+        ending.stop(m, StopReason.LOOP_DETECTED, repeats.evidence(m, call))
+    elif call.is_gated:
+        pause(m)
+    elif call.effect and effects.is_applied(m, call):
+        effects.refuse_repeat(m, call)
+    else:
+        return True
+    return False
 
 
 def pause(m: Machine) -> None:

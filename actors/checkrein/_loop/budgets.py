@@ -6,6 +6,7 @@ from functools import lru_cache
 from checkrein._loop import transcript
 from checkrein._loop.state import Bill, Call, Machine, State
 from checkrein._vocabulary.budget import Budget, Limit, Usage
+from checkrein._vocabulary.limits import CHARS_PER_TOKEN
 from checkrein.models import Price, Reply, Tokens
 
 SHORTEST_REPLY = 16
@@ -48,11 +49,12 @@ def reserve(m: Machine, call: Call, cost: float) -> Limit | None:
         promised = lent(state, "tool_calls") if m.rules.children else 0
         if state.tool_calls + promised >= budget.tool_calls:
             return "tool_calls"
-    most = budget.cost
-    if cost and most is not None and state.cost + lent(state, "cost") + cost > most + _ROUNDING:
-        return "cost"
+    if cost:
+        most = budget.cost
+        if most is not None and state.cost + lent(state, "cost") + cost > most + _ROUNDING:
+            return "cost"
+        state.cost += cost
     state.tool_calls += 1
-    state.cost += cost
     call.reserved = cost
     return None
 
@@ -101,9 +103,12 @@ def bill(price: Price | None, tokens: Tokens | None, input_guess: int, output_ch
     if tokens is not None and tokens.input:
         cost = price.of(tokens) if price else 0.0
         return Bill(tokens.input + tokens.output, cost, tokens.input, tokens.cached)
-    written = max(transcript.estimate(output_chars), tokens.output if tokens else 0)
-    per_input, per_output = rates(price, input_guess) if price else (0, 0)
-    cost = (input_guess * per_input + written * per_output) / 1e6
+    written, cost = -(-output_chars // CHARS_PER_TOKEN), 0.0
+    if tokens is not None:
+        written = max(written, tokens.output)
+    if price is not None:
+        per_input, per_output = rates(price, input_guess)
+        cost = (input_guess * per_input + written * per_output) / 1e6
     return Bill(input_guess + written, cost, input_guess, 0, True)
 
 
@@ -111,7 +116,8 @@ def rates(price: Price, input_tokens: int) -> tuple[float, float]:
     """The most that a million tokens in, and out, can cost in a call with this much input."""
     while price.above is not None and input_tokens > price.above[0]:
         price = price.above[1]
-    return max(price.input, price.cache_written or 0), price.output
+    written = price.cache_written
+    return written if written and written > price.input else price.input, price.output
 
 
 def next_input(m: Machine) -> int:
@@ -124,29 +130,36 @@ def next_input(m: Machine) -> int:
 def charge(m: Machine, tokens: Tokens | None, output_chars: int) -> Bill:
     """Pay for one attempt at a model call."""
     state = m.state
-    paid = bill(m.model.price, tokens, next_input(m), output_chars)
     if m.excerpt is None:
+        paid = bill(m.model.price, tokens, state.context_tokens, output_chars)
         state.context_tokens = paid.input_tokens
-    state.estimated |= paid.estimated
+    else:
+        paid = bill(m.model.price, tokens, next_input(m), output_chars)
+    if paid.estimated:
+        state.estimated = True
     state.tokens += paid.tokens
     state.cost += paid.cost
     return paid
 
 
-def room(m: Machine, *, keep_report: bool = False) -> tuple[float, Limit]:
-    """The longest reply that the next call can pay for, and the limit that sets it."""
+def room(m: Machine, read: int, kept: int = 0) -> tuple[float, Limit]:
+    """The longest reply that is paid for after `read` tokens in, and the limit that sets it."""
     state, budget = m.state, m.state.budget
-    read = once = next_input(m)
-    kept = 0
-    if keep_report:
-        read, kept = 2 * read, _REPORT_TOKENS
     by_tokens = math.inf if budget.tokens is None else budget.tokens - state.tokens - read - kept
     if budget.cost is None or (price := m.model.price) is None:
         return by_tokens, "tokens"
-    per_input, per_output = rates(price, once)
+    per_input, per_output = rates(price, next_input(m))
     left = (budget.cost + _ROUNDING - state.cost) * 1e6 - read * per_input
     by_cost = left / per_output - kept if per_output else math.copysign(math.inf, left)
     return (by_cost, "cost") if by_cost < by_tokens else (by_tokens, "tokens")
+
+
+def last_turn(m: Machine) -> Limit | None:
+    """The limit, if any, that leaves no room for a report after one more turn."""
+    length, limit = room(m, 2 * m.state.context_tokens, _REPORT_TOKENS)
+    if length < SHORTEST_REPLY:
+        return limit
+    return "turns" if m.state.turns + 1 == m.state.budget.turns else None
 
 
 @lru_cache(maxsize=256)
@@ -157,6 +170,18 @@ def opening_notice(budget: Budget, has_tools: bool) -> str:
         if (most := getattr(budget, name)) is not None and (has_tools or name != "tool_calls")
     ]
     return f"Limits for this task: {', '.join(amounts)}." if amounts else ""
+
+
+@lru_cache(maxsize=256)
+def marks(budget: Budget) -> tuple[float, ...]:
+    """The turns, tool calls, tokens and seconds below which no warning or report is due."""
+    turns, calls, tokens, seconds = (
+        math.inf if most is None else most
+        for most in (budget.turns, budget.tool_calls, budget.tokens, budget.seconds)
+    )
+    if budget.cost is not None:
+        return 0, 0, 0, 0
+    return turns * 0.8 - 1, calls * 0.79, tokens * 0.79 - 2 * _REPORT_TOKENS, seconds * 0.79
 
 
 def warn(m: Machine) -> None:

@@ -12,7 +12,7 @@ from checkrein._vocabulary.outcome import Outcome, PendingCall
 from checkrein._vocabulary.reasons import StopReason
 
 VERSION = 1
-_KEPT = (events.ApprovalDecided, events.CancelRequested, events.RunStopped)
+_KEPT = {events.ApprovalDecided, events.CancelRequested, events.RunStopped}
 
 
 class _Version(Struct):

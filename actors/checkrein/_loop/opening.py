@@ -80,7 +80,7 @@ def expire(m: Machine) -> None:
 def admitted(m: Machine) -> None:
     if m.stage == Stage.QUEUED:
         m.stage = Stage.ACTIVE
-        m.instructions = clean_instructions(m)
+        m.instructions, m.marks = clean_instructions(m), budgets.marks(m.state.budget)
         if not _announce(m, "before_state_change"):
             _changed(m)
 
@@ -114,7 +114,7 @@ def _act(m: Machine) -> None:
     for call in m.state.batch:
         if call.running:  # an effect that a lost host had in flight
             results.doubt(m, call, "The host was lost")
-    return vetting.begin(m)
+    return vetting.begin(m, vetting.waiting(m))
 
 
 def _decide(m: Machine, call: Call, asked: PendingCall, decision: Decision) -> None:

@@ -137,9 +137,9 @@ class ToolJob(Job, frozen=True):
     call_id: str
     tool: str
     arguments: str
-    key: str
-    vault: Vault | None
-    remaining: Budget | None
+    key: str = ""
+    vault: Vault | None = None
+    remaining: Budget | None = None
 
 
 class Execute(ToolJob, frozen=True):

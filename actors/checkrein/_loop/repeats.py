@@ -26,16 +26,15 @@ def evidence(m: Machine, call: Call) -> str:
     )
 
 
-def note(m: Machine, call: Call) -> None:
+def note(m: Machine, call: Call, is_repeat: bool) -> None:
     """Record a call that is about to run."""
     guard, state, fingerprint = m.rules.loop_guard, m.state, call.fingerprint
     if guard is None or m.rules.tools[call.tool].polling:
         return
     recent = state.recent
-    is_new = fingerprint not in recent
     recent.append(fingerprint)
     del recent[: -guard.window]
-    if is_new:
+    if not is_repeat:
         state.barred.clear()
     elif recent.count(fingerprint) >= guard.repeats and _counts(m, call):
         state.barred.append(fingerprint)

@@ -1,7 +1,6 @@
 """Hearing the model: a reply is cleaned, judged, and then ends the run or opens a batch."""
 
 import re
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -72,67 +71,41 @@ def judged(m: Machine, report: Judged | None) -> None:
 
 
 def _draft(m: Machine, reply: Reply, paid: Bill) -> Draft:
-    state, text = m.state, clean(m, reply.text)
-    flaw = None
+    state, rules = m.state, m.rules
+    text, flaw = reply.text and clean(m, reply.text), None
     if reply.truncated:
         flaw = "was cut off at the length limit, so nothing in it was run. Be briefer"
     elif len(reply.calls) > limits.CALLS_PER_REPLY:
         flaw = f"had more than {limits.CALLS_PER_REPLY} tool calls, so none was run"
     elif not reply.calls and not text.strip():
         flaw = "was empty"
-    calls, batch, chars = [], [], 0
-    intact = flaw is None and text == reply.text
-    for raw in reply.calls if flaw is None and m.excerpt is None else ():
+    if flaw is not None or m.excerpt is not None:
+        return Draft(Message("assistant", text), [], 0, flaw, paid)
+    calls, batch, chars, opaque = [], [], 0, reply.opaque
+    for raw in reply.calls:
         state.calls_made += 1
-        call_id = f"call_{state.nonce}_{state.calls_made}"
-        tool = raw.tool if raw.tool in m.rules.tools else clean(m, raw.tool)[:_NAME_CHARS]
-        given: dict[str, Any] = {}
-        problem = None
+        call_id, tool, problem = f"call_{state.nonce}_{state.calls_made}", raw.tool, None
+        if tool not in rules.tools:
+            tool = clean(m, tool)[:_NAME_CHARS]
         try:
             given = arguments.parse(raw.arguments)
         except ValueError as error:
-            problem = str(error)
-        kept = clean_value(m, given) if m.rules.redactions else given
-        intact = intact and (kept is given or kept == given)
-        calls.append(ToolCall(call_id, tool, kept))
-        batch.append(Call(call_id, tool, json := arguments.as_text(kept), problem))
+            given, problem = {}, str(error)
+        if rules.redactions and (kept := clean_value(m, given)) != given:
+            given, opaque = kept, None
+        calls.append(ToolCall(call_id, tool, given))
+        batch.append(Call(call_id, tool, json := arguments.as_text(given), problem))
         chars += len(json)
-    # Signed reasoning cannot be edited, so it goes whenever anything beside it was.
-    opaque = reply.opaque if intact else None
-    if opaque is not None and clean_value(m, opaque) != opaque:
-        opaque = None
-    message = Message("assistant", text, tuple(calls), opaque=opaque)
-    return Draft(message, batch, chars, flaw, paid)
+    if opaque is not None and (text != reply.text or clean_value(m, opaque) != opaque):
+        opaque = None  # signed reasoning cannot be edited, so it goes if anything beside it was
+    message = Message("assistant", text, tuple(calls), None, False, False, opaque)
+    return Draft(message, batch, chars, None, paid)
 
 
 def _accept(m: Machine, draft: Draft) -> None:
-    state, message, text = m.state, draft.message, draft.message.content
-    call_shaped = bool(m.rules.tools and not message.calls and _CALL_SHAPED.search(text))
-    _trace(m, draft, text, message.calls, call_shaped)
-    if m.excerpt is not None:
-        return turns.summarised(m, text)
-    if message.calls or text.strip():
-        transcript.append(state, message, draft.argument_chars)
-    state.batch = draft.batch
-    if state.exhausted is not None:
-        return ending.exhaust(m, state.exhausted, text or None)
-    if draft.batch:
-        return vetting.begin(m)
-    if draft.flaw is not None:
-        length, limit = budgets.room(m)
-        if length < budgets.SHORTEST_REPLY:
-            return ending.exhaust(m, limit, text or None)
-        return turns.correct(m, f"it {draft.flaw}", f"Your last reply {draft.flaw}.")
-    detail = "The answer looks like a tool call, which was not run" if call_shaped else ""
-    return answers.given(m, text, detail)
-
-
-def _withhold(m: Machine, draft: Draft) -> None:
-    transcript.note_failure(m, "the reply was discarded", draft.bill)
-
-
-def _trace(m: Machine, draft: Draft, text: str, calls: tuple[ToolCall, ...], shaped: bool) -> None:
-    state, paid = m.state, draft.bill
+    state, message, paid = m.state, draft.message, draft.bill
+    text, calls = message.content, message.calls
+    shaped = not calls and bool(m.rules.tools and _CALL_SHAPED.search(text))
     state.trace.append(
         events.ModelReplied(
             m.now,
@@ -148,6 +121,26 @@ def _trace(m: Machine, draft: Draft, text: str, calls: tuple[ToolCall, ...], sha
             paid.cached_tokens,
         )
     )
+    if m.excerpt is not None:
+        return turns.summarised(m, text)
+    if calls or text.strip():
+        transcript.append(state, message, draft.argument_chars)
+    state.batch = draft.batch
+    if state.exhausted is not None:
+        return ending.exhaust(m, state.exhausted, text or None)
+    if calls:
+        return vetting.begin(m, draft.batch)
+    if draft.flaw is not None:
+        length, limit = budgets.room(m, state.context_tokens)
+        if length < budgets.SHORTEST_REPLY:
+            return ending.exhaust(m, limit, text or None)
+        return turns.correct(m, f"it {draft.flaw}", f"Your last reply {draft.flaw}.")
+    detail = "The answer looks like a tool call, which was not run" if shaped else ""
+    return answers.given(m, text, detail)
+
+
+def _withhold(m: Machine, draft: Draft) -> None:
+    transcript.note_failure(m, "the reply was discarded", draft.bill)
 
 
 def _publish(m: Machine, text: str) -> None:

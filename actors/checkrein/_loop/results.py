@@ -28,7 +28,11 @@ def note_start(m: Machine, call: Call) -> None:
 
 def execute(m: Machine, call: Call) -> None:
     note_start(m, call)
-    (m.send_now if call.effect else m.send)(_job(m, Execute, call))
+    if m.rules.redactions or m.rules.tools[call.tool].wants_context:
+        job = _job(m, Execute, call)
+    else:
+        job = Execute(m.job_id(), call.id, call.tool, call.arguments)
+    m.send_now(job) if call.effect else m.send(job)
 
 
 def intended(m: Machine, call: Call, earlier: EffectRecord | None) -> None:
@@ -51,14 +55,17 @@ def never_began(m: Machine, call: Call) -> None:
 
 
 def returned(m: Machine, job: Execute, report: ToolReturned) -> None:
-    call, content = m.call(job.call_id), clean_result(m, report.content, report.is_json)
+    call, content = m.call(job.call_id), report.content
+    if m.rules.redactions or not content.isascii():
+        content = clean_result(m, content, report.is_json)
     if report.how == "returned":
         conclude(m, call, "ok", content, report.images)
     elif report.how == "raised" and call.effect:
         doubt(m, call, content)
     else:
         conclude(m, call, "failed", content)
-    m.changed = m.changed or m.checkpointing
+    if m.checkpointing:
+        m.changed = True
 
 
 def halted(m: Machine, call: Call, report: Halted) -> None:
@@ -192,7 +199,7 @@ def _may_retry(m: Machine, call: Call) -> bool:
 
 
 def _job(m: Machine, kind: type[ToolJob], call: Call) -> ToolJob:
-    key, remaining, vault = "", None, vault_for(m) if m.rules.redactions else None
+    key, remaining, vault = "", None, vault_for(m)
     if kind is Verify or m.rules.tools[call.tool].wants_context:
         key, remaining = effects.idempotency_key(m, call), budgets.remaining(m.state)
     return kind(m.job_id(), call.id, call.tool, call.arguments, key, vault, remaining)

@@ -1,5 +1,7 @@
 """What a run knows. `State` is what a checkpoint holds; `Machine` adds what lasts one stretch."""
 
+import itertools
+from collections.abc import Callable
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -40,6 +42,7 @@ class Candidate(Struct, frozen=True):
     price: Price | None
     retries: int
     context_window: int | None
+    place: int = 0
 
 
 class Rules(Struct, frozen=True):
@@ -261,7 +264,8 @@ class Machine(Struct):
     instructions: str = ""
     commands: list[Command] = []
     jobs: dict[int, Job] = {}
-    last_job: int = 0
+    job_id: Callable[[], int] = int
+    """Gives each job the next number."""
     finish: Finish = "batch"
     overdue: bool = False
     put_off: list[Job] | None = None
@@ -269,8 +273,10 @@ class Machine(Struct):
     delivered: bool = False
     expired: bool = False
     persisted: bool = False
-    choice: int = 0
-    """Which model the turn is put to."""
+    marks: tuple[float, ...] = (0, 0, 0, 0)
+    """See `budgets.marks`."""
+    model: Candidate = Candidate("", "", None, 0, None)
+    """The one that the turn is put to."""
     retried: int = 0
     """How often that one has been asked again."""
     scratch: dict[Any, Any] = {}
@@ -307,19 +313,16 @@ class Machine(Struct):
     last_event: int | None = None
     """Once detached, where the events that belong in the ledger stop."""
 
-    @property
-    def model(self) -> Candidate:
-        return self.rules.models[self.choice]
-
-    def job_id(self) -> int:
-        self.last_job += 1
-        return self.last_job
+    def __post_init__(self) -> None:
+        self.model, self.job_id = self.rules.models[0], itertools.count(1).__next__
 
     def send(self, job: Job) -> None:
         self.jobs[job.id] = job
         if (
-            self.checkpointing or self.has_checkpoint or self.saving or self.changed
-        ) and isinstance(job, _ACTIONS):
+            self.recorded
+            and (self.checkpointing or self.has_checkpoint or self.saving or self.changed)
+            and isinstance(job, _ACTIONS)
+        ):
             self.held_jobs.append(job)
         else:
             self.commands.append(job)

@@ -34,7 +34,7 @@ from checkrein.models import ModelRequest
 def step(m: Machine, message: p.RunMessage, now: float) -> list[p.Command]:
     """Update the machine in place. The same machine, message and time give the same result."""
     commands = m.commands = []
-    state, last_job = m.state, m.last_job
+    state = m.state
     if m.stage == Stage.DONE and type(message) is not p.Cancel:
         return commands
     if not (m.persisted or m.delivered):
@@ -52,7 +52,7 @@ def step(m: Machine, message: p.RunMessage, now: float) -> list[p.Command]:
         effects.flush(m)
     if m.relayed:
         delegation.write_next(m)
-    if state.batch and m.stage == Stage.ACTIVE and m.vetted:
+    if state.batch and m.vetted and m.stage == Stage.ACTIVE:
         batches.proceed(m)
     if m.rules.observe is not None and m.stage <= Stage.DRAINING and not m.delivered:
         observing.check(m, m.rules.observe)
@@ -61,7 +61,7 @@ def step(m: Machine, message: p.RunMessage, now: float) -> list[p.Command]:
     if state.ending is not None:
         ending.proceed(m)
     if m.overdue and not m.delivered:
-        new = [job for job in m.jobs.values() if job.id > last_job]
+        new = [job for job in commands if isinstance(job, p.Job)]
         commands += [p.Interrupt(job, False, limits.GRACE_SECONDS / 2) for job in new]
     return commands
 

@@ -8,6 +8,8 @@ from checkrein._vocabulary import limits
 from checkrein._vocabulary.conversation import Image, Message
 
 _TOKENS_PER_MESSAGE = 4
+_OVERHEAD = (_TOKENS_PER_MESSAGE + 1) * limits.CHARS_PER_TOKEN - 1
+"""In characters, rounding up."""
 _CUT = " more characters]"
 
 
@@ -17,7 +19,9 @@ def estimate(chars: int) -> int:
 
 def append(state: State, message: Message, extra_chars: int = 0) -> None:
     state.messages.append(message)
-    state.context_tokens += estimate(len(message.content) + extra_chars) + _TOKENS_PER_MESSAGE
+    state.context_tokens += (
+        len(message.content) + extra_chars + _OVERHEAD
+    ) // limits.CHARS_PER_TOKEN
     if message.images:
         state.context_tokens += len(message.images) * limits.TOKENS_PER_IMAGE
 
@@ -79,4 +83,5 @@ def close_batch(state: State) -> None:
         assert call.result is not None
         append(state, call.result)
     state.batch = []
-    state.failed_in_batch.clear()
+    if state.failed_in_batch:
+        state.failed_in_batch = []

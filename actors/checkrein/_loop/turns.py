@@ -20,47 +20,71 @@ _ADVICE = {
 
 
 def begin(m: Machine) -> None:
-    """Take the next turn, making it the report if a budget leaves room for no other."""
-    state, most_turns = m.state, m.state.budget.turns
-    m.choice, m.retried, m.excerpt, m.summarised = 0, 0, None, False
+    """Take the next turn."""
+    state, (turns, calls, tokens, seconds) = m.state, m.marks
+    if state.attempt != 1:
+        state.attempt, m.model, m.retried, m.summarised = 1, m.rules.models[0], 0, False
     if state.told:
         transcript.deliver_told(state)
-    if most_turns is not None and state.turns >= most_turns:
+    if (
+        state.turns >= turns
+        or state.tool_calls >= calls
+        or state.tokens + 2 * state.context_tokens >= tokens
+        or state.seconds >= seconds
+        or state.exhausted
+    ):
+        _take_stock(m)
+    ask(m)
+
+
+def _take_stock(m: Machine) -> None:
+    """Warn the model, or make this turn the report if a budget leaves room for no other."""
+    state = m.state
+    if state.budget.turns is not None and state.turns >= state.budget.turns:
         return ending.exhaust(m, "turns")
     if m.rules.tools and state.exhausted is None:
-        length, limit = budgets.room(m, keep_report=True)
-        if length < budgets.SHORTEST_REPLY:
-            state.exhausted = limit
-        elif state.turns + 1 == most_turns:
-            state.exhausted = "turns"
+        state.exhausted = budgets.last_turn(m)
     if state.exhausted is None:
-        budgets.warn(m)
-    else:
-        transcript.notify(
-            m,
-            "report",
-            f"{budgets.used_up(state, state.exhausted)}. This is your last turn and you cannot "
-            "call tools. Report what was done and what was not.",
-        )
-    state.attempt = 1
-    return ask(m)
+        return budgets.warn(m)
+    return transcript.notify(
+        m,
+        "report",
+        f"{budgets.used_up(state, state.exhausted)}. This is your last turn and you cannot "
+        "call tools. Report what was done and what was not.",
+    )
 
 
 def ask(m: Machine) -> None:
     """Make an attempt at the turn, with whatever the run has been told by now."""
-    state = m.state
+    state, rules = m.state, m.rules
     if state.ending is not None:
-        return
-    transcript.deliver_told(state)
-    if (window := m.model.context_window) is not None and m.rules.compact:
-        compaction.ahead(m, window)
-    if (request := _request(m, state.turn + (state.attempt == 1))) is None:
-        return
-    if "before_model" in m.rules.points:
-        remaining = budgets.remaining(state)
-        m.send(Consult(m.job_id(), "before_model", request, remaining, closing=False))
-    else:
-        _call(m, request)
+        return None
+    if state.told:
+        transcript.deliver_told(state)
+    if m.model.context_window is not None and rules.compact:
+        compaction.ahead(m, m.model.context_window)
+    read = budgets.next_input(m)
+    length, limit = budgets.room(m, read)
+    if length < budgets.SHORTEST_REPLY:
+        return ending.exhaust(m, state.exhausted or limit)
+    request = ModelRequest(
+        state.messages[:],
+        m.instructions,
+        () if state.exhausted else rules.specs,
+        rules.specs,
+        None if length == math.inf else int(length),
+        state.turn + (state.attempt == 1),
+        state.attempt,
+        None if state.exhausted else rules.output_schema,
+        False,
+        m.scratch,
+    )
+    if m.excerpt is not None:
+        request = compaction.request(m, m.excerpt, request)
+    if "before_model" not in rules.points:
+        return _call(m, request, read)
+    remaining = budgets.remaining(state)
+    return m.send(Consult(m.job_id(), "before_model", request, remaining, closing=False))
 
 
 def judged(m: Machine, request: ModelRequest, report: Judged) -> None:
@@ -69,7 +93,7 @@ def judged(m: Machine, request: ModelRequest, report: Judged) -> None:
     elif m.state.told:
         ask(m)
     elif m.state.ending is None:
-        _call(m, request)
+        _call(m, request, budgets.next_input(m))
 
 
 def failed(m: Machine, report: ModelFailed) -> None:
@@ -89,8 +113,8 @@ def failed(m: Machine, report: ModelFailed) -> None:
         ask(m)
     elif m.excerpt is not None and report.kind in ("refused", "malformed"):
         summarised(m, "")
-    elif report.kind not in ("refused", "malformed") and m.choice + 1 < len(m.rules.models):
-        state.attempt, m.choice, m.retried = state.attempt + 1, m.choice + 1, 0
+    elif report.kind not in ("refused", "malformed") and m.model is not m.rules.models[-1]:
+        state.attempt, m.model, m.retried = state.attempt + 1, m.rules.models[m.model.place + 1], 0
         ask(m)
     elif state.exhausted is not None:
         ending.exhaust(m, state.exhausted, more=f", and the report failed: {error}")
@@ -134,45 +158,12 @@ def correct(m: Machine, problem: str, feedback: str) -> None:
         begin(m)
 
 
-def _request(m: Machine, turn: int) -> ModelRequest | None:
-    """The next request, or `None` if the run has ended for want of tokens or money."""
-    state, specs = m.state, m.rules.specs
-    length, limit = budgets.room(m)
-    if length < budgets.SHORTEST_REPLY:
-        ending.exhaust(m, state.exhausted or limit)
-        return None
-    if m.excerpt is not None:
-        most = min(length, compaction.SUMMARY_TOKENS, (m.model.context_window or math.inf) / 4)
-        asking = (
-            [m.excerpt],
-            compaction.INSTRUCTIONS,
-            (),
-            (),
-            max(int(most), budgets.SHORTEST_REPLY),
-        )
-        return ModelRequest(*asking, turn, state.attempt, summarising=True)
-    return ModelRequest(
-        state.messages[:],
-        m.instructions,
-        () if state.exhausted else specs,
-        specs,
-        None if length == math.inf else int(length),
-        turn,
-        state.attempt,
-        None if state.exhausted else m.rules.output_schema,
-        False,
-        m.scratch,
-    )
-
-
-def _call(m: Machine, request: ModelRequest) -> None:
-    m.state.turns += request.turn - m.state.turn
-    m.state.turn = request.turn
-    model = m.model
-    m.state.trace.append(
-        events.ModelCalled(m.now, request.turn, request.attempt, model.name, model.provider)
-    )
-    m.send(CallModel(m.job_id(), request, m.choice, budgets.next_input(m)))
+def _call(m: Machine, request: ModelRequest, read: int) -> None:
+    state, model, turn = m.state, m.model, request.turn
+    state.turns += turn - state.turn
+    state.turn = turn
+    state.trace.append(events.ModelCalled(m.now, turn, state.attempt, model.name, model.provider))
+    m.send(CallModel(m.job_id(), request, model.place, read))
 
 
 def _discard(m: Machine, error: str, billed: bool, tokens: Tokens | None, chars: int) -> None:

@@ -1,18 +1,21 @@
 """Before any call of a batch starts, each is validated, judged, paid for and, if need be, gated."""
 
+from msgspec.structs import replace
+
 from checkrein import events
 from checkrein._loop import arguments, budgets, effects, ending, results, turns, validation
 from checkrein._loop.protocol import Ruling, Vet, Vetted
 from checkrein._loop.redaction import clean, clean_json, restore, vault_for
 from checkrein._loop.state import Approval, Call, Machine
+from checkrein._tools.tool import Traits
 
 
-def begin(m: Machine) -> None:
-    """Have every call without a result vetted, as it now stands and by today's hooks.
+def begin(m: Machine, calls: list[Call]) -> None:
+    """Have the calls that wait vetted, as they now stand and by today's hooks.
 
     That takes a worker only if it takes code of the user's.
     """
-    rules, calls = m.rules, _waiting(m)
+    rules = m.rules
     vault = vault_for(m) if rules.redactions else None
     if not (has_hooks := "before_tool" in rules.points):
         rulings = []
@@ -35,7 +38,7 @@ def finished(m: Machine, report: Vetted) -> None:
         return None
     if report.rulings and ending.ends_run(veto := report.rulings[-1].veto):
         return ending.veto(m, veto)
-    return _conclude(m, _waiting(m), report.rulings)
+    return _conclude(m, waiting(m), report.rulings)
 
 
 def _conclude(m: Machine, calls: list[Call], rulings: list[Ruling]) -> None:
@@ -53,47 +56,52 @@ def _conclude(m: Machine, calls: list[Call], rulings: list[Ruling]) -> None:
         turns.slip(m, latest)
 
 
-def _waiting(m: Machine) -> list[Call]:
+def waiting(m: Machine) -> list[Call]:
     return [call for call in m.state.batch if call.result is None and not call.running]
 
 
 def _admit(m: Machine, call: Call, ruling: Ruling) -> str | None:
     """Settle what can be settled about one call. Returns the model's mistake, if it made one."""
-    state, approval = m.state, call.approval
-    text, problem = ruling.arguments, ruling.problem
-    if problem is None and ruling.veto is None and m.rules.redactions:
-        text = clean_json(m, text)  # a hook may have written something in
-        try:
-            restore(ruling.tool, text, None if ruling.tool in m.rules.children else vault_for(m))
-        except ValueError as error:
-            problem = str(error)
-    problem = problem and clean(m, problem)
-    runnable = problem is None and ruling.veto is None
-    traits = m.rules.tools.get(ruling.tool if runnable else call.tool)
-
-    if limit := budgets.reserve(m, call, traits.cost if traits and runnable else 0):
-        state.exhausted = state.exhausted or limit
-        budgets.refuse(m, call, f"{budgets.used_up(state, limit).lower()}.")
-    elif ruling.veto is not None:
-        budgets.refuse(m, call, f"denied by policy: {clean(m, ruling.veto.reason)}")
-    elif problem is not None and approval and approval.edit:
-        _ask(m, call, f"The edited arguments were not accepted: {problem}")
-    elif problem is not None:
-        budgets.refuse(m, call, problem)
-        return problem
-    elif traits and traits.max_calls and not budgets.take_call(m, call, ruling.tool):
+    if m.rules.redactions and ruling.fingerprint:
+        ruling = _redacted(m, ruling)
+    traits = m.rules.tools[ruling.tool] if ruling.fingerprint else None
+    if limit := budgets.reserve(m, call, traits.cost if traits else 0):
+        m.state.exhausted = m.state.exhausted or limit
+        budgets.refuse(m, call, f"{budgets.used_up(m.state, limit).lower()}.")
+    elif traits is None:
+        return _reject(m, call, ruling)
+    elif traits.max_calls and not budgets.take_call(m, call, ruling.tool):
         budgets.refuse(m, call, f"{ruling.tool} has been called as often as this run may call it.")
     else:
-        assert traits is not None
-        call.effect, call.alone = traits.repeat is not None, traits.alone
-        _adopt(m, call, ruling, text, traits.approval)
+        _adopt(m, call, ruling, traits)
     return None
 
 
-def _adopt(m: Machine, call: Call, ruling: Ruling, text: str, always_ask: bool) -> None:
+def _redacted(m: Machine, ruling: Ruling) -> Ruling:
+    """A hook may have written something in."""
+    text = clean_json(m, ruling.arguments)
+    try:
+        restore(ruling.tool, text, None if ruling.tool in m.rules.children else vault_for(m))
+    except ValueError as error:
+        return Ruling(ruling.tool, text, problem=str(error))
+    return replace(ruling, arguments=text)
+
+
+def _reject(m: Machine, call: Call, ruling: Ruling) -> str | None:
+    problem = clean(m, ruling.problem or "")
+    if ruling.veto is not None:
+        budgets.refuse(m, call, f"denied by policy: {clean(m, ruling.veto.reason)}")
+    elif call.approval and call.approval.edit:
+        _ask(m, call, f"The edited arguments were not accepted: {problem}")
+    else:
+        budgets.refuse(m, call, problem)
+        return problem
+    return None
+
+
+def _adopt(m: Machine, call: Call, ruling: Ruling, traits: Traits) -> None:
     """Make a valid call what the hooks made of it. An approval covers only what was approved."""
-    approval = call.approval
-    covered = False
+    approval, covered, text = call.approval, False, ruling.arguments
     if approval is not None:
         approved = approval.edit or call.arguments
         call.edited = call.edited or not arguments.same(approved, call.arguments)
@@ -101,8 +109,10 @@ def _adopt(m: Machine, call: Call, ruling: Ruling, text: str, always_ask: bool) 
         approval.edit = None
     if call.child and not (ruling.tool == call.tool and arguments.same(text, call.arguments)):
         call.child = None  # what it has begun is no longer what is asked of it
-    call.tool, call.arguments = ruling.tool, text
-    call.fingerprint, call.business_key = ruling.fingerprint, ruling.business_key
+    call.tool, call.arguments, call.fingerprint = ruling.tool, text, ruling.fingerprint
+    if traits.alone or call.alone:
+        call.effect, call.alone = traits.repeat is not None, traits.alone
+        call.business_key = ruling.business_key
     if covered:
         return
     if call.fingerprint in m.state.declined:
@@ -111,7 +121,7 @@ def _adopt(m: Machine, call: Call, ruling: Ruling, text: str, always_ask: bool) 
         results.count_failure(m, call, why)
     elif approval is not None:
         _ask(m, call, "The call was changed by a hook after it was approved")
-    elif (always_ask or ruling.ask is not None) and not (
+    elif (traits.approval or ruling.ask is not None) and not (
         call.effect and effects.is_applied(m, call)
     ):
         _ask(m, call, clean(m, ruling.ask or f"{call.tool} needs approval"))

@@ -48,7 +48,7 @@ class Signature:
         self, tool: str, function: Callable[..., Any], about: dict[str, str], *, skip_self: bool
     ) -> None:
         self.context: str | None = None
-        self._tool = tool
+        self._hash = blake2b(tool.encode(), digest_size=16)
         self._positional: list[str] = []
         self._boxed: list[str] = []
         fields = []
@@ -104,25 +104,22 @@ class Signature:
         _schema(_struct([field]))  # on its own, so that a failure names this parameter
         return field
 
-    def decode(self, arguments: str) -> Any:
-        """Validate a JSON object. Raises `msgspec.ValidationError`."""
-        try:
-            return self._decode(arguments)
-        except msgspec.ValidationError as error:
-            try:  # JSON Schema counts 2.0 as an integer
-                return self._decode(json.dumps(json.loads(arguments, parse_float=_whole)))
-            except (msgspec.DecodeError, ValueError):
-                raise error from None
-
     def fingerprint(self, arguments: str, *, careful: bool = False) -> str:
         """Validate the arguments, and hash them so that every spelling of one call agrees."""
         spelling = canonical(self._values(arguments))
         if careful and spelling != canonical(self._values(arguments)):  # a default such as uuid4()
             spelling = canonical(json.loads(arguments))
-        return _digest(self._tool, spelling)
+        return _digest(self._hash, spelling)
 
     def _values(self, arguments: str) -> dict[str, Any]:
-        values = asdict(self.decode(arguments))
+        """Raises `msgspec.ValidationError`."""
+        try:
+            values = asdict(self._decode(arguments))
+        except msgspec.ValidationError as error:
+            try:  # JSON Schema counts 2.0 as an integer
+                values = asdict(self._decode(json.dumps(json.loads(arguments, parse_float=_whole))))
+            except (msgspec.DecodeError, ValueError):
+                raise error from None
         for name in self._boxed:
             values[name] = values[name].root
         return values
@@ -144,19 +141,21 @@ class GivenSchema:
     def __init__(
         self, tool: str, schema: dict[str, Any], validate: Callable[[dict[str, Any]], object]
     ) -> None:
-        self._tool, self._validate = tool, validate
+        self._hash, self._validate = blake2b(tool.encode(), digest_size=16), validate
         self.schema: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(schema), type=dict)
 
     def fingerprint(self, arguments: str, *, careful: bool = False) -> str:
         self._validate(msgspec.json.decode(arguments))
-        return _digest(self._tool, canonical(msgspec.json.decode(arguments)))
+        return _digest(self._hash, canonical(msgspec.json.decode(arguments)))
 
     def bind(self, arguments: str, context: object) -> tuple[list[Any], dict[str, Any]]:
         return [msgspec.json.decode(arguments), context], {}
 
 
-def _digest(tool: str, spelling: bytes) -> str:
-    return blake2b(tool.encode() + spelling, digest_size=16).hexdigest()
+def _digest(of_name: blake2b, spelling: bytes) -> str:
+    whole = of_name.copy()
+    whole.update(spelling)
+    return whole.hexdigest()
 
 
 def _open_parameters(function: Callable[..., Any]) -> list[_Parameter]:
