@@ -26,6 +26,9 @@ class Backend:
             asyncio.current_task if self.is_asyncio else self._trio.lowlevel.current_task
         )
         self.new_event = token.backend_class.create_event
+        loop: Any = token.native_token
+        self.new_waiter: Callable[[], Any] = loop.create_future if self.is_asyncio else trio.Event
+        """For one task to wait on. A future is a tenth of the size of an asyncio event."""
         self.new_scope = token.backend_class.create_cancel_scope
         self.checkpoint = token.backend_class.checkpoint
         self.cancelled = token.backend_class.cancelled_exception_class()
@@ -36,6 +39,12 @@ class Backend:
                 self.clock = time.monotonic  # the same, without a Python call
         self.epoch: float = time.time() - self.clock()
         """Add it to the clock for Unix time, which then follows a virtual clock too."""
+
+    def wake(self, waiter: Any) -> None:
+        if not self.is_asyncio:
+            waiter.set()
+        elif not waiter.done():
+            waiter.set_result(None)
 
     def in_loop_thread(self) -> bool:
         return threading.get_ident() == self._thread

@@ -139,4 +139,4 @@ class ChildActor(RunActor):
         if self.outcome is not None:
             end = None if self._machine.leaving else state.ending
             pending = checkpoint.pending_calls(state)
-            self.parent.post(p.ChildStopped(job, end, pending, state.abandoned[:]))
+            self.parent.post(p.ChildStopped(job, end, pending, state.abandoned))

@@ -62,6 +62,8 @@ class Hold:
         self.noted = False
         if not self.is_stored or self._machine.stage >= Stage.SAVING:
             return None
+        if self.heard is not None and not self.heard.is_set():  # decisions go with their checkpoint
+            return None
         return write if (write := self.write(run)).events else None
 
     def written(self, run: "RunActor", write: Write, receipt: Receipt) -> None:

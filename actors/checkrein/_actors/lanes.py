@@ -78,6 +78,8 @@ class Lane:
                         action.finish(result)
                         crew.free = None
                         del result
+                if leash.pulled:
+                    leash.drop()
         except RuntimeError:
             if not leash.broken:
                 _log.warning(

@@ -29,6 +29,7 @@ class Leash:
     __slots__ = (
         "_backend",
         "_forced",
+        "_owes",
         "_task",
         "_throws",
         "broken",
@@ -41,7 +42,7 @@ class Leash:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._task = backend.current_task()
-        self._forced = False
+        self._forced = self._owes = False
         self._throws = 0
         self.outer = backend.new_scope()
         self.inner = backend.new_scope()
@@ -53,7 +54,10 @@ class Leash:
 
     def pull(self, *, force: bool = False) -> None:
         """Cancel the task's current await. Code behind a shield of its own gets it afterwards."""
-        self.pulled, self._forced = True, force
+        is_first, self.pulled, self._forced = not self.pulled, True, force
+        if is_first and not force and self._backend.is_asyncio and self._is_plainly_waiting():
+            self.felt = self._owes = self._task.cancel(_REASON)
+            return
         before = self._task.cancelling() if self._backend.is_asyncio else 0
         self.inner.shield = False
         self.outer.cancel(_REASON)
@@ -63,6 +67,17 @@ class Leash:
         elif self._task.child_nurseries:
             with suppress(RuntimeError):  # it is closing
                 self._task.child_nurseries[0].start_soon(self._interrupt_nursery)
+
+    def _is_plainly_waiting(self) -> bool:
+        """With no scope of the code's own in the way, `outer.cancel` would come to `task.cancel`,
+        at five times the cost. If these attributes ever go, so does only this short cut."""
+        future = getattr(self._task, "_fut_waiter", None)
+        return bool(future and not future.done() and not getattr(self.inner, "_child_scopes", True))
+
+    def drop(self) -> None:
+        """After leaving its scopes."""
+        if self._owes:
+            self._task.uncancel()
 
     async def _interrupt_nursery(self) -> None:
         """Behind the shield, a trio nursery would absorb a cancellation and carry on."""

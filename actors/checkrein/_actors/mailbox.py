@@ -19,19 +19,21 @@ class Actor(ABC, Generic[M]):
     __slots__ = ("_draining", "_mailbox")
 
     def __init__(self) -> None:
-        self._mailbox: list[M] = []
+        self._mailbox: tuple[M, ...] = ()
         self._draining = False
 
     def post(self, message: M) -> None:
         """Only from the event loop's thread."""
         if self._draining:
-            self._mailbox.append(message)
+            self._mailbox += (message,)
             return
         self._draining = True
         try:
             self.receive(message)
             while self._mailbox:
-                self.receive(self._mailbox.pop(0))
+                waiting, self._mailbox = self._mailbox, ()
+                for message in waiting:
+                    self.receive(message)
         finally:
             self._draining = False
 

@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-import anyio
 from msgspec.structs import replace
 
 from checkrein._actors.audience import Audience
@@ -81,11 +80,11 @@ class RunActor(Actor[p.RunMessage]):
     __slots__ = (
         "_awaited",
         "_crew",
-        "_done",
         "_feed",
         "_first_event",
         "_heard",
         "_machine",
+        "_waiters",
         "_workers",
         "agent",
         "audience",
@@ -126,7 +125,7 @@ class RunActor(Actor[p.RunMessage]):
         self._crew: Crew | None = Crew(self, variables)
         self._workers: dict[object, Actor[Any]] = {}
         self._heard: p.Cancel | None = None
-        self._done: anyio.Event | None = None
+        self._waiters: tuple[Any, ...] = ()
         self._feed: Feed | None = None
         self._first_event = len(state.trace)
         self.audience: Audience | None = None
@@ -142,7 +141,8 @@ class RunActor(Actor[p.RunMessage]):
         self._step(opening, self.supervisor.clock())
         self._draining = False
         if self._mailbox:
-            self.post(self._mailbox.pop(0))
+            first, self._mailbox = self._mailbox[0], self._mailbox[1:]
+            self.post(first)
         if self.outcome is None:
             self.supervisor.post(p.Admit(self, needs_place=self.is_root and not self.stop.halted))
 
@@ -205,10 +205,12 @@ class RunActor(Actor[p.RunMessage]):
     def _obey(self, command: p.Command) -> None:
         if type(command) is p.Deliver:
             self._deliver(command.outcome)
+        elif type(command) is p.Keep and (store := self.host.own_store) is not None:
+            store._apply(self.hold.write(self, command.record))
         elif type(command) is p.Close:
             self._crew = None
             self._workers.clear()
-            if self.host.cancelled and not self.is_parked:
+            if self.id in self.host.cancelled and not self.is_parked:
                 self.host.cancelled.pop(self.id, None)
             self.supervisor.post(p.Release(self, True))
         elif type(command) is p.Interrupt or type(command) is p.Relay:
@@ -228,9 +230,10 @@ class RunActor(Actor[p.RunMessage]):
         self.outcome = outcome
         if self._machine.stage != Stage.DONE:
             self.supervisor.post(p.Release(self, closed=False))
-        for event in self._done, self.hold.heard:
-            if event is not None:
-                event.set()
+        for waiter in self._waiters:
+            self.supervisor.backend.wake(waiter)
+        if self.hold.heard is not None:
+            self.hold.heard.set()
 
     # --- For callers ---
 
@@ -291,11 +294,17 @@ class RunActor(Actor[p.RunMessage]):
             backend.call_soon(self.post, p.Tell(text))
 
     async def wait(self) -> Outcome[Any]:
+        backend = self.supervisor.backend
         if self.outcome is not None:
-            await self.supervisor.backend.checkpoint()
-        while self.outcome is None:
-            self._done = self._done or self.supervisor.backend.new_event()
-            await self._done.wait()
+            await backend.checkpoint()
+            return self.outcome
+        self._waiters += (waiter := backend.new_waiter(),)
+        try:
+            await (waiter if backend.is_asyncio else waiter.wait())
+        finally:
+            place = self._waiters.index(waiter)
+            self._waiters = self._waiters[:place] + self._waiters[place + 1 :]
+        assert self.outcome is not None
         return self.outcome
 
     @contextmanager

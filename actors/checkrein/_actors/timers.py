@@ -49,7 +49,7 @@ class Timers:
             return
         timer[2] = timer[3] = None
         self._dead += 1
-        if self._dead > 64 and self._dead * 2 > len(self._heap):
+        if self._dead > 256 and self._dead * 2 > len(self._heap):
             self._heap[:] = [timer for timer in self._heap if timer[2] is not None]
             heapq.heapify(self._heap)
             self._dead = 0

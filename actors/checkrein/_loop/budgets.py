@@ -201,7 +201,7 @@ def warn(m: Machine) -> None:
 
 def _warn(m: Machine, limit: Limit) -> None:
     if limit not in m.state.warned:
-        m.state.warned.append(limit)
+        m.state.warned += (limit,)
         left = _amount(getattr(remaining(m.state), limit), limit)
         transcript.notify(m, "warning", f"Budget warning: only {left} remaining. Finish soon.")
 

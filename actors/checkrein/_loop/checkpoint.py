@@ -90,7 +90,7 @@ def outcome_of(state: State, *, persisted: bool, short: bool = False) -> Outcome
         budgets.usage(state),
         state.effects,
         pending,
-        state.abandoned[:],
+        [*state.abandoned],
         [event for event in state.trace if type(event) in _KEPT] if short else state.trace[:],
         persisted,
     )

@@ -136,7 +136,7 @@ def _adopt(m: Machine, messages: list[Message], cleared: int, summarised: int) -
     for place, message in enumerate(messages[: _recent(state)]):
         if message.opaque is not None:
             messages[place] = replace(message, opaque=None)
-    state.recent, state.barred = [], []  # asking again for what was cleared is no loop
+    state.recent, state.barred = [], ()  # asking again for what was cleared is no loop
     state.trace.append(events.Compacted(m.now, cleared, summarised))
 
 

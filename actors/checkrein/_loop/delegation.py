@@ -66,11 +66,15 @@ def heard(m: Machine, news: p.ChildNews) -> None:
             state.trace.append(events.SubAgentEvent(m.now, job.call_id, agent, event))
 
 
+def queue(m: Machine, wanted: p.ChildWrite) -> None:
+    m.relayed += (wanted,)
+
+
 def write_next(m: Machine) -> None:
     """Make the children's writes, one at a time so that they land in order."""
     if saving.is_writing(m):
         return
-    wanted, record = m.relayed.pop(0), None
+    wanted, m.relayed, record = m.relayed[0], m.relayed[1:], None
     if isinstance(job := m.jobs.get(wanted.job), p.Delegate) and not m.detached:
         if wanted.checkpoint is not None:
             child = _child(m, job)

@@ -63,7 +63,7 @@ def withdraw(m: Machine, call: Call) -> None:
     effects = m.state.effects
     if effects and effects[-1].key == _journal_key(m, call) and effects[-1].status == "unknown":
         effects.pop()
-    m.unsaved.append(_record(m, call, "failed"))
+    m.unsaved += (_record(m, call, "failed"),)
 
 
 def mark(m: Machine, call: Call, status: EffectStatus, result: str = "") -> None:
@@ -72,7 +72,7 @@ def mark(m: Machine, call: Call, status: EffectStatus, result: str = "") -> None
     state.effects[-1] = replace(state.effects[-1], status=status)
     if status == "applied" and m.rules.tools[call.tool].repeat == "never":
         state.applied[idempotency_key(m, call)] = Applied(result)
-    m.unsaved.append(_record(m, call, status, result))
+    m.unsaved += (_record(m, call, status, result),)
 
 
 def flush(m: Machine) -> None:
@@ -81,7 +81,7 @@ def flush(m: Machine) -> None:
         record = saving.running_record(m) if m.checkpointing and not m.detached else None
         m.send(Record(m.job_id(), record, None, m.unsaved))
         m.changed = False
-        m.unsaved = []
+        m.unsaved = ()
 
 
 def _journal_key(m: Machine, call: Call) -> str:

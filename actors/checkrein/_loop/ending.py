@@ -17,6 +17,7 @@ from checkrein._loop.protocol import (
     Finish,
     Interrupt,
     Job,
+    Keep,
     Relay,
     Save,
     StoreJob,
@@ -31,12 +32,13 @@ from checkrein.hooks._points import Point, StateChange, ToolResult
 from checkrein.hooks._verdicts import Deny, HandOver, Verdict
 
 _CLOSE = Close()
+_PAUSED = StopReason.AWAITING_APPROVAL
 _LENIENCY: dict[Finish, int] = {"nothing": 0, "effects": 1, "batch": 2}
 
 
 def is_pausing(m: Machine) -> bool:
     ending = m.state.ending
-    return ending is not None and ending.reason is StopReason.AWAITING_APPROVAL
+    return ending is not None and ending.reason is _PAUSED
 
 
 def is_open(m: Machine) -> bool:
@@ -60,7 +62,8 @@ def stop(
     if is_open(m):
         m.state.ending = Ending(reason, transcript.capped(detail), limit, output)
         m.stage, m.leaving = Stage.DRAINING, leaving
-        saving.release(m)
+        if m.held_jobs:
+            saving.release(m)
         wind_down(m, finish)
         # If there is more to do before the ending is saved, a crash must not revive the run.
         m.changed = m.has_checkpoint and (bool(m.jobs) or "before_state_change" in m.rules.points)
@@ -174,7 +177,7 @@ def _job_may_finish(m: Machine, job: Job) -> bool:
 
 def proceed(m: Machine) -> None:
     """With no job out, go through the closing stages until one of them needs a job."""
-    while not m.jobs and m.stage != Stage.DONE:
+    if not m.jobs and m.stage != Stage.DONE:
         if m.put_off is not None:
             _seal(m)
             return _deliver(m)
@@ -186,16 +189,22 @@ def proceed(m: Machine) -> None:
             return _close(m)
         if m.stage == Stage.DRAINING:
             m.stage = Stage.HOOKS_BEFORE
-            _announce(m, "before_state_change")
-        elif m.stage == Stage.HOOKS_BEFORE:
+            if _announce(m, "before_state_change"):
+                return None
+        if m.stage == Stage.HOOKS_BEFORE:
             m.stage = Stage.SAVING
             _seal(m)
-            m.send(Save(m.job_id(), saving.stopped_record(m, paused=is_pausing(m))))
-        elif m.stage == Stage.SAVING:
+            record = saving.stopped_record(m, paused=is_pausing(m))
+            if m.recorded or m.root is not None or record.status == "paused":
+                return m.send(Save(m.job_id(), record))
+            m.commands.append(Keep(record))
+            m.persisted = True
+        if m.stage == Stage.SAVING:
             m.stage = Stage.HOOKS_AFTER
-            _announce(m, "after_state_change")
-        else:
-            _close(m)
+            if _announce(m, "after_state_change"):
+                return None
+        _close(m)
+    return None
 
 
 def saved(m: Machine, problem: str | None) -> None:
@@ -231,11 +240,13 @@ def _last_moment(m: Machine) -> float:
     return (m.state.budget.seconds or 0) - 1e-3  # Unix times are not exact to the microsecond
 
 
-def _announce(m: Machine, point: Point) -> None:
-    if point in m.rules.points and not (is_pausing(m) and m.change is None):
-        assert m.state.ending is not None
-        change = StateChange("pause" if is_pausing(m) else "end", m.state.ending.reason)
-        m.send(Consult(m.job_id(), point, change, budgets.remaining(m.state), closing=True))
+def _announce(m: Machine, point: Point) -> bool:
+    if point not in m.rules.points or (is_pausing(m) and m.change is None):
+        return False
+    assert m.state.ending is not None
+    change = StateChange("pause" if is_pausing(m) else "end", m.state.ending.reason)
+    m.send(Consult(m.job_id(), point, change, budgets.remaining(m.state), closing=True))
+    return True
 
 
 def _seal(m: Machine) -> None:
@@ -244,7 +255,7 @@ def _seal(m: Machine) -> None:
     assert ending is not None
     if m.delivered:
         return
-    if not is_pausing(m):
+    if ending.reason is not _PAUSED:
         for call in state.batch:
             if call.running or (call.child is not None and call.result is None):
                 transcript.answer(m, call, "unknown", "The run stopped; the outcome is unknown.")

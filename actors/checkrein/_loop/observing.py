@@ -23,7 +23,7 @@ def check(m: Machine, trial: Budget) -> None:
     for limit, amount in used.items():
         allowed = getattr(trial, limit)
         if allowed is not None and amount > allowed and limit not in state.exceeded:
-            state.exceeded.append(limit)
+            state.exceeded += (limit,)
             state.trace.append(events.BudgetExceeded(m.now, limit, allowed))
 
 

@@ -67,7 +67,7 @@ def resume(m: Machine, message: Resume) -> None:
         batches.pause(m)
     else:
         m.expires_at = None
-        m.change = StateChange("resume", decisions=tuple(state.decisions))
+        m.change = StateChange("resume", decisions=state.decisions)
         if state.ending is None:
             m.changed = m.checkpointing = m.recorded
 
@@ -102,7 +102,7 @@ def _announce(m: Machine, point: Point) -> bool:
 
 def _changed(m: Machine) -> None:
     if m.state.decisions:
-        m.state.decisions = []
+        m.state.decisions = ()
         m.state.trace.append(events.RunResumed(m.now))
     if not _announce(m, "after_state_change"):
         _act(m)
@@ -130,7 +130,7 @@ def _decide(m: Machine, call: Call, asked: PendingCall, decision: Decision) -> N
     else:
         reason = clean(asker, decision.reason)
         decision = replace(decision, reason=reason)
-    state.decisions.append(decision)
+    state.decisions += (decision,)
     verdict = isinstance(decision, Approve), decision.by, decision.roles, edited, reason
     state.trace.append(
         events.ApprovalDecided(m.now, asked.id, asked.tool, asked.arguments, *verdict)
@@ -150,7 +150,7 @@ def _decide(m: Machine, call: Call, asked: PendingCall, decision: Decision) -> N
         call.approval.approved_by = decision.by
         call.approval.edit = None if edited is None else arguments.as_text(edited)
     else:
-        state.declined.append(call.fingerprint)
+        state.declined += (call.fingerprint,)
         budgets.refuse(m, call, f"a person declined this call{because}")
 
 

@@ -283,7 +283,7 @@ class ChildStopped(Report, frozen=True):
     ending: "Ending | None"
     """`None` if it was left for another host to go on with."""
     pending: list[PendingCall]
-    abandoned: list[str]
+    abandoned: tuple[str, ...]
 
 
 class Unpaid(Report, frozen=True):
@@ -369,6 +369,12 @@ class Stalled(_Message, frozen=True):
 
 class Publish(_Message, frozen=True):
     delta: TextDelta
+
+
+class Keep(_Message, frozen=True):
+    """Put an ended run's record in the runtime's own store, which cannot refuse it."""
+
+    record: RunRecord
 
 
 class Deliver(_Message, frozen=True):
@@ -479,4 +485,4 @@ RunMessage = (
     | ChildWrite
     | Stalled
 )
-Command = Job | Interrupt | Relay | Publish | Deliver | Close | CancelPaused
+Command = Job | Interrupt | Relay | Publish | Keep | Deliver | Close | CancelPaused

@@ -52,7 +52,7 @@ def recover(m: Machine, message: Recover) -> None:
     elif earlier is not None:
         batches.pause(m)
     elif state.turns:
-        m.change = StateChange("resume", decisions=tuple(state.decisions))
+        m.change = StateChange("resume", decisions=state.decisions)
     else:
         prompt = next(e.prompt for e in state.trace if isinstance(e, events.RunStarted))
         m.change = StateChange("start", prompt=prompt)

@@ -35,12 +35,12 @@ def note(m: Machine, call: Call, is_repeat: bool) -> None:
     recent.append(fingerprint)
     del recent[: -guard.window]
     if not is_repeat:
-        state.barred.clear()
+        state.barred = ()
     elif recent.count(fingerprint) >= guard.repeats and _counts(m, call):
-        state.barred.append(fingerprint)
+        state.barred += (fingerprint,)
         if fingerprint not in state.nudged:
-            state.nudged.append(fingerprint)
-            state.nudges.append(call.id)
+            state.nudged += (fingerprint,)
+            state.nudges += (call.id,)
 
 
 def forget(m: Machine, call: Call) -> None:
@@ -48,11 +48,10 @@ def forget(m: Machine, call: Call) -> None:
     state, fingerprint = m.state, call.fingerprint
     if fingerprint in state.recent:
         del state.recent[-1 - state.recent[::-1].index(fingerprint)]
-    if fingerprint in state.barred:
-        state.barred.remove(fingerprint)
+    state.barred = _without(state.barred, fingerprint)
     if call.id in state.nudges:
-        state.nudges.remove(call.id)
-        state.nudged.remove(fingerprint)
+        state.nudges = _without(state.nudges, call.id)
+        state.nudged = _without(state.nudged, fingerprint)
 
 
 def take_back(m: Machine, call: Call) -> None:
@@ -63,12 +62,17 @@ def take_back(m: Machine, call: Call) -> None:
 
 def take_nudges(m: Machine) -> list[str]:
     """What to tell the model after the results of this batch."""
-    nudges, m.state.nudges = m.state.nudges, []
+    nudges, m.state.nudges = m.state.nudges, ()
     return [
         f"You keep calling {m.call(call_id).tool} with the same arguments. Use the result you "
         "have or try something else: if you repeat that call, the run will be stopped."
         for call_id in nudges
     ]
+
+
+def _without(items: tuple[str, ...], item: str) -> tuple[str, ...]:
+    place = items.index(item) if item in items else len(items)
+    return items[:place] + items[place + 1 :]
 
 
 def _counts(m: Machine, call: Call) -> bool:

@@ -118,7 +118,7 @@ def count_failure(m: Machine, call: Call, error: str) -> None:
     """One failure too many in a row stops the run. Those of one batch count once."""
     state, tool = m.state, call.tool
     if (tool, call.attempt) not in state.failed_in_batch:
-        state.failed_in_batch.append((tool, call.attempt))
+        state.failed_in_batch += ((tool, call.attempt),)
         state.failures[tool] = state.failures.get(tool, 0) + 1
     allowed = m.rules.tools[tool].retries
     allowed = state.budget.tool_retries if allowed is None else allowed

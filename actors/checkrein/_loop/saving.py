@@ -32,7 +32,7 @@ def saved(m: Machine) -> None:
 def release(m: Machine, count: int | None = None) -> None:
     """Send held jobs on. When the run stops, all go, for their workers to refuse and report."""
     m.commands += m.held_jobs[:count]
-    del m.held_jobs[:count]
+    m.held_jobs = () if count is None else m.held_jobs[count:]
 
 
 def running_record(m: Machine) -> RunRecord:
@@ -71,7 +71,7 @@ def stopped_record(m: Machine, *, paused: bool) -> RunRecord:
         state.owner,
         state.started_at,
         m.now,
-        state.ending.reason.value,
+        str(state.ending.reason),
         m.expires_at if paused else None,
         data,
     )

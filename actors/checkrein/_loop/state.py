@@ -1,7 +1,5 @@
 """What a run knows. `State` is what a checkpoint holds; `Machine` adds what lasts one stretch."""
 
-import itertools
-from collections.abc import Callable
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -170,6 +168,8 @@ class Ending(Struct, frozen=True):
 
 
 class State(Struct):
+    """What is rarely filled is a tuple: an empty one is shared, and so costs a run nothing."""
+
     run_id: str
     agent: str
     owner: str | None
@@ -185,7 +185,7 @@ class State(Struct):
     """The answer is JSON."""
     trace: list[Event] = []
     ending: Ending | None = None
-    abandoned: list[str] = []
+    abandoned: tuple[str, ...] = ()
     notes: dict[str, str] = {}
     """What observers keep from one stretch to the next."""
 
@@ -200,8 +200,8 @@ class State(Struct):
     """The estimated input of the next model call."""
     calls_to: dict[str, int] = {}
     """By name, for the tools that have `max_calls`."""
-    warned: list[Limit] = []
-    exceeded: list[str] = []
+    warned: tuple[Limit, ...] = ()
+    exceeded: tuple[str, ...] = ()
     """The limits of the observe-only budget that it has passed."""
     exhausted: Limit | None = None
     """Once set, the next model call is the report."""
@@ -210,22 +210,22 @@ class State(Struct):
     turn: int = 0
     attempt: int = 0
     slips: int = 0
-    told: list[str] = []
+    told: tuple[str, ...] = ()
     calls_made: int = 0
     batch: list[Call] = []
-    decisions: list[Decision] = []
+    decisions: tuple[Decision, ...] = ()
     """Those made in the present pause."""
-    nudges: list[str] = []
+    nudges: tuple[str, ...] = ()
     failures: dict[str, int] = {}
-    failed_in_batch: list[tuple[str, int]] = []
+    failed_in_batch: tuple[tuple[str, int], ...] = ()
 
     # What must not be repeated
-    declined: list[str] = []
+    declined: tuple[str, ...] = ()
     effects: list[Effect] = []
     applied: dict[str, Applied] = {}
     recent: list[str] = []
-    nudged: list[str] = []
-    barred: list[str] = []
+    nudged: tuple[str, ...] = ()
+    barred: tuple[str, ...] = ()
     """Nudged calls with no new call since: one more of these ends the run."""
 
     # Redaction
@@ -264,8 +264,7 @@ class Machine(Struct):
     instructions: str = ""
     commands: list[Command] = []
     jobs: dict[int, Job] = {}
-    job_id: Callable[[], int] = int
-    """Gives each job the next number."""
+    last_job: int = 0
     finish: Finish = "batch"
     overdue: bool = False
     put_off: list[Job] | None = None
@@ -288,11 +287,11 @@ class Machine(Struct):
     """As an instance of the output type."""
     root: "Machine | None" = None
     """For a sub-agent: the run that keeps the tree's placeholders and counts of calls."""
-    relayed: list[ChildWrite] = []
+    relayed: tuple[ChildWrite, ...] = ()
     draft: Draft | None = None
     vetted: bool = False
     """Whether the calls of the batch may start."""
-    unsaved: list[EffectRecord] = []
+    unsaved: tuple[EffectRecord, ...] = ()
     seen: dict[str, str] = {}
     """Redacted values and their placeholders. Never stored."""
     held: list[str] = []
@@ -304,7 +303,7 @@ class Machine(Struct):
     has_checkpoint: bool = False
     changed: bool = False
     saving: bool = False
-    held_jobs: list[Job] = []
+    held_jobs: tuple[Job, ...] = ()
     covered: int = 0
     detached: bool = False
     """The run is no longer this host's to end: it was lost, or has been left for another."""
@@ -314,7 +313,11 @@ class Machine(Struct):
     """Once detached, where the events that belong in the ledger stop."""
 
     def __post_init__(self) -> None:
-        self.model, self.job_id = self.rules.models[0], itertools.count(1).__next__
+        self.model = self.rules.models[0]
+
+    def job_id(self) -> int:
+        self.last_job += 1
+        return self.last_job
 
     def send(self, job: Job) -> None:
         self.jobs[job.id] = job
@@ -323,7 +326,7 @@ class Machine(Struct):
             and (self.checkpointing or self.has_checkpoint or self.saving or self.changed)
             and isinstance(job, _ACTIONS)
         ):
-            self.held_jobs.append(job)
+            self.held_jobs += (job,)
         else:
             self.commands.append(job)
 

@@ -85,7 +85,7 @@ def _deadline(m: Machine, message: p.Deadline) -> None:
 def _tell(m: Machine, message: p.Tell) -> None:
     if m.state.ending is None:
         text = clean(m, message.text)
-        m.state.told.append(text)
+        m.state.told += (text,)
         m.changed = m.changed or m.checkpointing
         m.state.trace.append(events.Told(m.now, text))
 
@@ -133,7 +133,7 @@ def _stored(m: Machine, job: p.StoreJob, report: p.Stored) -> None:
 
 def _halted(m: Machine, job: p.Job, report: p.Halted) -> None:
     if report.abandoned and not isinstance(job, p.StoreJob):
-        m.state.abandoned.append(report.name)
+        m.state.abandoned += (report.name,)
     if isinstance(job, p.CallModel):
         turns.halted(m, report)
     elif isinstance(job, p.Execute | p.Delegate):
@@ -187,7 +187,7 @@ _MESSAGES: dict[type, Callable[[Machine, Any], None]] = {
     p.Streamed: _streamed,
     p.VerdictGiven: _verdict,
     p.ChildNews: delegation.heard,
-    p.ChildWrite: lambda m, wanted: m.relayed.append(wanted),
+    p.ChildWrite: delegation.queue,
     p.Stalled: lambda m, s: m.state.trace.append(events.LoopStalled(m.now, s.name, s.seconds)),
 }
 _REPORTS: dict[type, Callable[[Machine, Any, Any], None]] = {

@@ -53,7 +53,7 @@ def notify(
 def deliver_told(state: State) -> None:
     for text in state.told:
         append(state, Message("user", text))
-    state.told.clear()
+    state.told = ()
 
 
 def capped(text: str, dropped: int = 0) -> str:
@@ -83,5 +83,4 @@ def close_batch(state: State) -> None:
         assert call.result is not None
         append(state, call.result)
     state.batch = []
-    if state.failed_in_batch:
-        state.failed_in_batch = []
+    state.failed_in_batch = ()
