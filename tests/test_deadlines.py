@@ -193,7 +193,7 @@ async def test_a_timeout_goes_back_to_the_model_and_the_run_goes_on(hang):
         await hang()
 
     outcome = await play(make([call("work"), call("fine"), "done"], work, probe("fine", takes=9)))
-    assert (outcome.output, results(outcome)) == ("done", ["Timed out after 1 seconds", "ok"])
+    assert (outcome.output, results(outcome)) == ("done", ["Timed out after 1 s", "ok"])
 
 
 async def test_code_that_blocks_the_loop_is_named_and_nothing_starts_after_the_deadline():

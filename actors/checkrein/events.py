@@ -36,7 +36,9 @@ __all__ = [
 ]
 
 
-class _Event(Struct, frozen=True, tag=lambda name: re.sub(r"\B(?=[A-Z])", "_", name).lower()):
+class _Event(
+    Struct, frozen=True, gc=False, tag=lambda name: re.sub(r"\B(?=[A-Z])", "_", name).lower()
+):
     at: float
 
 

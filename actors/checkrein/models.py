@@ -111,7 +111,7 @@ class RawCall(Struct, frozen=True, gc=False):
     arguments: str
 
 
-class Reply(Struct, frozen=True):
+class Reply(Struct, frozen=True, gc=False):
     """A model's whole answer to one request."""
 
     text: str = ""

@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from checkrein._actors.leash import Leash
-from checkrein._loop.protocol import Admitted, Report, Stalled
+from checkrein._loop.protocol import Admitted, Stalled
 from checkrein._vocabulary.limits import DEADLINE_SECONDS
 
 if TYPE_CHECKING:
@@ -40,11 +40,10 @@ class Crew:
 class Lane:
     """Carries out jobs for as long as each report brings another. It never waits for work."""
 
-    __slots__ = ("_crew", "_streak", "_task", "action", "admits")
+    __slots__ = ("_crew", "_task", "action", "admits")
 
     def __init__(self, crew: Crew, action: "Action | None") -> None:
         self._crew = crew
-        self._streak = 0
         self.action = action
         self.admits = False
         supervisor = crew.run.supervisor
@@ -64,20 +63,7 @@ class Lane:
             while self.action is not None:
                 leash = Leash(supervisor.backend)
                 with leash.outer, leash.inner:
-                    while (action := self.action) is not None and not leash.pulled:
-                        result: Report | BaseException
-                        try:
-                            if self._streak > _JOBS_WITHOUT_YIELDING:
-                                self._streak = 0
-                                await supervisor.backend.checkpoint()
-                            result = await self._drive(action, leash)
-                        except BaseException as error:
-                            result = error
-                        self.action = None
-                        crew.free = self if not leash.broken else None
-                        action.finish(result)
-                        crew.free = None
-                        del result
+                    await self._work(leash)
                 if leash.pulled:
                     leash.drop()
         except RuntimeError:
@@ -92,31 +78,41 @@ class Lane:
             supervisor.forget(self)
 
     @types.coroutine
-    def _drive(self, action: "Action", leash: Leash) -> Generator[Any, Any, Report]:
-        """Await the job, with a look at everything that passes between it and the loop."""
-        action.leash, stop = leash, action.run.stop
-        coroutine = action.worker.perform(action.job, action)
-        value: Any = None
-        error: BaseException | None = None
-        lower = False
-        self._streak += 1
-        while True:
-            if leash.pulled:
-                error, lower = leash.intercept(coroutine, value, error)
-            stop.busy, began = True, perf_counter()
+    def _work(self, leash: Leash) -> Generator[Any, Any, None]:
+        """Await job after job, with a look at everything that passes between one and the loop."""
+        crew, streak = self._crew, 0
+        stop = crew.run.stop
+        while (action := self.action) is not None and not leash.pulled:
+            value: Any = None
+            error: BaseException | None = None
             try:
-                waiting_for = coroutine.send(value) if error is None else coroutine.throw(error)
+                if (streak := streak + 1) > _JOBS_WITHOUT_YIELDING:
+                    streak = 0
+                    yield from crew.run.supervisor.backend.checkpoint().__await__()
+                action.leash, lower = leash, False
+                job = action.worker.perform(action.job, action)
+                while True:
+                    if leash.pulled:
+                        error, lower = leash.intercept(job, value, error)
+                    stop.busy, limit = True, perf_counter() + DEADLINE_SECONDS
+                    try:
+                        waiting_for = job.send(value) if error is None else job.throw(error)
+                    finally:
+                        stop.busy = False
+                        if perf_counter() > limit:
+                            held = perf_counter() - limit + DEADLINE_SECONDS
+                            crew.run.post(Stalled(action.name, held))
+                    if lower:
+                        leash.inner.shield = False
+                    streak, error = 0, None
+                    try:
+                        value = yield waiting_for
+                    except BaseException as thrown:
+                        value, error = None, thrown
             except StopIteration as done:
-                report: Report = done.value
-                return report
-            finally:
-                stop.busy, error = False, None
-                if (held := perf_counter() - began) > DEADLINE_SECONDS:
-                    action.run.post(Stalled(action.name, held))
-            if lower:
-                leash.inner.shield = False
-            self._streak = 0
-            try:
-                value = yield waiting_for
-            except BaseException as thrown:
-                value, error = None, thrown
+                report = action.halted() if leash.felt else done.value
+            except BaseException as raised:
+                report = action.explain(raised)
+            self.action, crew.free = None, None if leash.broken else self
+            action.finish(report)
+            crew.free = None

@@ -15,14 +15,15 @@ from checkrein._vocabulary.budget import SpendLimit
 from checkrein._vocabulary.errors import describe
 from checkrein.models import Model, ModelError, ModelRequest, RawCall, Reply, Tokens
 
-_COUNTS = (Tokens, type(None))
+_COUNTS = (type(None), Tokens)
 
 
 class ModelCaller(Worker[p.CallModel | p.BackOff]):
     __slots__ = ()
 
     async def perform(self, job: p.CallModel | p.BackOff, action: Action) -> p.Report:
-        if isinstance(job, p.BackOff):
+        if type(job) is not p.CallModel:
+            assert isinstance(job, p.BackOff)
             await anyio.sleep(job.seconds * (random.uniform(0.75, 1) if job.jitter else 1))
             return p.BackedOff(job.id)
         run = action.run
@@ -118,7 +119,7 @@ def _checked(reply: object) -> Reply:
     """The core trusts the shape of what it is sent."""
     if not isinstance(reply, Reply):
         raise TypeError(f"Model.reply must return a Reply, not {type(reply).__name__}")
-    if not isinstance(reply.text, str) or not isinstance(reply.tokens, _COUNTS):
+    if not isinstance(reply.text, str) or type(reply.tokens) not in _COUNTS:
         raise TypeError("Reply.text must be text, and Reply.tokens a Tokens or None")
     for call in reply.calls:
         if not (type(call) is RawCall and type(call.tool) is type(call.arguments) is str):

@@ -43,18 +43,19 @@ class Worker(Actor[J | p.Interrupt | p.Alarm], Generic[J]):
         self.actions: dict[int, Action] = {}
 
     def receive(self, message: J | p.Interrupt | p.Alarm) -> None:
-        if isinstance(message, p.Job):
+        if type(message) is p.Interrupt:
+            if message.job.id in self.actions:
+                self.actions[message.job.id].interrupt(message.cancel, message.patience)
+        elif type(message) is p.Alarm:
+            if message.job in self.actions:
+                self.actions[message.job].escalate()
+        else:
             crew = self.crew
             action = self.actions[message.id] = Action(self, message, crew.run)
             if (lane := crew.free) is not None:
                 crew.free, lane.action = None, action
             else:
                 crew.starting = Lane(crew, action)
-        elif isinstance(message, p.Interrupt):
-            if message.job.id in self.actions:
-                self.actions[message.job.id].interrupt(message.cancel, message.patience)
-        elif message.job in self.actions:
-            self.actions[message.job].escalate()
 
     @abstractmethod
     def perform(self, job: J, action: "Action") -> Coroutine[Any, Any, p.Report]:
@@ -139,38 +140,35 @@ class Action(Struct, eq=False):
 
     # --- For the lane ---
 
-    def finish(self, result: p.Report | BaseException) -> None:
-        felt = self.leash is not None and self.leash.felt
-        self.leash = None
+    def finish(self, report: p.Report) -> None:
+        """The job is over, so nothing can reach this action any more."""
         del self.worker.actions[self.job.id]
         if self._timer is not None:
             self.run.supervisor.timers.cancel(self._timer)
-        if not isinstance(result, BaseException):
-            if not self._reported:
-                self._reported = True
-                self.run.post(self._halted() if felt else result)
-        elif isinstance(result, Unpaid):
-            self._report(p.Unpaid(self.job.id, result.detail, result.fault))
-        elif _is_keyboard_interrupt(result):
+        if not self._reported:
+            self.run.post(report)
+
+    def explain(self, result: BaseException) -> p.Report:
+        """The report for a job that raised."""
+        if isinstance(result, Unpaid):
+            return p.Unpaid(self.job.id, result.detail, result.fault)
+        if _is_keyboard_interrupt(result):
+            self.leash = None
             self.run.supervisor.post(p.Escalate(KeyboardInterrupt()))
             self.run.post(p.Cancel("", "KeyboardInterrupt", "nothing"))
-            self._report(self._halted())
-        elif isinstance(result, _Refused) or (
-            self.cancelled and not isinstance(result, NotApplied)
-        ):
-            self._report(self._halted(abandoned=isinstance(result, ThreadStuck)))
-        else:
-            try:
-                report = self.worker.report_error(self.job, self, result)
-            except Exception:  # even reading the exception fails
-                report = self.worker.report_error(self.job, self, RuntimeError(describe(result)))
-            self._report(report)
+            return self.halted()
+        if isinstance(result, _Refused) or (self.cancelled and not isinstance(result, NotApplied)):
+            return self.halted(abandoned=isinstance(result, ThreadStuck))
+        try:
+            return self.worker.report_error(self.job, self, result)
+        except Exception:  # even reading the exception fails
+            return self.worker.report_error(self.job, self, RuntimeError(describe(result)))
 
     # --- For the worker's handler and the supervisor ---
 
     def interrupt(self, cancel: bool, patience: float | None) -> None:
         if patience == 0 and not cancel:
-            return self._report(self._halted(abandoned=self.began))
+            return self._report(self.halted(abandoned=self.began))
         if patience is not None:
             self._give_up_at = min(self._give_up_at, self.run.supervisor.clock() + patience)
         if cancel:
@@ -188,7 +186,7 @@ class Action(Struct, eq=False):
             self._give_up_at = math.inf
             if not goes_on_unwatched(self.job):
                 self._ask()
-            self._report(self._halted(abandoned=self.began))
+            self._report(self.halted(abandoned=self.began))
         if self.job.id in self.worker.actions:
             self._arm()
 
@@ -198,7 +196,7 @@ class Action(Struct, eq=False):
         self._timeout_at = self._give_up_at = self._close_at = math.inf
         if self.leash is not None:
             self.leash.pull(force=True)
-        self._report(self._halted(abandoned=self.began))
+        self._report(self.halted(abandoned=self.began))
 
     def _ask(self) -> None:
         self._timeout_at = math.inf
@@ -215,7 +213,7 @@ class Action(Struct, eq=False):
         if (when := min(self._timeout_at, self._give_up_at, self._close_at)) < math.inf:
             self._timer = timers.send_at(when, self.worker, p.Alarm(self.job.id))
 
-    def _halted(self, *, abandoned: bool = False) -> p.Halted:
+    def halted(self, *, abandoned: bool = False) -> p.Halted:
         return p.Halted(
             self.job.id,
             self.name,

@@ -9,7 +9,7 @@ job's own kind, `Halted` or `WorkerCrashed`.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, final
 
 from msgspec import Struct
 
@@ -106,7 +106,7 @@ class CatchUp(_Message, frozen=True):
 # --- Jobs: from a run to its workers -----------------------------------------------------------
 
 
-class Job(_Message, frozen=True):
+class Job(_Message, frozen=True, gc=False):
     id: int
 
 
@@ -201,6 +201,7 @@ class WriteFor(StoreJob, frozen=True, kw_only=True):
     answer: "Answer[Receipt]"
 
 
+@final
 class Interrupt(_Message, frozen=True):
     """With `cancel`, cancel the job. With `patience`, give up on its report after that long."""
 
@@ -216,6 +217,7 @@ class Relay(_Message, frozen=True):
     cancel: Cancel
 
 
+@final
 class Alarm(_Message, frozen=True):
     """From the supervisor's timers: a job's timeout, grace or clean-up allowance is over."""
 
@@ -225,7 +227,7 @@ class Alarm(_Message, frozen=True):
 # --- Reports: from a worker to its run ---------------------------------------------------------
 
 
-class Report(_Message, frozen=True):
+class Report(_Message, frozen=True, gc=False):
     job: int
 
 
@@ -246,7 +248,7 @@ class ModelFailed(Report, frozen=True):
     streamed_chars: int
 
 
-class Ruling(Struct, frozen=True):
+class Ruling(Struct, frozen=True, gc=False):
     """One call as the hooks left it. It may run only if it has a `fingerprint`."""
 
     tool: str
@@ -274,7 +276,7 @@ class Verified(Report, frozen=True):
     applied: bool | None
 
 
-class Parsed(Report, frozen=True):
+class Parsed(Report, frozen=True, gc=True):
     value: object
     problem: str | None = None
 

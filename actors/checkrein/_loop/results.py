@@ -73,7 +73,7 @@ def halted(m: Machine, call: Call, report: Halted) -> None:
         return never_began(m, call)
     what = "Interrupted"
     if report.timed_out:
-        what = f"Timed out after {m.rules.tools[call.tool].timeout:g} seconds"
+        what = f"Timed out after {m.rules.tools[call.tool].timeout:g} s"
     if report.began and call.effect:
         call.still_running = report.abandoned
         return doubt(m, call, what)
@@ -152,7 +152,7 @@ def conclude(
     """The attempt is over. Journal it at once; its text must still pass the hooks."""
     call.status, call.reserved = status, None
     has_hooks = "after_tool" in m.rules.points
-    if status != "unknown" and call.effect:
+    if call.effect and status != "unknown":
         if status == "ok":
             effects.mark(m, call, "applied", _WITHHELD["ok"] if has_hooks else content)
         else:

@@ -97,7 +97,7 @@ class Child(Struct):
         return call_id.startswith((f"call_{self.nonce}_", f"call_{self.nonce}-"))
 
 
-class Call(Struct):
+class Call(Struct, gc=False):
     """One call of the current batch. Its arguments are JSON text, so nobody can alter them."""
 
     id: str
@@ -143,7 +143,7 @@ class Bill(Struct, frozen=True, gc=False):
     estimated: bool = False
 
 
-class Draft(Struct):
+class Draft(Struct, gc=False):
     """A reply that is cleaned and paid for, but not yet part of the conversation."""
 
     message: Message
@@ -160,7 +160,7 @@ class Applied(Struct):
     told_in_turn: int = 0
 
 
-class Ending(Struct, frozen=True):
+class Ending(Struct, frozen=True, gc=False):
     reason: StopReason
     detail: str
     limit: Limit | None = None

@@ -35,24 +35,24 @@ def step(m: Machine, message: p.RunMessage, now: float) -> list[p.Command]:
     """Update the machine in place. The same machine, message and time give the same result."""
     commands = m.commands = []
     state = m.state
-    if m.stage == Stage.DONE and type(message) is not p.Cancel:
-        return commands
-    if not (m.persisted or m.delivered):
+    if state.ending is None or not (m.persisted or m.delivered):
         state.seconds += now - m.now
+    elif m.stage == Stage.DONE and type(message) is not p.Cancel:
+        return commands
     m.now = now
 
-    if not isinstance(message, p.Report):
+    if (hear := _REPORTS.get(type(message))) is None:
         _MESSAGES[type(message)](m, message)
-    elif (job := m.jobs.pop(message.job, None)) is None:
+    elif (job := m.jobs.pop(message.job, None)) is None:  # type: ignore[union-attr]
         return commands
     else:
-        _REPORTS[type(message)](m, job, message)
+        hear(m, job, message)
 
     if m.unsaved and m.put_off is None:
         effects.flush(m)
     if m.relayed:
         delegation.write_next(m)
-    if state.batch and m.vetted and m.stage == Stage.ACTIVE:
+    if state.batch and m.vetted and state.ending is None:
         batches.proceed(m)
     if m.rules.observe is not None and m.stage <= Stage.DRAINING and not m.delivered:
         observing.check(m, m.rules.observe)
@@ -60,9 +60,9 @@ def step(m: Machine, message: p.RunMessage, now: float) -> list[p.Command]:
         saving.progress(m)
     if state.ending is not None:
         ending.proceed(m)
-    if m.overdue and not m.delivered:
-        new = [job for job in commands if isinstance(job, p.Job)]
-        commands += [p.Interrupt(job, False, limits.GRACE_SECONDS / 2) for job in new]
+        if m.overdue and not m.delivered:
+            new = [job for job in commands if isinstance(job, p.Job)]
+            commands += [p.Interrupt(job, False, limits.GRACE_SECONDS / 2) for job in new]
     return commands
 
 

@@ -45,10 +45,10 @@ def _conclude(m: Machine, calls: list[Call], rulings: list[Ruling]) -> None:
     state, mistakes, latest = m.state, 0, ""
     m.vetted = True
     for call in calls:
-        if call.reserved is not None:  # held over a pause; the call may have changed since
+        if call.reserved is not None and call.child is None:  # it may have changed since a pause
             budgets.release(state, call)
-    for index, call in enumerate(calls):
-        if problem := _admit(m, call, rulings[index]):
+    for call, ruling in zip(calls, rulings):  # noqa: B905
+        if problem := _admit(m, call, ruling):
             mistakes, latest = mistakes + 1, problem
     if not mistakes or mistakes < len(calls):
         state.slips = 0
@@ -65,7 +65,7 @@ def _admit(m: Machine, call: Call, ruling: Ruling) -> str | None:
     if m.rules.redactions and ruling.fingerprint:
         ruling = _redacted(m, ruling)
     traits = m.rules.tools[ruling.tool] if ruling.fingerprint else None
-    if limit := budgets.reserve(m, call, traits.cost if traits else 0):
+    if call.child is None and (limit := budgets.reserve(m, call, traits.cost if traits else 0)):
         m.state.exhausted = m.state.exhausted or limit
         budgets.refuse(m, call, f"{budgets.used_up(m.state, limit).lower()}.")
     elif traits is None:

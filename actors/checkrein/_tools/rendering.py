@@ -30,7 +30,7 @@ def render(value: object) -> tuple[str, bool, tuple[Image, ...]]:
     if type(value) is str:
         return value, False, ()
     try:
-        if isinstance(value, _SPECIAL) and (special := _special(value)):
+        if type(value) is not dict and isinstance(value, _SPECIAL) and (special := _special(value)):
             return special
         try:
             return _encode(value).decode(), True, ()

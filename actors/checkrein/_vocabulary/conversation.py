@@ -40,7 +40,7 @@ class Image(Struct, frozen=True, gc=False):
         return f"<Image {self.media_type}, {len(self.data)} bytes>"
 
 
-class ToolCall(Struct, frozen=True):
+class ToolCall(Struct, frozen=True, gc=False):
     """One request for a tool. The runtime gives it its `id`."""
 
     id: str
@@ -48,7 +48,7 @@ class ToolCall(Struct, frozen=True):
     arguments: dict[str, Any]
 
 
-class Message(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+class Message(Struct, frozen=True, gc=False, omit_defaults=True, repr_omit_defaults=True):
     """One entry in a conversation. Each tool result is a message of its own."""
 
     role: Literal["user", "assistant", "tool"]

@@ -55,6 +55,8 @@ class ScriptedModel(Model):
         step = self._play(request)
         if type(step) is CoroutineType or inspect.isawaitable(step):
             step = await step
+        if type(step) is RawCall:
+            return Reply("", (step,))
         if isinstance(step, Exception):
             raise step.with_traceback(None)
         reply = _reply(step)

@@ -44,7 +44,7 @@ async def news_before_a_wait_is_not_lost(store: Store) -> None:
         ("a claim", "run", lambda: store.claim("run", 1, "next")),
     ]:
         with store.news(subject) as first, store.news(subject) as second:
-            await change()
+            await change()  # type: ignore[no-untyped-call]
             with anyio.move_on_after(_SOON) as scope:
                 await first()
                 await second()
