@@ -8,7 +8,7 @@ demo: .venv/.demo
 	@$(BIN)/checkrein demo
 
 test: .venv/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 check: .venv/.dev
 	$(BIN)/ruff check .

@@ -23,7 +23,11 @@ def test_an_install_runs_the_demo_outside_the_checkout(source, tmp_path):
         run(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT, cwd=tmp_path)
         (target,) = tmp_path.glob("*.whl")
         with zipfile.ZipFile(target) as wheel:
-            assert {"checkrein/py.typed", "checkrein_adapters/py.typed"} <= set(wheel.namelist())
+            assert set(wheel.namelist()) >= {
+                "checkrein/py.typed",
+                "checkrein_adapters/py.typed",
+                "checkrein_adapters/service/_console/static/index.html",
+            }
     elif (ROOT / ".git").exists():
         target = f"git+{ROOT.as_uri()}"
     else:
