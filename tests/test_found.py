@@ -1,9 +1,11 @@
 """Faults that the simulator found, each cut down to the few steps that show it."""
 
+from contextlib import suppress
+
 import anyio
 import pytest
 
-from checkrein import Agent, Budget, Decline, Runtime, StopReason, events, hooks
+from checkrein import Agent, Budget, Decline, Runtime, SpendLimit, StopReason, events, hooks, tool
 from checkrein.stores import MemoryStore
 from checkrein.testing import call
 from dying import Link, by_results, dying, recovered
@@ -65,7 +67,6 @@ async def test_a_call_that_runs_again_on_another_host_counts_against_max_calls(h
     (outcome,) = await recovered(agent, store)
     assert (outcome.reason, read.began) == (StopReason.COMPLETED, [0])
 
-
 @pytest.mark.xfail(strict=True)
 async def test_the_ledger_never_has_a_decision_that_the_checkpoint_lacks():
     class LosesCheckpoints(Link):
@@ -85,7 +86,6 @@ async def test_the_ledger_never_has_a_decision_that_the_checkpoint_lacks():
     assert again.pending == paused.pending
     assert of(again, events.ApprovalDecided) == []
 
-
 @pytest.mark.xfail(strict=True)
 async def test_a_sub_agent_that_has_begun_does_not_give_its_tool_call_back():
     async def think(request):
@@ -101,3 +101,40 @@ async def test_a_sub_agent_that_has_begun_does_not_give_its_tool_call_back():
         await anyio.sleep(0.5)
     (outcome,) = await recovered(agent, store)
     assert (read.began, results(outcome)[1]) == ([0], "found")
+
+
+@pytest.mark.xfail(strict=True)
+async def test_a_hook_may_retry_a_recovered_effect_while_the_rest_of_its_batch_is_vetted():
+    async def was_applied(call, ctx):
+        return True
+
+    @hooks.after_tool
+    async def once_more(result, ctx):
+        return hooks.Retry() if "a check shows" in result.content else None
+
+    @hooks.before_tool
+    async def slowly(call, ctx):
+        await anyio.sleep(0.1)
+
+    store = MemoryStore()
+    valve = probe("valve", effect=True, repeat="safe", verify=was_applied)
+    script = [[call("valve"), call("read")], "done"]
+    agent = make(script, valve, probe("read"), hooks=[once_more, slowly], durable=True)
+    async with dying(agent, Link(store, lambda write, landed: bool(write.results))) as first:
+        await first.start(agent, "go")
+    (outcome,) = await recovered(agent, store)
+    assert (outcome.reason, valve.done) == (StopReason.COMPLETED, [0, 0])
+
+
+@pytest.mark.xfail(strict=True)
+async def test_a_tool_that_is_left_behind_does_not_keep_its_reservation():
+    @tool(cost=6, timeout=1)
+    async def deaf() -> None:
+        while True:
+            with suppress(BaseException):
+                await anyio.sleep_forever()
+
+    script = [call("deaf"), call("read"), "done"]
+    agent = make(script, deaf, probe("read", cost=6), spend_limit=SpendLimit(10))
+    outcome = await play(agent)
+    assert (outcome.limit, outcome.usage.seconds < 10) == ("cost", True)

@@ -83,7 +83,7 @@ def _tool(plan):
         if mishap in ("raise", "not_applied"):
             raise OSError(world.text("cannot check"))
         runs = [run for run in job.tool_runs if run.key == ctx.idempotency_key]
-        applied = bool(runs) and runs[-1].applied < NEVER and runs[-1].cleared == NEVER
+        applied = bool(runs) and runs[-1].applied < NEVER
         world.say(f"verify {plan.name}:", applied)
         if runs and not applied:
             runs[-1].cleared = min(runs[-1].cleared, world.now())

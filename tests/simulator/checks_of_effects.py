@@ -112,5 +112,6 @@ def truly_reported(world, job):
             if count > listed[call, "applied"] + listed[call, "unknown"]:
                 yield f"{call} may be in the world, and its {outcome.reason} outcome omits it"
         for (call, status), count in listed.items():
-            if status == "applied" and count > applied[call]:
+            is_state = job.plan.tools[call[0]].repeat == "safe"  # `verify` may find it set already
+            if status == "applied" and (1 if is_state else count) > applied[call]:
                 yield f"{call} is not in the world, and its {outcome.reason} outcome says it is"

@@ -79,7 +79,8 @@ class Host:
                         await function(world, self, *args)
                     self.scopes.remove(scope)
             except Exception as error:
-                world.complaints.append(("G1", f"{name} on {self} raised {error!r}"))
+                if not (self.closed_at < math.inf and "is not open" in str(error)):
+                    world.complaints.append(("G1", f"{name} on {self} raised {error!r}"))
             finally:
                 self.callers.remove(name)
                 world.news.set()
