@@ -8,10 +8,11 @@ import anyio
 import pytest
 from anyio.abc import SocketAttribute
 from anyio.streams.buffered import BufferedByteReceiveStream
-from anyio.streams.tls import TLSStream
+from anyio.streams.tls import TLSAttribute, TLSStream
 
 from checkrein import Message
 from checkrein.models import ModelError, ModelRequest
+from checkrein_adapters._http.endpoint import Endpoint, parse_url
 from checkrein_adapters.openai import OpenAIChat
 from mock_openai import MockOpenAI, says
 from test_openai_connections import certificate  # noqa: F401
@@ -118,9 +119,31 @@ async def test_a_broken_response_is_a_transient_failure(response, words):
     assert words in text
 
 
+async def test_a_second_answer_in_a_tls_record_reaches_no_other_call(certificate, monkeypatch):  # noqa: F811
+    cert, context = certificate
+    monkeypatch.setenv("SSL_CERT_FILE", str(cert))
+
+    async def handle(stream, _):
+        secure = await TLSStream.wrap(stream, server_side=True, ssl_context=context)
+        await secure.receive()
+        secure.extra(TLSAttribute.ssl_object).write(OK)  # so that both go in one packet
+        await secure.send(OK.replace(b"Sunny", b"Rainy"))
+        await stream.receive()
+
+    async with serving(handle) as (address, _):
+        assert await ask(f"https://{address}", 2) == ["Sunny."] * 2
+
+
+@pytest.mark.parametrize(("no_proxy", "direct"), [("::1", True), ("[::1]", True), ("::2", False)])
+def test_no_proxy_may_name_an_ipv6_address(monkeypatch, no_proxy, direct):
+    monkeypatch.setenv("http_proxy", "http://127.0.0.1:1")
+    monkeypatch.setenv("no_proxy", no_proxy)
+    assert (Endpoint(parse_url("url", "http://[::1]:8080"), {}).proxy is None) == direct
+
+
 async def relay(client, target, server):
     """A proxy here leads only to the test's own server."""
-    assert target == "{}:{}".format(*server.server_address)
+    assert target.replace("localhost", "127.0.0.1") == "{}:{}".format(*server.server_address)
 
     async def pump(source, sink):
         with suppress(*GONE):
@@ -162,9 +185,10 @@ async def socks_proxy(stream, incoming, server):
     await relay(stream, f"{name.decode()}:{int.from_bytes(port)}", server)
 
 
-@pytest.mark.parametrize(
-    ("scheme", "proxy"), [("http", http_proxy), ("https", https_proxy), ("socks5", socks_proxy)]
-)
+PROXIES = [("http", http_proxy), ("https", https_proxy), ("socks5", socks_proxy)]
+
+
+@pytest.mark.parametrize(("scheme", "proxy"), PROXIES)
 async def test_https_is_tunnelled_through_a_proxy(certificate, monkeypatch, scheme, proxy):  # noqa: F811
     cert, context = certificate
     monkeypatch.setenv("SSL_CERT_FILE", str(cert))
@@ -178,3 +202,20 @@ async def test_https_is_tunnelled_through_a_proxy(certificate, monkeypatch, sche
     assert ("proxy" in refusal, "wrong" in refusal) == (True, False)
     assert (len(seen), server.connections) == (2, 1)
     assert "Proxy-Authorization" not in server.requests[0].headers
+
+
+@pytest.mark.parametrize(("scheme", "proxy"), PROXIES)
+async def test_a_tunnel_checks_the_servers_own_name(certificate, monkeypatch, scheme, proxy):  # noqa: F811
+    """The certificate is trusted, and good for the proxy's address, but not for `localhost`."""
+    cert, context = certificate
+    names = []
+    context.sni_callback = lambda _, name, __: names.append(name)
+    monkeypatch.setenv("SSL_CERT_FILE", str(cert))
+    monkeypatch.setenv("no_proxy", "")
+    with MockOpenAI(says("Sunny."), tls=context) as server:
+        async with serving(lambda *streams: proxy(*streams, server)) as (address, _):
+            monkeypatch.setenv("https_proxy", f"{scheme}://me:right@{address}")
+            [refusal] = await ask(server.url.replace("127.0.0.1", "localhost"))
+    assert refusal.startswith("permanent")
+    assert "mismatch" in refusal
+    assert (names[-1], server.requests) == ("localhost", [])

@@ -64,7 +64,7 @@ class Body:
         if self._streamed:
             self._deliver(self._parser.end())
         elif self._held.startswith((b"{", b"[")):
-            self._reader.read_document(bytes(self._held))
+            self._reader.read_document(_decodable(bytes(self._held)))
         elif len(self._held) > len(b"retry:"):
             text = self._held[: limits.ERROR_BYTES].decode(errors="replace")
             raise ModelError(f"the reply is neither JSON nor events; check base_url: {text}")
@@ -73,5 +73,11 @@ class Body:
         progress = False
         for data in events:
             if not self._reader.closed:
-                progress |= self._reader.read_event(data)
+                progress |= self._reader.read_event(_decodable(data))
         return progress
+
+
+def _decodable(data: bytes) -> bytes:
+    if len(data) > limits.BRACKETS and data.count(b"{") + data.count(b"[") > limits.BRACKETS:
+        raise ModelError(f"an event in the reply has over {limits.BRACKETS:,} objects and arrays")
+    return data

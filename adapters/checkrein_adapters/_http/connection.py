@@ -4,11 +4,13 @@ A general client costs over ten times as much CPU for each request, which would 
 """
 
 import select
+import ssl
 from contextlib import suppress
 
 import anyio
 import httptools
 from anyio.abc import ByteStream, SocketAttribute
+from anyio.streams.tls import TLSAttribute
 
 from checkrein_adapters._http import limits
 
@@ -72,7 +74,7 @@ class Connection:
 
     def is_quiet(self) -> bool:
         """An idle connection with anything to read has been closed by the server."""
-        if self._socket.fileno() < 0:
+        if self._socket.fileno() < 0 or self._has_tls_data():
             return False
         if not hasattr(select, "poll"):
             return not select.select([self._socket], [], [], 0)[0]
@@ -83,6 +85,16 @@ class Connection:
     async def aclose(self) -> None:
         with anyio.CancelScope(shield=True), suppress(*NETWORK_ERRORS):
             await self._stream.aclose()
+
+    def _has_tls_data(self) -> bool:
+        """Records that came along with the last response have left the socket already."""
+        if (tls := self._stream.extra(TLSAttribute.ssl_object, None)) is None:
+            return False
+        try:
+            tls.read(1)
+        except ssl.SSLError as error:
+            return not isinstance(error, ssl.SSLWantReadError)
+        return True
 
     async def _receive(self) -> None:
         if self._problem:

@@ -90,7 +90,7 @@ def _private_parts(url: httpx2.URL) -> list[tuple[str, str]]:
 def _proxy_for(url: httpx2.URL) -> httpx2.URL | None:
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or urllib.request.proxy_bypass(url.netloc.decode()):
+    if not proxy or any(map(urllib.request.proxy_bypass, (url.netloc.decode(), url.host))):
         return None
     return parse_url(
         f"The proxy in {url.scheme.upper()}_PROXY or ALL_PROXY",

@@ -13,6 +13,11 @@ MESSAGE_CHARS: Final = 1_000
 NESTING: Final = 32
 """Levels in a value that is kept to be sent back."""
 CALLS: Final = 10_000
+NAME_CHARS: Final = 10_000
+BRACKETS: Final = 500_000
+"""Objects and arrays opened in one event. Decoded, each takes dozens of times its two bytes."""
+KEPT_VALUES: Final = 2_000_000
+"""JSON values in one reply that are kept to be sent back."""
 
 RETRY_AFTER_SECONDS: Final = 120.0
 TRAILING_SECONDS: Final = 0.5

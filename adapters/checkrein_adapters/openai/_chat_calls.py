@@ -5,7 +5,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from checkrein.models import ModelError
 from checkrein_adapters._formats.reader import arguments_text, require_room
+from checkrein_adapters._http import limits
 from checkrein_adapters._http.failures import UNREADABLE
 from checkrein_adapters.openai._chat_wire import CallPiece, Function
 
@@ -65,6 +67,8 @@ class Calls:
             self._by_id[id] = call
         if name != call.name and not (call.name and call.parts):
             call.name += name
+            if len(call.name) > limits.NAME_CHARS:
+                raise ModelError(f"a tool's name is over {limits.NAME_CHARS:,} characters long")
         if text:
             call.parts.append(text)
         if piece.extra_content is not None:

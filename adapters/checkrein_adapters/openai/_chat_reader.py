@@ -3,6 +3,7 @@
 from checkrein.models import ModelError, RawCall, Reply
 from checkrein_adapters._formats.reader import ReplyReader, fail_with
 from checkrein_adapters._http import failures
+from checkrein_adapters.openai._allowance import Allowance
 from checkrein_adapters.openai._chat_calls import Calls
 from checkrein_adapters.openai._chat_reasoning import Reasoning
 from checkrein_adapters.openai._chat_replay import CallReplay, Replay
@@ -24,6 +25,7 @@ class ChatReader(ReplyReader):
         self._refusal: list[str] = []
         self._calls = Calls()
         self._reasoning = Reasoning()
+        self._allowance = Allowance()
 
     def reply(self) -> Reply:
         truncated = self._judge_ending()
@@ -74,11 +76,15 @@ class ChatReader(ReplyReader):
     def _take(self, delta: Delta, whole: bool) -> tuple[str, bool]:
         """Keep all but the text. Returns the text, and whether there was any output."""
         self._answered = True
+        if delta.reasoning_details:
+            self._allowance.spend(delta.reasoning_details)
         progress = self._reasoning.add(delta, whole=whole) or bool(delta.content or delta.refusal)
         if delta.refusal:
             self._refusal.append(delta.refusal)
         if delta.tool_calls:
             for piece in delta.tool_calls:
+                if piece.extra_content is not None:
+                    self._allowance.spend([piece.extra_content])
                 progress |= self._calls.add(piece, whole=whole)
         elif delta.function_call:
             progress |= self._calls.add(CallPiece(0, function=delta.function_call), whole=whole)

@@ -1,5 +1,6 @@
 """Builds a `Reply` from the events of a response, and judges how it ended."""
 
+import io
 from typing import Any
 
 import msgspec
@@ -16,6 +17,7 @@ from checkrein_adapters._formats.reader import (
     require_shallow,
 )
 from checkrein_adapters._http import failures
+from checkrein_adapters.openai._allowance import Allowance
 from checkrein_adapters.openai._common import tokens_in
 
 _ENDINGS = {"response.completed", "response.incomplete", "response.failed", "response.cancelled"}
@@ -73,15 +75,16 @@ class ResponsesReader(ReplyReader):
         self._streamed: list[str] = []
         self._gap = ""
         self._reason = ""
-        self._text = ""
-        self._refusal = ""
+        self._text = io.StringIO()
+        self._refusal: list[str] = []
+        self._allowance = Allowance()
         self._cut = self._reasoned = False
         self._calls: list[RawCall] = []
         self._parts: list[Part] = []
 
     def reply(self) -> Reply:
-        if self._refusal:
-            raise ModelError(f"the model refused: {self._refusal}", kind="refused")
+        if refusal := "".join(self._refusal):
+            raise ModelError(f"the model refused: {refusal}", kind="refused")
         if self._reason == "content_filter":
             raise ModelError("the provider withheld the reply (content_filter)", kind="refused")
         truncated = self._finish == "incomplete" and self._reason in _TRUNCATED
@@ -90,7 +93,7 @@ class ResponsesReader(ReplyReader):
             raise ModelError(f"the reply ended with {status}", kind="transient")
         # llama.cpp calls a reply that it cut off completed.
         truncated = truncated or self._cut or self._used_the_cap()
-        text = self._text or "".join(self._streamed)
+        text = self._text.getvalue() or "".join(self._streamed)
         return self._result(text, self._calls, truncated, layout.pack(self._parts))
 
     def _read_event(self, data: bytes) -> bool:
@@ -126,7 +129,7 @@ class ResponsesReader(ReplyReader):
         for item in output if len(output) > len(self._done) else self._done:
             self._take(item)
         if not self._streamed:
-            self._show(self._text)
+            self._show(self._text.getvalue())
         self._reason = (response.incomplete_details or _Details()).reason or ""
         self._finish, self.closed = response.status or status, True
 
@@ -142,13 +145,14 @@ class ResponsesReader(ReplyReader):
             self._parts.append(Part("call", id=item.call_id or "", fields=fields))
         elif item.type == "message":
             content = item.content or ()
-            self._refusal += "".join(piece.refusal or "" for piece in content)
+            self._refusal += [piece.refusal for piece in content if piece.refusal]
             text = "".join(piece.text or "" for piece in content if piece.type == "output_text")
-            self._text += _BETWEEN_MESSAGES + text if self._text and text else text
-            end = len(self._text)
+            self._text.write(_BETWEEN_MESSAGES + text if self._text.tell() and text else text)
+            end = self._text.tell()
             self._parts.append(Part("text", (end - len(text), end), fields=fields))
         elif item.type == "reasoning":
             whole = msgspec.json.decode(raw)
+            self._allowance.spend([whole])
             require_shallow([whole])
             # With neither, the item is only an id, and the provider was asked to store nothing.
             if whole.get("encrypted_content") or item.content:
