@@ -1,0 +1,125 @@
+"""A damaged record in a store, through every call that reads one.
+
+An input is lines: the run's status, its record's data, and its events in the ledger.
+"""
+
+from collections.abc import Awaitable, Callable
+from functools import cache
+from typing import Any
+
+import anyio
+import msgspec
+from trio.testing import MockClock
+
+from checkrein import Agent, Approve, Budget, NotResumable, Outcome, Runtime, hooks, tool
+from checkrein.stores import MemoryStore, RunRecord, Write
+from checkrein.testing import ScriptedModel, call
+from support import SlowStore, approve_all
+
+RUN = "the-run"
+
+
+@tool(effect=True, approval=True)
+async def pay(cents: int) -> str:
+    return "paid to secret-1"
+
+
+async def look(place: str) -> str:
+    return "nothing"
+
+
+_HELPER = Agent("helper", model=ScriptedModel([call("pay", cents=2), "Paid."]), tools=[pay])
+AGENT = Agent(
+    "payer",
+    model=ScriptedModel(
+        [[call("look", place="a"), call("pay", cents=1)], call("helper", task="Pay"), "[1]"]
+    ),
+    tools=[look, pay, _HELPER.as_tool()],
+    hooks=[hooks.redact(r"secret-\d")],
+    budget=Budget(cost=5),
+    output=list[int],
+    durable=True,
+)
+_BYSTANDER = Agent("bystander", model=ScriptedModel(["Fine."]))
+
+
+def virtually(main: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
+    """On a clock that jumps, so that a hang shows at once."""
+
+    async def bounded() -> Any:
+        with anyio.fail_after(120):
+            return await main(*arguments)
+
+    options = {"clock": MockClock(autojump_threshold=0)}
+    return anyio.run(bounded, backend="trio", backend_options=options)
+
+
+@cache
+def seeds() -> list[bytes]:
+    """Every record that a real run writes on its way through two approvals."""
+    found, ledger = [], []
+
+    async def note(operation: str, write: object) -> None:
+        if isinstance(write, Write):
+            ledger.extend(write.events)
+            if record := write.record:
+                found.append(b"\n".join([record.status.encode(), record.data, *ledger]))
+
+    async def main() -> None:
+        async with Runtime(store=SlowStore(note)) as runtime:
+            outcome = await runtime.run(AGENT, "Pay secret-2", run_id=RUN)
+            while outcome.pending:
+                outcome = await approve_all(runtime, outcome)
+        assert outcome.output == [1]
+
+    virtually(main)
+    stub = b'running\n{"version":1}\n' + b"\n".join(ledger[:-1])
+    return [*(b"\n".join(each.split(b"\n")[:2]) for each in found), *found[::3], stub]
+
+
+def check(data: bytes) -> str:
+    """Each call gives a typed result or its documented refusal, and other runs go on."""
+    status, record, *events = [*data.split(b"\n"), b""]
+    status = status.decode() if status in (b"running", b"ended") else "paused"
+
+    async def main(act: Callable[[Runtime], Awaitable[str]]) -> str:
+        store, expires = MemoryStore(), 1e10 if status == "paused" else None
+        saved = RunRecord(RUN, 1, status, AGENT.name, None, 0.0, 0.0, None, expires, record)
+        await store.write([Write(RUN, "a lost host", 1, saved, 0, [*filter(None, events)])])
+        async with Runtime([AGENT], store=store) as runtime:
+            try:
+                result = await act(runtime)
+            except NotResumable as refusal:
+                result = refusal.why
+            await _read(runtime)
+            assert (await runtime.run(_BYSTANDER, "Hi")).output == "Fine."
+            return result
+
+    virtually(main, _cancel)
+    return virtually(main, go_on)
+
+
+async def go_on(runtime: Runtime) -> str:
+    for run in await runtime.recover():
+        _typed(await run.wait())
+    pending = outcome.pending if (outcome := await _read(runtime)) else []
+    run = await runtime.resume(RUN, *(Approve(each.id, by="sam") for each in pending))
+    return _typed(await run.wait())
+
+
+async def _cancel(runtime: Runtime) -> str:
+    run = await runtime.cancel(RUN, by="sam", reason="enough")
+    return _typed(await run.wait()) if run else "ended"
+
+
+async def _read(runtime: Runtime) -> Outcome | None:
+    try:
+        return await runtime.outcome(RUN)
+    except ValueError as error:
+        assert str(error).startswith(f"Run {RUN} cannot be read: its record "), repr(error)
+        return None
+
+
+def _typed(outcome: Outcome) -> str:
+    assert msgspec.json.decode(msgspec.json.encode(outcome))["reason"] == outcome.reason
+    return outcome.reason
