@@ -81,7 +81,9 @@ def check(data: bytes) -> str:
             database.execute("PRAGMA synchronous = OFF")
             for line in data.split(b"\n"):
                 _edit(database, line, cells)
-            intact = _chained(_cells(database)) == _chained(cells)
+            if (edited := _cells(database)) == cells:
+                return "unchanged"
+        intact = _chained(edited) == _chained(cells)
         anyio.run(_use, SQLiteStore(path, key=_KEY), intact)
     return "intact" if intact else "altered"
 

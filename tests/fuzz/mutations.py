@@ -31,7 +31,8 @@ def _within_json(line: bytes, chance: Random) -> bytes | None:
     prefix = b"data: " if line.startswith(b"data: ") else b""
     try:
         root = [json.loads(line.removeprefix(prefix))]
-        places = list(_places(root))
+        places = [*_places(root[0])] if chance.random() < 0.95 else []
+        places = places or [(root, 0)]
         (parent, key), (other, name) = chance.choice(places), chance.choice(places)
         value, borrowed = parent[key], json.loads(json.dumps(other[name]))
         alike = [each[at] for each, at in places if type(each[at]) is type(value)]
