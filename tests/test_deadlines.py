@@ -1,4 +1,4 @@
-"""G3. Lateness is judged on a virtual clock; bench/deadlines.py measures it on the real one."""
+"""G3. Lateness is judged on a virtual clock; bench/ measures it on the real one."""
 
 import math
 import subprocess

@@ -32,7 +32,7 @@ async def settle(
         if (stored := await store.load(run_id)) is None:
             raise UnknownRun(f"There is no run {run_id!r}")
         record = stored.record
-        if record.status not in ("ended", "expired") or (before := outcome(record)) is None:
+        if not record.is_over or (before := outcome(record)) is None:
             raise ValueError(f"Run {run_id} has not ended")
         found = [e for e in before.effects if e.call_id == call_id and e.status == "unknown"]
         if not found:

@@ -45,7 +45,7 @@ class Recorder(Worker[p.StoreJob]):
         if record is None and job.intent is None and not job.results:
             return _ACCEPTED
         host, write = run.host, run.hold.write(run, record, job.intent, job.results)
-        is_ending = record is not None and record.status in ("ended", "expired")
+        is_ending = record is not None and record.is_over
         if is_ending:
             host.unstored.add(run.id)
         try:

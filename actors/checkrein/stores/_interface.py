@@ -62,6 +62,11 @@ class RunRecord(Struct, frozen=True, gc=False):
     data: bytes = b""
     """A checkpoint, a short outcome or a stub, in the runtime's own versioned JSON."""
 
+    @property
+    def is_over(self) -> bool:
+        """It has ended or expired, and so will never run again."""
+        return self.status in ("ended", "expired")
+
 
 class StoredRun(Struct, frozen=True, gc=False):
     """A run's record, and what the store knows besides."""

@@ -28,7 +28,6 @@ from checkrein.stores._interface import (
 )
 
 _ACCEPTED, _REFUSED = Receipt(True), Receipt(False)
-_OVER = ("ended", "expired")
 _TELL_SECONDS = 60
 _NEWS_SECONDS = 5
 
@@ -273,7 +272,7 @@ class MemoryStore(Store):
         earlier = self._intend(run, write.intent) if write.intent and not run.cancel else None
         if record is not None:
             run.record = record
-            if record.status in _OVER:
+            if record.is_over:
                 self._retire(run)
         if self._waiters:
             self._announce(write.run_id)
@@ -298,7 +297,7 @@ class MemoryStore(Store):
 
 def _is_allowed(write: Write, run: _Run) -> bool:
     new, old = write.record, run.record
-    if new and (new.revision <= old.revision or (old.status in _OVER and new.status not in _OVER)):
+    if new and (new.revision <= old.revision or (old.is_over and not new.is_over)):
         return False
     return (
         (write.host, write.token) == (run.host, run.token)
