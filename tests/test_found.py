@@ -67,7 +67,6 @@ async def test_a_call_that_runs_again_on_another_host_counts_against_max_calls(h
     (outcome,) = await recovered(agent, store)
     assert (outcome.reason, read.began) == (StopReason.COMPLETED, [0])
 
-@pytest.mark.xfail(strict=True)
 async def test_the_ledger_never_has_a_decision_that_the_checkpoint_lacks():
     class LosesCheckpoints(Link):
         async def write(self, writes):
@@ -86,7 +85,6 @@ async def test_the_ledger_never_has_a_decision_that_the_checkpoint_lacks():
     assert again.pending == paused.pending
     assert of(again, events.ApprovalDecided) == []
 
-@pytest.mark.xfail(strict=True)
 async def test_a_sub_agent_that_has_begun_does_not_give_its_tool_call_back():
     async def think(request):
         await anyio.sleep(1)
@@ -103,7 +101,6 @@ async def test_a_sub_agent_that_has_begun_does_not_give_its_tool_call_back():
     assert (read.began, results(outcome)[1]) == ([0], "found")
 
 
-@pytest.mark.xfail(strict=True)
 async def test_a_hook_may_retry_a_recovered_effect_while_the_rest_of_its_batch_is_vetted():
     async def was_applied(call, ctx):
         return True
@@ -126,7 +123,6 @@ async def test_a_hook_may_retry_a_recovered_effect_while_the_rest_of_its_batch_i
     assert (outcome.reason, valve.done) == (StopReason.COMPLETED, [0, 0])
 
 
-@pytest.mark.xfail(strict=True)
 async def test_a_tool_that_is_left_behind_does_not_keep_its_reservation():
     @tool(cost=6, timeout=1)
     async def deaf() -> None:

@@ -16,7 +16,7 @@ def outcome(record: RunRecord) -> Outcome[Any] | None:
     if record.status == "running":
         return None
     try:
-        stored = checkpoint.decode(record.data)
+        stored = checkpoint.decode(record.data, record.status)
     except ValueError as error:
         raise ValueError(f"Run {record.run_id} cannot be read: {error}") from None
     return checkpoint.outcome_of(stored.state, persisted=True) if stored.state else stored.outcome

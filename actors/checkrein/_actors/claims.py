@@ -21,7 +21,7 @@ from checkrein._vocabulary.budget import Budget
 from checkrein._vocabulary.errors import NotResumable
 from checkrein._vocabulary.reasons import StopReason
 from checkrein.events import Event, RunStarted
-from checkrein.stores import CancelRequest, RunRecord, RunStatus, StoredRun, Write
+from checkrein.stores import CancelRequest, RunRecord, RunStatus, Store, StoredRun, Write
 
 if TYPE_CHECKING:
     from checkrein._actors.host import Host
@@ -124,6 +124,8 @@ async def _take(
 ) -> RunActor | None:
     record, store = stored.record, host.store
     token, revision = stored.token, record.revision
+    if stored.orphaned:  # so that a run which this host cannot read is left as it was
+        await _events_since(store, record.run_id, state)
     if not _is_unopened(host, stored):
         was_unsure = record.run_id in host.unopened
         host.unopened.add(record.run_id)  # a claim that raises may have landed all the same
@@ -139,9 +141,8 @@ async def _take(
         host.supervisor.check_room()
         return None
     if stored.orphaned:  # only now is the last holder fenced off, and what it wrote complete
-        tail = await timely(store.events(record.run_id, len(state.trace)))
+        events = await _events_since(store, record.run_id, state)
         journal = await timely(store.effects(record.run_id))
-        events = [_decode_event(line) for line in tail]
         if state.is_blank and events and isinstance(events[0], RunStarted):
             state.budget = events[0].budget
         if isinstance(opening, p.Resume | p.Expire):
@@ -177,9 +178,18 @@ def _fit_to_store(reason: str, record: RunRecord, agent: Agent[Any] | None) -> s
 
 def _read(record: RunRecord) -> checkpoint.Stored:
     try:
-        return checkpoint.decode(record.data)
+        return checkpoint.decode(record.data, record.status)
     except ValueError as error:
         raise NotResumable("incompatible", f"Run {record.run_id} cannot go on: {error}") from None
+
+
+async def _events_since(store: Store, run_id: str, state: State) -> list[Event]:
+    lines = await timely(store.events(run_id, len(state.trace)))
+    try:
+        return [_decode_event(line) for line in lines]
+    except (ValueError, RecursionError) as error:
+        why = f"an event in its ledger cannot be read: {error}"
+        raise NotResumable("incompatible", f"Run {run_id} cannot go on: {why}") from None
 
 
 def _is_unopened(host: "Host", stored: StoredRun) -> bool:

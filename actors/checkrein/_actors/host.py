@@ -12,7 +12,7 @@ from checkrein._actors.supervisor import Supervisor
 from checkrein._agent import Agent
 from checkrein._loop import protocol as p
 from checkrein.observers import Observer
-from checkrein.stores import MemoryStore, Store
+from checkrein.stores import MemoryStore, Store, Write
 
 
 class Host:
@@ -45,6 +45,13 @@ class Host:
 
     def now(self) -> float:
         return self.supervisor.clock() + self.supervisor.backend.epoch
+
+    def keep(self, ending: Write) -> None:
+        if self.own_store is not None:
+            self.own_store._apply(ending)
+        else:
+            self.unstored.add(ending.run_id)
+            self.ledger.post(p.WriteAgain(ending))
 
     async def open(self) -> None:
         await self.lease.acquire()

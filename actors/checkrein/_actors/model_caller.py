@@ -76,7 +76,13 @@ async def _ask_within(
     length = min(job.request.max_tokens or limit.reply_tokens, limit.reply_tokens)
     fixed, held = job.input_tokens * per_input, Reservation(action.run, limit)
     most = fixed + length * per_output
-    tokens, chars, billed = None, 0, True
+    price, tokens, chars, billed = model.price, None, 0, True
+
+    def settle() -> anyio.Event:
+        paid = budgets.bill(price, tokens, job.input_tokens, chars or action.streamed_chars)
+        return held.settle(paid.cost if action.began and billed else 0)
+
+    action.on_give_up = settle
     try:
         if most:
             await held.make(fixed + budgets.SHORTEST_REPLY * per_output, most)
@@ -94,8 +100,7 @@ async def _ask_within(
         )
         raise
     finally:
-        paid = budgets.bill(model.price, tokens, job.input_tokens, chars or action.streamed_chars)
-        settled = held.settle(paid.cost if action.began and billed else 0)
+        settled = settle()
     await settled.wait()
     return reply
 

@@ -205,8 +205,8 @@ class RunActor(Actor[p.RunMessage]):
     def _obey(self, command: p.Command) -> None:
         if type(command) is p.Deliver:
             self._deliver(command.outcome)
-        elif type(command) is p.Keep and (store := self.host.own_store) is not None:
-            store._apply(self.hold.write(self, command.record))
+        elif type(command) is p.Keep:
+            self.host.keep(self.hold.write(self, command.record))
         elif type(command) is p.Close:
             self._crew = None
             self._workers.clear()

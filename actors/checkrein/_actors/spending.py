@@ -65,12 +65,12 @@ class Reservation:
                 pause = min(pause * 2, 1)
 
     def settle(self, cost: float) -> anyio.Event:
-        """Call it once, whatever came of `make`. The event is set after the first try."""
-        tried = anyio.Event()
-        if self._asked is None:
+        """Whatever came of `make`; only the first call counts. The event is set after one try."""
+        tried, asked, self._asked = anyio.Event(), self._asked, None
+        if asked is None:
             tried.set()
         else:
-            self._run.supervisor.spawn(partial(self._charge, cost, self._asked, tried))
+            self._run.supervisor.spawn(partial(self._charge, cost, asked, tried))
         return tried
 
     async def _ask(self, allowed: float, answer: Answer[Balance]) -> None:

@@ -87,6 +87,7 @@ async def _execute_within_limit(job: p.ToolJob, action: Action, tool: Tool[..., 
     limit, cost = action.run.agent.spend_limit, tool._traits.cost
     assert limit is not None
     held = Reservation(action.run, limit)
+    action.on_give_up = partial(held.settle, cost)
     try:
         await held.make(cost, cost)
         return await _execute(job, action, tool)

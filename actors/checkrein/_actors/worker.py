@@ -80,6 +80,8 @@ class Action(Struct, eq=False):
     timeout: float | None = None
     """Counted from `begin`, so that the wait for a thread is not held against a tool."""
     streamed_chars: int = 0
+    on_give_up: Callable[[], object] | None = None
+    """For what must not wait until the code has unwound, which may be never."""
     leash: Leash | None = None
     _timer: Timer | None = None
     _timeout_at: float = math.inf
@@ -227,6 +229,8 @@ class Action(Struct, eq=False):
     def _report(self, report: p.Report) -> None:
         if not self._reported:
             self._reported = True
+            if self.on_give_up is not None and self.began:
+                self.on_give_up()
             self.run.post(report)
 
 

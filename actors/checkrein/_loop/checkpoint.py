@@ -41,15 +41,27 @@ def encode_outcome(outcome: Outcome[Any]) -> bytes:
     return _encode(Stored(VERSION, None, outcome))
 
 
-def decode(data: bytes) -> Stored:
+def decode(data: bytes, status: str = "running") -> Stored:
     """Raises `ValueError`, naming the cause, for data that this version cannot read."""
     try:
         version = msgspec.json.decode(data, type=_Version).version
         if version == VERSION:
-            return msgspec.json.decode(data, type=Stored)
-    except (msgspec.DecodeError, RecursionError) as error:
+            return _whole(msgspec.json.decode(data, type=Stored), status)
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"its record is damaged: {error}") from None
     raise ValueError(f"its record has format version {version}; this checkrein reads {VERSION}")
+
+
+def _whole(stored: Stored, status: str) -> Stored:
+    state = stored.state
+    if status == "paused":
+        if not (state and state.ending and state.ending.reason is StopReason.AWAITING_APPROVAL):
+            raise ValueError("it is paused, but waits for nothing")
+    elif status != "running" and (state or not stored.outcome):
+        raise ValueError("it has ended, but has no outcome")
+    if state:
+        undecided(state)  # reads the arguments, which are JSON within JSON
+    return stored
 
 
 def undecided(state: State) -> list[tuple[Call, PendingCall]]:

@@ -1,5 +1,6 @@
 """Stopping: the first cause wins (G1), work in flight is wound down, and the outcome goes out."""
 
+from contextlib import suppress
 from typing import TypeGuard
 
 from msgspec.structs import replace
@@ -232,6 +233,9 @@ def abort(m: Machine, detail: str) -> list[Command]:
     stop(m, StopReason.CRASHED, detail)
     if m.stage not in (Stage.SAVING, Stage.HOOKS_AFTER):
         _seal(m)
+        if m.root is None and not m.detached:
+            with suppress(Exception):  # the fault may lie in the record itself
+                m.commands.append(Keep(saving.stopped_record(m, paused=False)))
     _close(m)
     return m.commands
 

@@ -374,7 +374,7 @@ class Publish(_Message, frozen=True):
 
 
 class Keep(_Message, frozen=True):
-    """Put an ended run's record in the runtime's own store, which cannot refuse it."""
+    """Store an ended run's record, with nobody waiting: the runtime's own store does so at once."""
 
     record: RunRecord
 

@@ -194,7 +194,7 @@ _REPORTS: dict[type, Callable[[Machine, Any, Any], None]] = {
     p.ModelReplied: replies.received,
     p.ModelFailed: lambda m, _, report: turns.failed(m, report),
     p.BackedOff: lambda m, _, __: turns.ask(m),
-    p.Vetted: lambda m, _, report: vetting.finished(m, report),
+    p.Vetted: vetting.finished,
     p.Intended: lambda m, job, report: results.intended(m, _intender(m, job), report.earlier),
     p.ToolReturned: results.returned,
     p.Verified: lambda m, job, report: results.verified(m, m.call(job.call_id), report.applied),

@@ -33,12 +33,12 @@ def begin(m: Machine, calls: list[Call]) -> None:
     return m.send(Vet(m.job_id(), asked, problems, vault, remaining))
 
 
-def finished(m: Machine, report: Vetted) -> None:
+def finished(m: Machine, job: Vet, report: Vetted) -> None:
     if m.state.ending is not None:
         return None
     if report.rulings and ending.ends_run(veto := report.rulings[-1].veto):
         return ending.veto(m, veto)
-    return _conclude(m, waiting(m), report.rulings)
+    return _conclude(m, [m.call(call_id) for call_id, _, _ in job.calls], report.rulings)
 
 
 def _conclude(m: Machine, calls: list[Call], rulings: list[Ruling]) -> None:
@@ -47,7 +47,7 @@ def _conclude(m: Machine, calls: list[Call], rulings: list[Ruling]) -> None:
     for call in calls:
         if call.reserved is not None and call.child is None:  # it may have changed since a pause
             budgets.release(state, call)
-    for call, ruling in zip(calls, rulings):  # noqa: B905
+    for call, ruling in zip(calls, rulings, strict=True):
         if problem := _admit(m, call, ruling):
             mistakes, latest = mistakes + 1, problem
     if not mistakes or mistakes < len(calls):
