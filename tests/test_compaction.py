@@ -1,10 +1,10 @@
 import anyio
 import pytest
 
-from checkrein import Agent, Budget, Message, Runtime, StopReason, ToolCall, events, hooks
+from checkrein import Agent, Approve, Budget, Message, Runtime, StopReason, ToolCall, events, hooks
 from checkrein.models import ModelError, Reply
 from checkrein.testing import call
-from support import VIRTUAL, Recording, checked, make, of, play, probe
+from support import VIRTUAL, Recording, checked, make, of, play, probe, results
 
 pytestmark = VIRTUAL
 
@@ -139,3 +139,24 @@ async def test_a_conversation_goes_on_after_any_stop(reason, script, options):
         second = checked(await runtime.run(make(["fine"]), "and now?", history=first.messages))
     assert (first.reason, second.output) == (reason, "fine")
     assert second.messages[: len(first.messages)] == first.messages
+
+
+async def test_a_loop_is_still_a_loop_when_its_results_are_cleared():
+    model = Small(lambda request: call("read"), 10_000, known=True)
+    assert (await play(agent_on(model, "x" * 4_500))).reason is StopReason.LOOP_DETECTED
+
+
+async def test_a_summary_that_was_only_a_precaution_may_fail():
+    model = Small(reader(9, "hm " * 300), 8_000, known=True, summary=ModelError("no"))
+    assert (await play(agent_on(model, "ok"))).output == "done"
+    assert any(request.summarising for request in model.requests)
+
+
+async def test_a_persons_edit_outlasts_the_result():
+    model = Small(lambda r: call("pay", n=100) if r.turn == 1 else reader(9)(r), 8_000)
+    tools = [probe("pay", approval=True, returns="y" * 999), probe("read", returns="x" * 1000)]
+    async with Runtime() as runtime:
+        paused = await runtime.run(Agent("a", model=model, tools=tools), "go")
+        edit = Approve(paused.pending[0].id, by="sam", arguments={"n": 10})
+        first = results(await (await runtime.resume(paused.run_id, edit)).wait())[0]
+    assert ('{"n":10}' in first, "cleared" in first) == (True, True)

@@ -6,7 +6,7 @@ import time
 import anyio
 import pytest
 
-from checkrein import Runtime, StopReason, Tool, events, hooks, tool
+from checkrein import Decline, Runtime, StopReason, Tool, events, hooks, tool
 from checkrein.testing import call
 from support import VIRTUAL, approve_all, make, of, play, probe, results
 
@@ -116,3 +116,58 @@ async def test_a_tool_from_a_schema_is_validated_before_any_hook():
     outcome = await play(make(script, made, hooks=[hooks.before_tool(judge)]))
     assert results(outcome) == ["Not run: invalid arguments for s: q is required", "test found x"]
     assert judged == [{"q": "x"}]
+
+
+@virtual
+async def test_an_effect_that_waits_for_a_place_is_not_in_flight():
+    pay = probe("pay", effect=True, takes=10, concurrency=1)
+    agent = make([call("pay"), "done"], pay)
+    async with Runtime() as runtime:
+        await runtime.start(agent, "go")
+        await anyio.sleep(1)
+        second = await runtime.start(agent, "go")
+        await anyio.sleep(1)
+        second.cancel()
+        outcome = await second.wait()
+    assert (outcome.usage.seconds < 2, outcome.effects, pay.began) == (True, [], [0])
+
+
+async def test_a_place_is_held_through_a_plain_decorator():
+    inner, overlaps = probe("work", takes=0.01), []
+
+    def work(n: int) -> str:
+        overlaps.append(len(inner.began) - len(inner.done))
+        return inner(n)
+
+    await play(make([[call("work", n=n) for n in range(4)], "done"], tool(work, concurrency=1)))
+    assert overlaps == [0] * 4
+
+
+async def test_a_call_waits_for_a_thread_that_another_run_abandoned():
+    began, release = threading.Event(), threading.Event()
+
+    @tool(concurrency=1)
+    def work() -> str:
+        began.set()
+        release.wait()
+        return "ok"
+
+    agent = make([call("work"), "done"], work)
+    async with Runtime() as runtime:
+        first = await runtime.start(agent, "go")
+        await anyio.to_thread.run_sync(began.wait)
+        first.cancel()
+        await first.wait()
+        second = await runtime.start(agent, "go")
+        await anyio.wait_all_tasks_blocked()
+        release.set()
+        assert results(await second.wait()) == ["ok"]
+
+
+async def test_a_declined_call_does_not_use_up_the_cap():
+    pay = probe("pay", max_calls=1, approval=True)
+    async with Runtime() as runtime:
+        paused = await runtime.run(make([call("pay", n=9), call("pay", n=1), "done"], pay), "go")
+        no = Decline(paused.pending[0].id, by="kim", stop=False)
+        await approve_all(runtime, await (await runtime.resume(paused.run_id, no)).wait())
+    assert pay.began == [1]

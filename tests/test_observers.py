@@ -20,10 +20,12 @@ class Diary(Observer, Watcher):
     def watch(self, stretch):
         self.entries.append(stretch.notes.get("note", "first"))
         stretch.notes.update(note="again", unfit=object())
+        self.notes = stretch.notes
         return self
 
     def event(self, event):
         self.events.append(event)
+        self.notes["count"] = len(self.events)
 
     def around(self, call_id):
         self.entries.append("tool" if call_id else "model")

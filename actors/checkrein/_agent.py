@@ -151,6 +151,7 @@ class Agent(Generic[Output]):
             points=frozenset(self._hooks),
             modes=rulings([hook for hook in policy if isinstance(hook, Mode)], effects),
             redactions=redactions,
+            hides=bool(redactions) or any(c._rules.hides for c in self._children.values()),
             loop_guard=self.loop_guard,
             models=tuple(
                 Candidate(m.name, m.provider, m.price, m.retries, m.context_window, place)
@@ -185,6 +186,15 @@ class Agent(Generic[Output]):
         for model in self._models:
             if model.context_window is not None:
                 require_amount("context_window", model.context_window, whole=True, least=256)
+        known: dict[str, object] = {}
+        for tool in (tool for agent in self._tree() for tool in agent._tools.values()):
+            identity = tool._agent or tool._identity
+            is_counted = tool._traits.repeat or tool._traits.max_calls
+            if is_counted and known.setdefault(tool.name, identity) != identity:
+                raise ValueError(
+                    f"Agent {self.name!r} and its sub-agents have two tools named {tool.name!r}. "
+                    "Effects and max_calls are counted by name, so rename one with tool(name=...)"
+                )
         named = {name for h in self.hooks if isinstance(h, Redaction) for name in h.restore_for}
         if unknown := named.difference(*(agent._tools for agent in self._tree())):
             raise ValueError(f"restore_for names no tool of this agent: {sorted(unknown)}")

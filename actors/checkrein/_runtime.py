@@ -209,6 +209,7 @@ class Runtime:
         """
         state, start = _starting.prepare(self._host, agent, prompt, **options)
         await _starting.enqueue(self._host, agent, state, start)
+        self._agents.setdefault(agent.name, agent)
         return state.run_id
 
     async def run(

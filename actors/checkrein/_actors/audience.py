@@ -17,7 +17,7 @@ _BLIND = Watcher()
 
 
 class Audience:
-    __slots__ = ("_closed", "_complained", "_told", "_watchers")
+    __slots__ = ("_closed", "_complained", "_kept", "_notes", "_told", "_watchers")
 
     def __init__(
         self,
@@ -29,13 +29,13 @@ class Audience:
     ) -> None:
         self._told, self._closed, self._complained = told, False, False
         self._watchers: list[Watcher] = []
+        self._kept, self._notes = stretch.notes, dict(stretch.notes)
+        stretch = replace(stretch, notes=self._notes)
         for index, observer in enumerate(observers):
             own = replace(stretch, parent=parent._watchers[index]) if parent else stretch
             watcher = self._try(variables.copy().run, observer.watch, own)
             self._watchers.append(watcher if isinstance(watcher, Watcher) else _BLIND)
-        for key, note in list(stretch.notes.items()):  # they must fit in a checkpoint
-            if not all(type(text) is str and text.isprintable() for text in (key, note)):
-                del stretch.notes[key]
+        self._keep_notes()
 
     def catch_up(self, trace: list[Event], outcome: "Outcome[Any] | None") -> None:
         if self._closed:
@@ -46,6 +46,7 @@ class Audience:
                 self._try(watcher.event, event)
             if outcome is not None:
                 self._try(watcher.close, outcome)
+        self._keep_notes()
 
     async def around(self, call_id: str | None, call: Awaitable[T]) -> T:
         """Watchers are not shown what the call raises, as its text is not yet redacted."""
@@ -57,10 +58,18 @@ class Audience:
             for manager in reversed(entered):
                 self._try(manager.__exit__, None, None, None)
 
+    def _keep_notes(self) -> None:
+        """Only what a checkpoint can hold."""
+        for key, note in self._notes.items():
+            if type(key) is type(note) is str and (key + note).isprintable():
+                self._kept[key] = note
+
     def _try(self, function: Callable[..., Any], *args: object) -> Any:
         try:
             return function(*args)
-        except Exception as error:
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
             if not self._complained:
                 self._complained = True
                 _log.warning("An observer raised %s", type(error).__name__)

@@ -61,26 +61,31 @@ async def _execute(job: p.ToolJob, action: Action, tool: Tool[..., Any]) -> p.Re
             context = dataclasses.replace(context, _cancelled=bool)
     real = job.arguments if job.vault is None else restore(job.tool, job.arguments, job.vault)
     args, kwargs = tool._signature.bind(real, context)
+    if tool._is_async and tool._concurrency is None and not tool._isolated:
+        action.begin(job.tool)
+        text, is_json, images = render(await tool._function(*args, **kwargs))
+    elif tool._concurrency is None:
+        text, is_json, images = await _call(action, tool, args, kwargs)
+    else:  # an abandoned thread gives this place up, but keeps its share of the threads
+        async with run.supervisor.threads.places(
+            (f"{job.tool} call", tool._origin), tool._concurrency
+        ):
+            text, is_json, images = await _call(action, tool, args, kwargs)
+    return p.ToolReturned(job.id, "returned", text, is_json, images)
+
+
+async def _call(action: Action, tool: Tool[..., Any], args: Any, kwargs: Any) -> Any:
+    name, most = tool.name, tool._concurrency
+    in_thread = partial(action.in_thread, name, tool._origin, patient=most is not None)
     if tool._isolated:
         process = ProcessCall(tool._function, args, kwargs)
-        share = tool._concurrency or limits.PROCESSES_PER_TOOL
-        result = await action.in_thread(
-            job.tool, tool._origin, process.run, share=share, kill=process.kill
-        )
-        return p.ToolReturned(job.id, "returned", *result)
+        share = most or limits.PROCESSES_PER_TOOL
+        return await in_thread(process.run, share=share, kill=process.kill)
+    function = partial(tool._function, *args, **kwargs)
     if not tool._is_async:
-        function = partial(tool._function, *args, **kwargs)
-        share = tool._concurrency or limits.THREADS_PER_FUNCTION
-        value = await action.in_thread(job.tool, tool._origin, function, share=share)
-    elif tool._concurrency is None:
-        action.begin(job.tool)
-        value = await tool._function(*args, **kwargs)
-    else:
-        async with run.supervisor.threads.places((job.tool, tool._origin), tool._concurrency):
-            action.begin(job.tool)
-            value = await tool._function(*args, **kwargs)
-    text, is_json, images = render(value)
-    return p.ToolReturned(job.id, "returned", text, is_json, images)
+        return render(await in_thread(function, share=most or limits.THREADS_PER_FUNCTION))
+    action.begin(name)
+    return render(await function())
 
 
 async def _execute_within_limit(job: p.ToolJob, action: Action, tool: Tool[..., Any]) -> p.Report:

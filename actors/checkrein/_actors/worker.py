@@ -44,8 +44,9 @@ class Worker(Actor[J | p.Interrupt | p.Alarm], Generic[J]):
 
     def receive(self, message: J | p.Interrupt | p.Alarm) -> None:
         if type(message) is p.Interrupt:
-            if message.job.id in self.actions:
-                self.actions[message.job.id].interrupt(message.cancel, message.patience)
+            found = self.actions.get(message.job.id)
+            if found is not None and not (message.unless_begun and found.began):
+                found.interrupt(message.cancel, message.patience)
         elif type(message) is p.Alarm:
             if message.job in self.actions:
                 self.actions[message.job].escalate()
@@ -133,11 +134,15 @@ class Action(Struct, eq=False):
         *,
         in_hook: bool = False,
         share: int = limits.THREADS_PER_FUNCTION,
+        patient: bool = False,
         kill: Callable[[], None] | None = None,
     ) -> Any:
         self.name, self.in_hook, self.began = name, in_hook, False
         begin = partial(self.begin, name, in_hook=in_hook)
-        result = await self.run.supervisor.threads.run((name, origin), function, begin, share, kill)
+        threads = self.run.supervisor.threads
+        if not patient:
+            threads.require_unstuck((name, origin), share)
+        result = await threads.run((name, origin), function, begin, share, kill)
         return await result if inspect.isawaitable(result) else result
 
     # --- For the lane ---

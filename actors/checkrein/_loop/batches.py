@@ -25,6 +25,8 @@ def proceed(m: Machine) -> None:
             if call.alone:
                 return
             continue
+        if call.tool in m.rules.children and delegation.must_wait(m, call):
+            return
         is_repeat = call.fingerprint in state.recent
         if (is_repeat or call.alone or call.approval or call.child) and not _may_start(m, call):
             if call.result is None or state.ending is not None:

@@ -77,6 +77,9 @@ def refuse(m: Machine, call: Call, why: str) -> None:
     """Answer a call without running it. It still counts as a call, but costs nothing."""
     if call.reserved:
         m.state.cost = max(m.state.cost - call.reserved, 0.0)
+    if call.counted and call.child is None:
+        counts = (m.root or m).state.calls_to
+        counts[call.counted], call.counted = max(counts.get(call.counted, 0) - 1, 0), ""
     call.reserved = None
     transcript.answer(m, call, "not_run", f"Not run: {why}")
 

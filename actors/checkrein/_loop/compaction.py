@@ -88,12 +88,18 @@ def _old(state: State) -> list[Message]:
 def _clear(m: Machine, least: float) -> bool:
     messages, cleared = m.state.messages[:], 0
     for place, message in enumerate(messages[: _recent(m.state)]):
-        if message.role == "tool" and (len(message.content) > len(_CLEARED) or message.images):
-            messages[place], cleared = replace(message, content=_CLEARED, images=()), cleared + 1
+        if message.role == "tool" and (_is_long(message.content) or message.images):
+            content = f"{transcript.edit_note(message.content)}{_CLEARED}"
+            messages[place], cleared = replace(message, content=content, images=()), cleared + 1
     if not cleared or _freed(m, messages) < least:
         return False
     _adopt(m, messages, cleared, 0)
     return True
+
+
+def _is_long(result: str) -> bool:
+    """Short ones stay: they free little, and say what was done, refused or left unknown."""
+    return len(result) - len(transcript.edit_note(result)) > _SHORTEST // 2
 
 
 def _summarise(m: Machine, least: float, window: int) -> bool:
@@ -136,7 +142,6 @@ def _adopt(m: Machine, messages: list[Message], cleared: int, summarised: int) -
     for place, message in enumerate(messages[: _recent(state)]):
         if message.opaque is not None:
             messages[place] = replace(message, opaque=None)
-    state.recent, state.barred = [], ()  # asking again for what was cleared is no loop
     state.trace.append(events.Compacted(m.now, cleared, summarised))
 
 

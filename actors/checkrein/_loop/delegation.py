@@ -5,11 +5,22 @@ child's checkpoint lies inside the parent's, and its writes go out as the parent
 runs has one record, one journal and one ledger, and is claimed, fenced and expired as one.
 """
 
+import math
+
 import msgspec
 from msgspec.structs import replace
 
 from checkrein import events
-from checkrein._loop import arguments, budgets, checkpoint, ending, repeats, results, saving
+from checkrein._loop import (
+    arguments,
+    budgets,
+    checkpoint,
+    effects,
+    ending,
+    repeats,
+    results,
+    saving,
+)
 from checkrein._loop import protocol as p
 from checkrein._loop.redaction import clean
 from checkrein._loop.state import Call, Child, Machine, State, Status
@@ -18,12 +29,18 @@ from checkrein._vocabulary.reasons import StopReason
 
 _KEPT_TOKENS = 2_000
 """What a parent keeps back beyond its context, to read its children's results and answer."""
+_WORKABLE_TURNS = 4
+"""A child waits for its siblings rather than start with fewer."""
 _ENDS_THE_TREE = (
     StopReason.POLICY_DENIED,
     StopReason.ESCALATED_TO_PERSON,
     StopReason.EFFECT_UNKNOWN,
     StopReason.CRASHED,
 )
+
+
+def must_wait(m: Machine, call: Call) -> bool:
+    return call.child is None and bool(m.jobs) and _places(m, call) < 1
 
 
 def begin(m: Machine, call: Call) -> None:
@@ -95,8 +112,14 @@ def stopped(m: Machine, job: p.Delegate, report: p.ChildStopped) -> None:
     if end.reason is StopReason.COMPLETED:
         return results.conclude(m, call, "ok", end.output or "")
     detail = clean(m, f"The sub-agent {call.tool} stopped ({end.reason}): {end.detail}")
+    made = [effect for effect in m.state.effects if _child(m, job).made(effect.call_id)]
     if end.reason in _ENDS_THE_TREE:
         ending.stop(m, end.reason, detail)
+    elif doubtful := next(filter(effects.is_in_doubt, made), None):
+        doubt = f"{doubtful.tool} may or may not have been applied"
+        ending.stop(m, StopReason.EFFECT_UNKNOWN, f"{doubt}. {detail}")
+    for effect in made:
+        detail += f"\nIts call {effect.tool} {arguments.as_text(effect.arguments)}: {effect.status}"
     status: Status = "unknown" if end.reason is StopReason.CANCELLED else "failed"
     return results.conclude(m, call, status, f"{detail}\n{end.output or ''}".strip())
 
@@ -107,6 +130,15 @@ def _child(m: Machine, job: p.Delegate) -> Child:
     return child
 
 
+def _places(m: Machine, call: Call) -> float:
+    """How many children like this one the free turns are enough for."""
+    state, own = m.state, m.rules.children[call.tool].budget.turns
+    if state.budget.turns is None:
+        return math.inf
+    free = state.budget.turns - state.turns - budgets.lent(state, "turns") - 1
+    return free / min(own or _WORKABLE_TURNS, _WORKABLE_TURNS)
+
+
 def _share(m: Machine, call: Call, own: Budget) -> Budget:
     """Children that start together split what is free, and none gets more than its own budget."""
     state, left, price = m.state, budgets.remaining(m.state), m.model.price
@@ -115,6 +147,7 @@ def _share(m: Machine, call: Call, own: Budget) -> Budget:
         if other.result is None and (other.alone or other.is_gated):
             break
         ways += other.result is None and other.child is None and other.tool in m.rules.children
+    ways = max(int(min(ways, _places(m, call))), 1)
     tokens = state.context_tokens + _KEPT_TOKENS
     kept = {"tokens": tokens, "cost": budgets.bill(price, None, tokens, 0).cost}
     share = {}

@@ -26,6 +26,11 @@ def is_applied(m: Machine, call: Call) -> bool:
     return bool(m.state.applied) and idempotency_key(m, call) in m.state.applied
 
 
+def is_in_doubt(effect: Effect) -> bool:
+    """Whether it is a `"never"` effect, the one kind whose key has no spaces, of unknown fate."""
+    return effect.status == "unknown" and " " not in effect.key
+
+
 def refuse_repeat(m: Machine, call: Call) -> None:
     """A repeat gets the earlier result. One more, after the model has seen that, ends the run."""
     applied = m.state.applied[idempotency_key(m, call)]

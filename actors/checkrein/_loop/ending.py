@@ -126,6 +126,8 @@ def wind_down(m: Machine, finish: Finish) -> None:
                 m.commands.append(Interrupt(job, cancel=True))
             elif isinstance(job, Consult):
                 m.commands.append(Interrupt(job, False, limits.CLOSING_SECONDS))
+            elif isinstance(job, ToolJob):  # it may be waiting for a place, or for money
+                m.commands.append(Interrupt(job, cancel=True, unless_begun=True))
 
 
 def hurry(m: Machine) -> None:

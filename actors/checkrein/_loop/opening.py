@@ -150,7 +150,7 @@ def _decide(m: Machine, call: Call, asked: PendingCall, decision: Decision) -> N
         call.approval.approved_by = decision.by
         call.approval.edit = None if edited is None else arguments.as_text(edited)
     else:
-        state.declined += (call.fingerprint,)
+        (m.root or m).state.declined += (call.fingerprint,)
         budgets.refuse(m, call, f"a person declined this call{because}")
 
 

@@ -208,6 +208,7 @@ class Interrupt(_Message, frozen=True):
     job: Job
     cancel: bool
     patience: float | None = None
+    unless_begun: bool = False
 
 
 class Relay(_Message, frozen=True):

@@ -157,8 +157,8 @@ def restore(tool: str, arguments: str, vault: Vault | None) -> str:
 
 
 def vault_for(m: Machine) -> Vault | None:
-    """A job's own copy of the vault, or `None` if the agent redacts nothing."""
-    if not m.rules.redactions:
+    """A job's own copy of the vault, or `None` if no agent of the run redacts."""
+    if not (m.root or m).rules.hides:
         return None
     allowed = {tool for rule in m.rules.redactions for tool in rule.restore_for}
     return {

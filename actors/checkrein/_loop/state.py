@@ -58,6 +58,8 @@ class Rules(Struct, frozen=True):
     modes: dict[str, tuple[str, Deny | Ask]]
     """By tool name, the verdict of the ready policies and which of them gave it."""
     redactions: tuple[Redaction, ...]
+    hides: bool
+    """It or a sub-agent redacts, so that there are placeholders about."""
     loop_guard: LoopGuard | None
     models: tuple[Candidate, ...]
     """More than one for a `Fallback`."""

@@ -10,6 +10,7 @@ from checkrein._vocabulary.conversation import Image, Message
 _TOKENS_PER_MESSAGE = 4
 _OVERHEAD = (_TOKENS_PER_MESSAGE + 1) * limits.CHARS_PER_TOKEN - 1
 """In characters, rounding up."""
+_EDITED, _EDIT_END = "A person changed the arguments to ", ".\nResult: "
 _CUT = " more characters]"
 
 
@@ -72,9 +73,14 @@ def answer(
         content = capped(content)
     m.state.trace.append(events.ToolFinished(m.now, call.id, call.tool, status, content))
     if call.edited and status != "not_run":
-        content = f"A person changed the arguments to {call.arguments}. Result: {content}"
+        content = f"{_EDITED}{call.arguments}{_EDIT_END}{content}"
     call.running, call.status = False, status
     call.result = Message("tool", content, (), call.id, status != "ok", False, None, images)
+
+
+def edit_note(result: str) -> str:
+    """The start of a result that says what a person made of the call, if one did."""
+    return "".join(result.partition(_EDIT_END)[:2]) if result.startswith(_EDITED) else ""
 
 
 def close_batch(state: State) -> None:

@@ -111,7 +111,7 @@ def failed(m: Machine, report: ModelFailed) -> None:
     elif report.kind == "overflow" and compaction.after_overflow(m):
         state.attempt += 1
         ask(m)
-    elif m.excerpt is not None and report.kind in ("refused", "malformed"):
+    elif m.excerpt is not None:
         summarised(m, "")
     elif report.kind not in ("refused", "malformed") and m.model is not m.rules.models[-1]:
         state.attempt, m.model, m.retried = state.attempt + 1, m.rules.models[m.model.place + 1], 0
@@ -139,7 +139,7 @@ def halted(m: Machine, report: Halted) -> None:
 def summarised(m: Machine, summary: str) -> None:
     """Asking for a summary was an attempt at the turn. Now the turn goes on, with it or without."""
     compaction.summarised(m, summary)
-    m.state.attempt += 1
+    m.state.attempt, m.retried = m.state.attempt + 1, 0
     ask(m)
 
 

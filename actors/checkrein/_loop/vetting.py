@@ -16,7 +16,7 @@ def begin(m: Machine, calls: list[Call]) -> None:
     That takes a worker only if it takes code of the user's.
     """
     rules = m.rules
-    vault = vault_for(m) if rules.redactions else None
+    vault = vault_for(m) if rules.hides or m.root else None
     if not (has_hooks := "before_tool" in rules.points):
         rulings = []
         for call in calls:
@@ -115,7 +115,7 @@ def _adopt(m: Machine, call: Call, ruling: Ruling, traits: Traits) -> None:
         call.business_key = ruling.business_key
     if covered:
         return
-    if call.fingerprint in m.state.declined:
+    if call.fingerprint in (m.root or m).state.declined:
         why = "a person has declined this very call."
         budgets.refuse(m, call, why)
         results.count_failure(m, call, why)

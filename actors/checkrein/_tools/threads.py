@@ -78,6 +78,12 @@ class Threads:
             places = self._shares[owner] = anyio.Semaphore(share, fast_acquire=True)
         return places
 
+    def require_unstuck(self, owner: Owner, share: int) -> None:
+        if self._stuck[owner] >= share:
+            raise ThreadsExhausted(
+                f"{share} earlier calls to {owner[0]} are stuck in their threads"
+            )
+
     async def run(
         self,
         owner: Owner,
@@ -91,10 +97,6 @@ class Threads:
         When cancelled, it calls `kill` if there is one, and waits a moment for the thread. If that
         is still running then, it raises `ThreadStuck`.
         """
-        if self._stuck[owner] >= share:
-            raise ThreadsExhausted(
-                f"{share} earlier calls to {owner[0]} are stuck in their threads"
-            )
         places = self.places(owner, share)
         await places.acquire()
         call = ThreadCall(owner, function)

@@ -114,6 +114,7 @@ class Tool(Generic[P, R]):
         self.__doc__ = _docstring(target)
         description, about = read_docstring(self.__doc__)
         self._function: Callable[..., Any] = function
+        self._identity: object = function
         self._origin = origin(function), concurrency
         self._concurrency = concurrency
         self._is_async = is_async(function)
@@ -180,6 +181,7 @@ class Tool(Generic[P, R]):
             return self
         bound = copy.copy(self)
         bound._function, bound._unbound = MethodType(self._function, instance), False
+        bound._identity = bound._function
         return bound
 
     def __repr__(self) -> str:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from checkrein._vocabulary import limits
 
@@ -84,8 +85,9 @@ def checked_history(history: Iterable[Message]) -> tuple[Message, ...]:
         if not isinstance(message, Message):
             raise TypeError(f"history[{index}] must be a Message, not {type(message).__name__}")
         try:
-            text = json.dumps(msgspec.to_builtins(message), ensure_ascii=False)
-            copy.append(msgspec.json.decode(text.encode(errors="replace"), type=Message))
+            text = json.dumps(msgspec.to_builtins(replace(message, images=())), ensure_ascii=False)
+            plain = msgspec.json.decode(text.encode(errors="replace"), type=Message)
+            copy.append(replace(plain, images=checked_images(message.images)))
         except (msgspec.MsgspecError, TypeError, ValueError, RecursionError) as error:
             raise ValueError(f"history[{index}] is not a valid Message: {error}") from None
     _require_paired(copy)
