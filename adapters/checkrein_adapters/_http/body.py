@@ -1,5 +1,6 @@
 """Hands the body of a successful response to an adapter, as events or as one JSON document."""
 
+import re
 from codecs import BOM_UTF8
 from typing import Protocol
 
@@ -7,6 +8,8 @@ from checkrein.models import ModelError, Reply, Tokens
 from checkrein_adapters._http import limits
 from checkrein_adapters._http.failures import too_large
 from checkrein_adapters._http.sse import EventParser
+
+_PADDING = re.compile(rb"(?:\s+|%b)++" % BOM_UTF8)
 
 
 class Reader(Protocol):
@@ -48,11 +51,9 @@ class Body:
         if self._streamed:
             return self._deliver(self._parser.feed(chunk))
 
-        if not self._held:
-            chunk = chunk.lstrip()
         self._held += chunk
-        if self._held.startswith(BOM_UTF8):
-            self._held = self._held[len(BOM_UTF8) :].lstrip()
+        if padding := _PADDING.match(self._held):
+            del self._held[: padding.end()]
         if self._held.startswith((b"data:", b":", b"event:", b"id:", b"retry:")):
             self._streamed = True
             return self._deliver(self._parser.feed(bytes(self._held)))
