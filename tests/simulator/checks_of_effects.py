@@ -26,15 +26,22 @@ def approved_once(world, job):
     if job.endings:  # of those who raced, only the one whom the ledger names
         won = [(event.call_id, event.edited) for event in decided if event.approved]
         approvals = [a for a in approvals if (a.pending.id, a.decision.arguments) in won]
-    for call in job.model_calls:
-        if call.agent.parent and call.agent.gated and call.task:
-            tasks = [a.pending.arguments.get("task") for a in approvals if a.given < call.began]
-            if call.task not in tasks:
-                yield f"{call.agent.name} took on {call.task!r} without approval"
+    yield from _unapproved_tasks(job, approvals)
     approvals, used = [answer for answer in approvals if answer.pending.tool != "helper"], {}
     for run in job.tool_runs:
         if needs_approval(world, run) and not _find_approval(run, approvals, used, set()):
             yield f"{run.tool.name}({run.n}, {run.note!r}) ran without an approval of its own"
+
+
+def _unapproved_tasks(job, approvals):
+    starts = Counter()
+    for call in job.model_calls:
+        if call.agent.parent and call.agent.gated and call.task:
+            starts[call.task] += call.request.turn == call.request.attempt == 1
+            asked = [answer.pending for answer in approvals if answer.given < call.began]
+            allowed = {each.id for each in asked if each.arguments.get("task") == call.task}
+            if max(starts[call.task], 1) > len(allowed):
+                yield f"{call.agent.name} took on {call.task!r} without an approval of its own"
 
 
 def _find_approval(run, approvals, used, tried):

@@ -59,6 +59,8 @@ def _used_before(job, stretch):
     for earlier in job.stretches.values():
         outcome = earlier.outcome
         if outcome and outcome.pending and earlier.stopped < stretch.asked:
-            acts = [act.began.time for act in _acts(job) if act.stretch is earlier]
-            used += max(max(acts, default=0) - earlier.opened.time, 0)
+            busy = [act.began.time for act in _acts(job) if act.stretch is earlier]
+            if not earlier.host.was_frozen(earlier.asked.time, earlier.stopped.time):
+                busy += [pause.time for pause in job.pauses if pause > earlier.asked][:1]
+            used += max(max(busy, default=0) - earlier.opened.time, 0)
     return used

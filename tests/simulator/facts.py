@@ -110,6 +110,8 @@ class Job:
     # As the store saw it
     holder: Any = None
     status: str | None = None
+    pauses: list[Moment] = field(default_factory=list)
+    """When each was sent to it."""
     endings: list[str] = field(default_factory=list)
     intents: list[tuple[Moment, Any]] = field(default_factory=list)
     cancel_left: Moment = NEVER

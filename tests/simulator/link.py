@@ -24,6 +24,8 @@ class Link(Store):
         if host.runtime is None:  # a runtime that cannot open has no runs to fail
             return await self._land(name, args, kwargs)
         routine, site = name in _ROUTINE, _site(name, args)
+        if site == "at_pause":
+            world.job_of(args[0][0].record.agent).pauses.append(world.now())
         mishap = "fail_before" if world.loop.now < self.down_until else None
         mishap = mishap or world.mishap(
             "store", 2 if world.aims_at(site) else 0.1 if routine else 0.25
