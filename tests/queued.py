@@ -78,6 +78,25 @@ options = {
     "approvers": [approvers.role("chief")],
 }
 agent, plain = Agent("clerk", durable=True, **options), Agent("plain", **options)
+twice = Agent(
+    "twice",
+    model=ScriptedModel([[call("sms", to="ada"), call("sms", to="bob")], "Sent"]),
+    tools=[sms],
+    durable=True,
+)
+
+
+def delegate(request):
+    done = any(message.role == "tool" for message in request.messages)
+    return "a confidential report" if done else call("clerk", task=request.messages[0].content)
+
+
+manager = Agent(
+    "manager",
+    model=ScriptedModel(delegate),
+    tools=[agent.as_tool(description="Does the work.")],
+    durable=True,
+)
 
 
 @pytest.fixture

@@ -10,9 +10,9 @@ from subprocess import PIPE
 import httpx2
 from playwright.sync_api import expect
 
-from checkrein import Approve, Budget, StopReason, events
+from checkrein import Agent, Approve, Budget, StopReason, events
 from checkrein.stores import StoreError
-from checkrein.testing import call
+from checkrein.testing import ScriptedModel, call
 from console_support import browser, button, row, site, visit  # noqa: F401
 from service_support import until
 from support import of
@@ -57,6 +57,16 @@ def test_stopping_an_agent_needs_a_confirmation(site, visit):
     for run_id in runs:
         assert "a bad release" in site.ended(run_id).detail
     assert site.outcome(spared) is None
+
+
+def test_a_run_that_nothing_hosts_is_not_shown_as_running(site, visit):
+    absent = Agent("absent", model=ScriptedModel(["Done"]), durable=True)
+    _, lost = (site.do(site.runtime.enqueue, absent, prompt) for prompt in ("First", "Second"))
+    site.do(site.store.claim, lost, site.do(site.store.load, lost).record.revision, "gone")
+    page = visit()
+    expect(page.locator(".run .badge")).to_have_text(["Host lost", "Queued"])
+    button(row(page, "Second"), "Stop").click()
+    assert site.ended(lost).reason is StopReason.CANCELLED
 
 
 def test_rows_stay_where_they_are_under_the_pointer(site, visit):

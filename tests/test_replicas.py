@@ -28,7 +28,7 @@ def test_each_step_of_a_run_can_go_to_another_replica(replicas):
     one, two = replicas
     gate, payee = unique(), unique()
     run_id = one["app"].start(f"wait:{gate} pay:{payee}")
-    assert (two["app"].show(run_id)["live"], one["app"].show(run_id)["live"]) == (False, True)
+    assert [each["app"].show(run_id)["host"] for each in replicas] == ["this", "other"]
     with two["app"].watch(run_id) as stream:
         read = read_to(stream, "tool_started")
         assert two["app"].show(run_id)["usage"]["turns"] == 1
@@ -38,7 +38,7 @@ def test_each_step_of_a_run_can_go_to_another_replica(replicas):
     with one["app"].watch(run_id, {"Last-Event-ID": str(read[-1].id)}) as stream:
         read += read_to(stream, "paused")
         (waiting,) = two["approver"].ok("GET", "/approvals")["approvals"]
-        assert two["approver"].decide(run_id, waiting["pending"][0]["id"]).json()["live"]
+        assert two["approver"].decide(run_id, waiting["pending"][0]["id"]).json()["host"] == "this"
         two.reached("never")
         one["operator"].ok("POST", f"/runs/{run_id}/cancel")
         read += list(stream)
@@ -94,10 +94,10 @@ def test_a_killed_replicas_runs_are_continued_or_closed(replicas):
         for gate in gates:
             one.reached(gate)
         one.process.kill()
-        until(lambda: two["app"].show(durable)["live"])
+        until(lambda: two["app"].show(durable)["host"] == "this")
         two.open(gates[0])
         read = list(stream)
     assert "run_recovered" in [frame.kind for frame in read]
-    assert ids(read) == list(range(len(ids(read))))
+    assert [number % 1_000_000 for number in ids(read)] == list(range(len(ids(read))))
     assert read[-1].data["reason"] == "completed"
     assert two["app"].stopped(plain)["reason"] == "crashed"

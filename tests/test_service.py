@@ -27,7 +27,7 @@ def test_a_run_is_started_streamed_and_read(server):
     assert [read[0].kind, read[-2].kind, read[-1].kind] == ["run_started", "run_stopped", "end"]
     run = app.show(run_id)
     assert run == read[-1].data
-    assert (run["status"], run["reason"], run["live"]) == ("ended", "completed", False)
+    assert (run["status"], run["reason"], run["host"]) == ("ended", "completed", None)
     assert (run["owner"], run["requester"]) == ("water", "app")
     assert (run["budget"]["turns"], run["usage"]["turns"]) == (10, 1)
     assert run["outcome"]["output"] == run["prompt"]
@@ -41,7 +41,7 @@ def test_a_live_run_shows_its_usage_hears_messages_and_streams_text(server):
     with app.watch(run_id) as stream:
         read_to(stream, "tool_started")
         run = app.show(run_id)
-        assert (run["status"], run["live"], run["outcome"]) == ("running", True, None)
+        assert (run["status"], run["host"], run["outcome"]) == ("running", "this", None)
         assert run["usage"]["turns"] == 1
         for text in "first", "second":
             assert app.post(f"/runs/{run_id}/messages", json={"text": text}).status_code == 202
@@ -155,7 +155,7 @@ def test_all_of_one_agents_runs_are_stopped_but_only_the_callers(server):
     ours.append(app.paused(unique(), name)[0])
     spared = [app.start(f"wait:{unique()}"), server["outsider"].start(f"wait:{unique()}", name)]
     (agent,) = [a for a in operator.ok("GET", "/agents")["agents"] if a["name"] == name]
-    assert (agent["running"], agent["paused"], agent["tools"]) == (3, 1, ["wait", "pay"])
+    assert (agent["running"], agent["paused"]) == (3, 1)
     assert operator.ok("POST", "/agents/crowd%2Fnight%20shift/cancel") == {"cancelled": 4}
     assert {app.events(run_id)[-1].data["reason"] for run_id in ours} == {"cancelled"}
     assert {server["root"].show(run_id)["status"] for run_id in spared} == {"running"}
@@ -178,7 +178,7 @@ def test_runs_are_filtered_paged_and_counted(server):
     assert (row["run_id"], row["expires_at"] > since) == (paused, True)
     query = {"since": since - 100, "until": since + 200, "buckets": 3, "agent": "durable"}
     stops = app.ok("GET", "/stops", params=query)
-    assert stops["seconds"] == pytest.approx(100)
+    assert stops["bucket_seconds"] == pytest.approx(100)
     assert stops["buckets"][1:] == [{"completed": 5, "awaiting_approval": 1}, {}]
     app.post(f"/runs/{paused}/cancel")
     until(lambda: app.ok("GET", "/runs", params={"limit": 1})["runs"][0]["reason"] == "cancelled")
@@ -262,6 +262,7 @@ def test_bad_requests_get_a_problem_that_names_the_cause(server):
         (root.get(f"/runs/{run_id}/events", headers={"Last-Event-ID": "x"}), "invalid", "Event-ID"),
         (root.get("/runs/%00"), "unknown_run", "no run"),
         (root.get("/nowhere"), "not_found", "Not Found"),
+        (root.get("/approvals/"), "not_found", "Not Found"),
         (root.delete("/runs"), "method_not_allowed", "Method"),
     ]:
         assert (problem(response)[1], word in response.json()["detail"]) == (expected, True), word
@@ -274,4 +275,5 @@ def test_health_the_description_and_the_console_need_no_token(server):
     document = anybody.ok("GET", "/openapi.json")
     assert (server.url + "/").endswith(document["servers"][0]["url"].rstrip("/") + "/")
     assert set(document["paths"]["/runs"]) == {"get", "post"}
+    assert {"RunStopped", "SubAgentEvent", "TextDelta"} < set(document["components"]["schemas"])
     assert anybody.get("/").headers["Content-Type"].startswith("text/html")

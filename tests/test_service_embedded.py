@@ -2,57 +2,21 @@
 
 import dataclasses
 import json
-from contextlib import asynccontextmanager
 
 import anyio
-import httpx2
 import msgspec
 import pydantic
 import pytest
 from fastapi import FastAPI, HTTPException
 
-from checkrein import Agent, Budget, Context, Runtime, tool
+from checkrein import Agent, Context, Runtime, tool
 from checkrein.stores import MemoryStore
 from checkrein.testing import ScriptedModel, call
-from checkrein_adapters.service import Identity, Service, bearer_tokens
-from service_support import frames, ids, problem
+from checkrein_adapters.service import Identity, bearer_tokens
+from service_embedding import ANN, client_of, finish, make, napper, serving, start
+from service_support import ids, problem
 
 pytestmark = pytest.mark.anyio
-ANN = Identity("ann", ["start", "approve", "operate"])
-
-
-async def nap(seconds: int) -> str:
-    await anyio.sleep(seconds)
-    return "rested"
-
-
-def napper(seconds, **options):
-    model = ScriptedModel([call("nap", seconds=seconds), "Awake"])
-    return Agent("a", model=model, tools=[nap], budget=Budget(seconds=None), **options)
-
-
-def make(agent, **options):
-    return Service([agent], **{"store": MemoryStore(), "authenticate": lambda _: ANN} | options)
-
-
-def client_of(app, **options):
-    transport = httpx2.ASGITransport(app, **options)
-    return httpx2.AsyncClient(transport=transport, base_url="http://app.test")
-
-
-@asynccontextmanager
-async def serving(service):
-    async with service.lifespan(), client_of(service) as client:
-        yield client
-
-
-async def start(client, **headers):
-    return await client.post("/runs", json={"agent": "a", "prompt": "Go"}, headers=headers)
-
-
-async def finish(client, run_id):
-    response = await client.get(f"/runs/{run_id}/events?until=stop")
-    return list(frames(response.text.splitlines()))
 
 
 async def connect(app, method, path, send, receive=anyio.sleep_forever):
@@ -137,7 +101,7 @@ async def test_a_run_on_another_host_shows_usage_counted_from_the_ledger():
         await anyio.sleep(1)
         for _ in range(2):
             (row,) = (await client.get("/runs")).json()["runs"]
-            assert (row["live"], row["budget"]["turns"]) == (False, 25)
+            assert (row["host"], row["budget"]["turns"]) == ("other", 25)
             assert (row["usage"]["turns"], row["usage"]["tool_calls"]) == (1, 1)
             assert row["usage"]["tokens"] == run.usage.tokens > 0
 
@@ -148,7 +112,7 @@ async def test_a_run_that_python_started_under_any_id_can_be_reached():
     async with serving(service) as client:
         await service.runtime.start(agent, "Go", owner="ann", run_id="order/17 é")
         path = "order%2F17%20%C3%A9"
-        assert (await client.get(f"/runs/{path}")).json()["live"]
+        assert (await client.get(f"/runs/{path}")).json()["host"] == "this"
         assert (await client.get(f"/runs/{path}/cancel")).headers["Allow"] == "POST"
         assert (await client.post(f"/runs/{path}/cancel")).json()["reason"] == "cancelled"
         assert (await finish(client, path))[-1].data["run_id"] == "order/17 é"

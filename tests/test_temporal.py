@@ -30,11 +30,13 @@ from queued import (  # noqa: F401
     agent,
     anyio_backend,
     client,
+    manager,
     marks,
     plain,
     prompt,
     result,
     task_queue,
+    twice,
     until,
 )
 
@@ -47,7 +49,9 @@ CHIEF = {"by": "sam", "roles": ["chief"]}
 def connected(client, task_queue, postgres_url):
     @asynccontextmanager
     async def connect(**options):
-        async with Runtime([agent], store=open_store(postgres_url), **options) as runtime:
+        async with Runtime(
+            [agent, manager, twice], store=open_store(postgres_url), **options
+        ) as runtime:
             yield runtime, RunQueue(client, runtime, task_queue=task_queue)
 
     return connect
@@ -265,3 +269,76 @@ async def test_bad_input_is_refused_and_nothing_is_lost(client, connected, worki
         with pytest.raises(RPCError, match="absent"):
             await RunQueue(nowhere, runtime).start(agent, "go", run_id="refused")
         assert (await queue.wait("refused")).reason == "cancelled"
+
+
+async def test_a_call_that_is_asked_about_again_can_be_decided_again(client, connected, working):
+    async with connected() as (_, queue), working():
+        run_id, call_id = await paused(queue)
+        await queue.resume(run_id, Approve(call_id, arguments={"wrong": 1}, **CHIEF))
+        (again,) = (await queue.wait(run_id)).pending
+        await queue.resume(run_id, Approve(again.id, **CHIEF))
+        assert (await result(client, run_id))["reason"] == "completed"
+    assert marks() == {f"sms {run_id} {PHONE}": 1}
+
+
+async def test_the_calls_of_one_reply_are_decided_together_or_in_turn(client, connected, working):
+    async with connected() as (_, queue), working():
+        for groups, reason in [
+            ([[Approve], [Approve]], "completed"),
+            ([[Decline, Approve]], "escalated_to_person"),
+            ([[Approve], [Decline]], "escalated_to_person"),
+        ]:
+            run_id = await queue.start(twice, "Go")
+            for kinds in groups:
+                pending = (await queue.wait(run_id)).pending
+                pairs = zip(kinds, pending, strict=False)
+                await queue.resume(run_id, *(kind(each.id, **CHIEF) for kind, each in pairs))
+            assert (await result(client, run_id))["reason"] == reason
+
+
+async def test_a_sub_agent_is_approved_and_changes_workers_without_repeating_an_effect(
+    client, connected, working
+):
+    async with connected() as (_, queue):
+        async with working():
+            run_id = await queue.start(manager, prompt("pay sms wait"))
+            (pending,) = (await queue.wait(run_id)).pending
+            assert pending.path == ("clerk",)
+            assert (
+                await refusal(queue.resume(run_id, Approve(pending.id, by="kim"))) == "not_allowed"
+            )
+            with pytest.raises(ValueError, match="text that the agent redacts"):
+                await queue.resume(run_id, Approve(pending.id, arguments={"to": PHONE}, **CHIEF))
+            await queue.resume(run_id, Approve(pending.id, **CHIEF))
+            await until(holding)
+        Path("go").touch()
+        async with working():
+            assert (await result(client, run_id))["reason"] == "completed"
+    assert [marks()[f"paid {run_id}"], marks()[f"sms {run_id} {PHONE}"]] == [1, 1]
+    history = await client.get_workflow_handle(run_id).fetch_history()
+    kept = b"".join(event.SerializeToString() for event in history.events)
+    assert b"confidential" not in kept and b"555 0147" not in kept
+
+
+async def test_a_cancel_keeps_its_author_while_the_runs_host_is_silent(
+    client, connected, working, task_queue
+):
+    async with connected() as (runtime, queue):
+        run_id = await queue.start(agent, prompt("pay"))
+        await runtime.store.renew("silent", 600)
+        await runtime.store.claim(
+            run_id, (await runtime.store.load(run_id)).record.revision, "silent"
+        )
+        await queue.cancel(run_id, by="kim", reason="enough")
+        async with working():
+            handle = client.get_workflow_handle(run_id)
+            while not any(
+                [
+                    e.HasField("marker_recorded_event_attributes")
+                    async for e in handle.fetch_history_events()
+                ]
+            ):
+                await anyio.sleep(0.05)
+            await runtime.store.renew("silent", 0)
+            assert (await result(client, run_id))["reason"] == "cancelled"
+        assert (await queue.wait(run_id)).detail == "Cancelled by kim: enough"

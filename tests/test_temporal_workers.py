@@ -63,7 +63,7 @@ async def test_two_workers_share_200_runs_and_one_is_killed(
 ):
     victim, survivor = (spawn("--max-running", "50", "--lease", "6") for _ in range(2))
     async with Runtime([agent], store=open_store(postgres_url)) as runtime:
-        queue = RunQueue(client, runtime, task_queue=task_queue, heartbeat=5)
+        queue = RunQueue(client, runtime, task_queue=task_queue, heartbeat_timeout=5)
         tools = ["pay wait", "pay wire"] * 100
         run_ids = [await queue.start(agent, prompt(each)) for each in tools]
         await until(lambda: len(held_by(victim)) >= 40 and len(held_by(survivor)) >= 40)
@@ -90,7 +90,7 @@ async def test_two_workers_share_200_runs_and_one_is_killed(
 async def test_a_stopped_worker_hands_its_runs_over(client, task_queue, postgres_url, spawn):
     leaving = spawn("--lease", "600")
     async with Runtime([agent], store=open_store(postgres_url)) as runtime:
-        queue = RunQueue(client, runtime, task_queue=task_queue, heartbeat=600)
+        queue = RunQueue(client, runtime, task_queue=task_queue, heartbeat_timeout=600)
         waiter, wirer = [await queue.start(agent, prompt(t)) for t in ("pay wait", "wire pay")]
         await until(lambda: len(held_by(leaving)) == 2)
         leaving.terminate()

@@ -4,19 +4,29 @@ from collections.abc import Awaitable, Callable
 from typing import Literal
 
 from checkrein import events
-from checkrein.stores import RunRecord
+from checkrein.stores import RunRecord, StoredRun
 from checkrein_adapters.service import _limits, _wire
 from checkrein_adapters.service._visit import Site
 
 _Write = Callable[[bytes], Awaitable[None]]
+_RECOVERED = b'{"type":"run_recovered"'
+_LEAP = 1_000_000
 
 
 class Follower:
+    """Sends the events whose ids are above `after`.
+
+    A host streams events before it stores them, and if it is lost, others get their numbers. So an
+    id is the event's number plus a leap for each recovery, which is above any that was sent before.
+    """
+
     def __init__(
-        self, site: Site, run_id: str, first: int, until: Literal["end", "stop", "now"]
+        self, site: Site, run: StoredRun, after: int, until: Literal["end", "stop", "now"]
     ) -> None:
         self._runtime, self._views = site.runtime, site.views
-        self.run_id, self._next, self._until = run_id, first, until
+        self.run_id, self._after, self._until = run.record.run_id, after, until
+        self._next = min(after + 1, run.events) if run.token == 1 else 0  # or count recoveries
+        self._leaps = 0
         self.is_done = False
 
     async def follow(self, write: _Write) -> None:
@@ -29,12 +39,9 @@ class Follower:
                     return
                 record, was_behind = stored.record, self._next < stored.events
                 await self._send_stored(write, stored.events)
-                if record.status == "paused":
-                    # A host that was killed may have streamed numbers that it never stored.
-                    self._next = min(self._next, stored.events)
-                    if pause != record.revision:
-                        pause = record.revision
-                        await write(await self._frame(b"paused", record))
+                if record.status == "paused" and pause != record.revision:
+                    pause = record.revision
+                    await write(await self._frame(b"paused", record))
                 if self._is_last(record):
                     self.is_done = True
                     return await write(await self._frame(b"end", record))
@@ -53,11 +60,13 @@ class Follower:
         async with run.events(first=self._next) as reader:
             async for event in reader:
                 if isinstance(event, events.RunStopped):
-                    return
-                if isinstance(event, events.TextDelta):
-                    await write(b"data: %b\n\n" % _wire.encode(event))
-                else:
+                    break
+                if not isinstance(event, events.TextDelta):
                     await write(self._numbered(_wire.encode(event)))
+                elif self._last_id >= self._after:
+                    await write(b"data: %b\n\n" % _wire.encode(event))
+        if not (await run.wait()).persisted:  # the ledger may tell another story
+            self._next = self._leaps = 0
 
     async def _send_stored(self, write: _Write, count: int) -> None:
         while self._next < count:
@@ -68,7 +77,15 @@ class Follower:
 
     def _numbered(self, line: bytes) -> bytes:
         self._next += 1
-        return b"id: %d\ndata: %b\n\n" % (self._next - 1, line)
+        self._leaps += line.startswith(_RECOVERED)
+        if self._last_id <= self._after:
+            return b""
+        self._after = self._last_id
+        return b"id: %d\ndata: %b\n\n" % (self._last_id, line)
+
+    @property
+    def _last_id(self) -> int:
+        return self._next - 1 + self._leaps * _LEAP
 
     async def _frame(self, name: bytes, record: RunRecord) -> bytes:
         return b"event: %b\ndata: %b\n\n" % (name, _wire.encode(await self._views.whole(record)))

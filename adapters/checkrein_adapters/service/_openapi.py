@@ -8,20 +8,12 @@ import msgspec
 from starlette.responses import Response
 from starlette.routing import compile_path
 
+from checkrein import events
 from checkrein_adapters.service import _problems, _wire
 from checkrein_adapters.service._routes import ENDPOINTS, Endpoint
 
 _Json = dict[str, Any]
 _REFERENCE = "#/components/schemas/{name}"
-_FRAME = {
-    "type": "object",
-    "description": "One frame. `data` is JSON: an event, or for `paused` and `end` a Run.",
-    "properties": {
-        "id": {"type": "string", "pattern": "^[0-9]*$"},
-        "event": {"enum": ["message", "paused", "end"]},
-        "data": {"type": "string", "contentMediaType": "application/json"},
-    },
-}
 
 
 def document(prefix: str, agents: list[str]) -> _Json:
@@ -61,7 +53,7 @@ def _operation(endpoint: Endpoint, schemas: _Json) -> _Json:
             fields = schemas.pop(types[part].__name__)["properties"]
             parameters += [{"name": n, "in": place, "schema": s} for n, s in fields.items()]
     if types["return"] is Response:
-        content = {"text/event-stream": {"schema": _FRAME}}
+        content = {"text/event-stream": {"schema": _frame(schema(events.Event), schema(_wire.Run))}}
     else:
         content = {"application/json": {"schema": schema(types["return"])}}
     responses = {
@@ -70,6 +62,9 @@ def _operation(endpoint: Endpoint, schemas: _Json) -> _Json:
     }
     responses["default"] = {
         "description": f"A problem. Its code is one of: {', '.join(_problems.STATUSES)}",
+        "headers": {
+            "Retry-After": {"description": "At 429 and 503", "schema": {"type": "integer"}}
+        },
         "content": {_problems.MEDIA_TYPE: {"schema": schema(_wire.Problem)}},
     }
     operation: _Json = {
@@ -88,3 +83,16 @@ def _operation(endpoint: Endpoint, schemas: _Json) -> _Json:
             "content": {"application/json": {"schema": schema(types["body"])}},
         }
     return operation
+
+
+def _frame(event: _Json, run: _Json) -> _Json:
+    data = {"contentMediaType": "application/json", "contentSchema": {"anyOf": [event, run]}}
+    return {
+        "type": "object",
+        "description": "One frame. `data` is JSON: an event, or for `paused` and `end` a Run.",
+        "properties": {
+            "id": {"type": "string", "pattern": "^[0-9]*$"},
+            "event": {"enum": ["message", "paused", "end"]},
+            "data": {"type": "string", **data},
+        },
+    }

@@ -61,9 +61,7 @@ async def list_agents(visit: Visit) -> _wire.Agents:
             _wire.Agent(
                 name,
                 agent.model.name,
-                [getattr(tool, "name", "") for tool in agent.tools],
                 agent.budget,
-                agent.durable,
                 runs[name, "running"],
                 runs[name, "paused"],
             )
@@ -92,18 +90,18 @@ async def count_stops(visit: Visit, query: _wire.StopsQuery) -> _wire.Stops:
     return _wire.Stops(since, width, [dict(bucket) for bucket in buckets])
 
 
-async def who_am_i(visit: Visit) -> _wire.Me:
+async def get_identity(visit: Visit) -> _wire.Identity:
     """The caller's identity."""
     me = visit.identity
-    return _wire.Me(me.name, list(me.roles), me.owner, me.every_owner)
+    return _wire.Identity(me.name, list(me.roles), me.owner, me.every_owner)
 
 
-async def health(site: Site) -> _wire.Health:
+async def get_health(site: Site) -> _wire.Health:
     """The process answers."""
     return _wire.Health("ok")
 
 
-async def readiness(site: Site) -> _wire.Health:
+async def get_readiness(site: Site) -> _wire.Health:
     """It would admit a run now."""
     if site.is_draining or not site.is_open:
         raise Refusal("draining", "The service admits no runs")

@@ -83,8 +83,8 @@ ENDPOINTS = [
     Endpoint("GET", "/runs", _reading.list_runs),
     Endpoint("GET", "/runs/{run_id:path}/events", stream_events),
     Endpoint("POST", "/runs/{run_id:path}/cancel", _steering.cancel_run, CANCELLERS),
-    Endpoint("POST", "/runs/{run_id:path}/decisions", _steering.decide, ("approve",)),
-    Endpoint("POST", "/runs/{run_id:path}/messages", _steering.tell, ("start",), (202,)),
+    Endpoint("POST", "/runs/{run_id:path}/decisions", _steering.decide_calls, ("approve",)),
+    Endpoint("POST", "/runs/{run_id:path}/messages", _steering.tell_run, ("start",), (202,)),
     Endpoint("GET", "/runs/{run_id:path}", _reading.get_run),
     Endpoint("GET", "/approvals", _reading.list_approvals),
     Endpoint("GET", "/agents", _reading.list_agents),
@@ -92,9 +92,9 @@ ENDPOINTS = [
         "POST", "/agents/{name:path}/cancel", _steering.cancel_agent, ("operate",), seconds=300
     ),
     Endpoint("GET", "/stops", _reading.count_stops),
-    Endpoint("GET", "/me", _reading.who_am_i, ()),
-    Endpoint("GET", "/healthz", _reading.health, None),
-    Endpoint("GET", "/readyz", _reading.readiness, None),
+    Endpoint("GET", "/me", _reading.get_identity, ()),
+    Endpoint("GET", "/healthz", _reading.get_health, None),
+    Endpoint("GET", "/readyz", _reading.get_readiness, None),
 ]
 
 

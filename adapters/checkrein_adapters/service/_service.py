@@ -85,6 +85,7 @@ class Service:
             exception_handlers={HTTPException: _refused, Exception: _failed},
             lifespan=self.lifespan,
         )
+        self._app.router.redirect_slashes = False  # behind a proxy it would name the wrong address
 
     @property
     def runtime(self) -> Runtime:

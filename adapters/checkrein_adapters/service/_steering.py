@@ -8,7 +8,7 @@ import anyio
 from msgspec import UNSET
 
 from checkrein import Approve, Decline, NotResumable, Run, UnknownRun
-from checkrein.stores import RunRecord, RunStatus
+from checkrein.stores import CancelRequest, RunRecord, RunStatus
 from checkrein_adapters.service import _limits, _wire
 from checkrein_adapters.service._identity import Identity
 from checkrein_adapters.service._problems import Refusal
@@ -21,8 +21,12 @@ _OPEN: tuple[RunStatus, ...] = ("running", "paused")
 
 async def cancel_run(visit: Visit, body: _wire.Cancellation) -> _wire.Run:
     """Cancel a running or paused run. One that has ended stays as it is."""
-    record = await visit.run()
-    await _let_it_end(await _cancel(visit, record.run_id, body))
+    run = visit.site.runtime.live(visit.request.path_params["run_id"])
+    if run is not None and visit.sees(run.owner):  # even if the store is down
+        run.cancel(by=visit.identity.name, reason=body.reason, finish=body.finish)
+    else:
+        run = await _cancel(visit, (await visit.run()).run_id, body)
+    await _let_it_end(run)
     return await visit.site.views.whole(await visit.run())
 
 
@@ -30,17 +34,25 @@ async def cancel_agent(visit: Visit, body: _wire.Cancellation) -> _wire.Cancelle
     """Cancel every running and paused run of an agent that the caller can see."""
     runtime, owner = visit.site.runtime, visit.owner()
     agent = visit.agent(visit.request.path_params["name"])
-    reached = set[str]()
+    reached, reason = set[str](), agent.redact(body.reason)
     for run in runtime.runs():  # first, and even if the store is down
-        if run.agent.name == agent.name and owner in (None, run.owner):
+        if run.agent.name == agent.name and visit.sees(run.owner):
             run.cancel(by=visit.identity.name, reason=body.reason, finish=body.finish)
             reached.add(run.id)
             if len(reached) % _limits.CALLS_AT_ONCE == 0:
                 await anyio.lowlevel.checkpoint()  # other runs have deadlines
 
+    async def leave_for_its_host(run_id: str) -> bool:
+        """Unlike `Runtime.cancel`, this does not wait to see that host act on it."""
+        if (stored := await runtime.store.load(run_id)) is None or stored.orphaned:
+            return False
+        request = CancelRequest(run_id, visit.identity.name, reason, body.finish)
+        return await runtime.store.request_cancel(request)
+
     async def cancel(record: RunRecord) -> None:
         with suppress(UnknownRun, NotResumable):  # pruned, or in another release's format
-            await _cancel(visit, record.run_id, body)
+            if record.status == "paused" or not await leave_for_its_host(record.run_id):
+                await _cancel(visit, record.run_id, body)
             reached.add(record.run_id)
 
     read = partial(runtime.store.runs, agent=agent.name, owner=owner, data=False)
@@ -52,7 +64,7 @@ async def cancel_agent(visit: Visit, body: _wire.Cancellation) -> _wire.Cancelle
     return _wire.Cancelled(len(reached))
 
 
-async def decide(visit: Visit, body: _wire.Decisions) -> _wire.Run:
+async def decide_calls(visit: Visit, body: _wire.Decisions) -> _wire.Run:
     """Approve or decline pending calls, as the caller. All of the decisions count, or none."""
     site, record = visit.site, await visit.run()
     decisions = [_signed(decision, visit.identity) for decision in body.decisions]
@@ -66,7 +78,7 @@ async def decide(visit: Visit, body: _wire.Decisions) -> _wire.Run:
     return await site.views.whole(await visit.run())
 
 
-async def tell(visit: Visit, body: _wire.NewMessage) -> _wire.Accepted:
+async def tell_run(visit: Visit, body: _wire.NewMessage) -> _wire.Accepted:
     """Add a user message before a running run's next model call."""
     record = await visit.run()
     try:

@@ -23,16 +23,16 @@ _log = logging.getLogger("checkrein")
 async def stream_events(
     visit: Visit, query: _wire.EventsQuery, headers: _wire.EventsHeaders
 ) -> Response:
-    """A run's events. Each id is the event's number in the ledger."""
+    """A run's events, from the first or after the one with the given id."""
     # Asked for by a header, which a link or an image on another site cannot set.
     if cancels := headers.on_disconnect == "cancel":
         visit.require_role(CANCELLERS)
-    record = await visit.run()
+    run = await visit.stored()
     after = query.after if headers.after is UNSET else headers.after
-    first = 0 if after is UNSET else after + 1
     if visit.request.method == "HEAD":
         return Response(headers=_wire.HEADERS, media_type="text/event-stream")
-    return _EventStream(visit, Follower(visit.site, record.run_id, first, query.until), cancels)
+    follower = Follower(visit.site, run, -1 if after is UNSET else after, query.until)
+    return _EventStream(visit, follower, cancels)
 
 
 class _EventStream(Response):
@@ -104,8 +104,9 @@ class _EventStream(Response):
                 self._give_up()
 
     async def _write(self, frames: bytes) -> None:
-        async with self._writing:
-            await self._say({"type": "http.response.body", "body": frames, "more_body": True})
+        if frames:
+            async with self._writing:
+                await self._say({"type": "http.response.body", "body": frames, "more_body": True})
 
     async def _say(self, message: Message) -> None:
         try:

@@ -37,27 +37,27 @@ class _Line(Struct):
 
 
 class _Tally(Struct, frozen=True):
-    """Usage by the first `events` events. `usage.seconds` is that at the time `since`."""
+    """Usage by the first `events` events, of which the last came at the time `at`."""
 
     events: int = 0
     usage: Usage = Usage()
-    since: float = 0.0
+    at: float = 0.0
 
     def plus(self, line: _Line) -> "_Tally":
         inner, usage = line, self.usage
         while inner.event is not None:
             inner = inner.event
         first = inner.attempt == 1
+        was_idle = not usage.turns or line.type in ("approval_decided", "run_recovered")
         usage = line.usage or Usage(
             usage.turns + (first and inner.type == "model_called"),
             usage.tool_calls + (first and inner.type == "tool_started"),
             usage.tokens + inner.tokens,
             usage.cost + inner.cost,
-            usage.seconds,
+            usage.seconds + (0 if was_idle else max(0.0, line.at - self.at)),
             usage.estimated or inner.estimated,
         )
-        begins = line.type in ("run_started", "approval_decided")
-        return _Tally(self.events + 1, usage, line.at if begins else self.since)
+        return _Tally(self.events + 1, usage, line.at)
 
 
 class _Notes(Struct):
@@ -100,10 +100,9 @@ class Views:
                 outcome = await self._stored_outcome(record.run_id)
                 status = _status(record, outcome)
         opening = await self.opening(record)
-        live = self._runtime.live(record.run_id) if status == "running" else None
-        usage = live.usage if live else outcome.usage if outcome else None
-        if status == "running" and live is None:
-            usage = await self._usage_elsewhere(record)
+        host, usage = None, outcome.usage if outcome else None
+        if status == "running":
+            host, usage = await self._under_way(record)
         row = _wire.RunRow(
             record.run_id,
             record.agent,
@@ -118,7 +117,7 @@ class Views:
             opening.prompt,
             opening.budget,
             usage,
-            live is not None,
+            host,
         )
         return row, outcome
 
@@ -131,17 +130,24 @@ class Views:
                     notes.opening = replace(whole, prompt=whole.prompt[: _limits.ROW_PROMPT_CHARS])
         return notes.opening or Opening()
 
-    async def _usage_elsewhere(self, record: RunRecord) -> Usage | None:
-        notes = self._notes_on(record)
-        tally = notes.tally
-        try:
-            for line in await self._runtime.store.events(record.run_id, tally.events):
-                tally = tally.plus(msgspec.json.decode(line, type=_Line))
-        except msgspec.DecodeError:
-            return None
-        notes.tally = tally
-        running = max(0.0, time.time() - (tally.since or record.started_at))
-        return replace(tally.usage, seconds=tally.usage.seconds + running)
+    async def _under_way(self, record: RunRecord) -> tuple[_wire.Host, Usage | None]:
+        """Who hosts a running run, and what it has used."""
+        if (live := self._runtime.live(record.run_id)) is not None:
+            return "this", live.usage
+        store, notes = self._runtime.store, self._notes_on(record)
+        stored, tally = await store.load(record.run_id), notes.tally
+        host: _wire.Host = "other"
+        if stored is not None and stored.orphaned:
+            host = "lost" if stored.host else "queued"
+        if stored is not None and stored.events > tally.events:
+            try:
+                for line in await store.events(record.run_id, tally.events):
+                    tally = tally.plus(msgspec.json.decode(line, type=_Line))
+            except msgspec.DecodeError:
+                return host, None
+            notes.tally = tally
+        since = max(0.0, time.time() - tally.at) if host == "other" and tally.usage.turns else 0
+        return host, replace(tally.usage, seconds=tally.usage.seconds + since)
 
     def _notes_on(self, record: RunRecord) -> _Notes:
         key = record.run_id, record.started_at  # an id can be used again once its run is pruned

@@ -11,7 +11,7 @@ from msgspec import UNSET, UnsetType
 from starlette.requests import Request
 
 from checkrein import Agent, Runtime
-from checkrein.stores import RunRecord
+from checkrein.stores import RunRecord, StoredRun
 from checkrein_adapters.service._identity import Authenticate, Identity
 from checkrein_adapters.service._problems import Refusal, unknown_run
 from checkrein_adapters.service._views import Views
@@ -66,13 +66,19 @@ class Visit:
             raise Refusal("forbidden", f"You see only the runs of {self.identity.owner!r}")
         return self.identity.owner
 
-    async def run(self) -> RunRecord:
-        """The one that the path names."""
+    def sees(self, owner: str | None) -> bool:
+        return self.identity.every_owner or owner == self.identity.owner
+
+    async def stored(self) -> StoredRun:
+        """The run that the path names."""
         run_id = self.request.path_params["run_id"]
         stored = await self.site.runtime.store.load(run_id)
-        if stored is None or self.owner() not in (None, stored.record.owner):
+        if stored is None or not self.sees(stored.record.owner):
             raise unknown_run(run_id)
-        return stored.record
+        return stored
+
+    async def run(self) -> RunRecord:
+        return (await self.stored()).record
 
     def agent(self, name: str) -> Agent[Any]:
         if name not in self.site.agents:

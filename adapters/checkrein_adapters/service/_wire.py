@@ -20,10 +20,11 @@ Reason = Annotated[str, Meta(max_length=2_000)]
 Count = Annotated[int, Meta(ge=0, le=10**15)]
 Amount = Annotated[float, Meta(ge=0, le=1e15)]
 Time = Annotated[float, Meta(ge=0, le=1e11, description="Unix time")]
+Host = Literal["this", "other", "lost", "queued"]
 
 
-class _Input(Struct, frozen=True, forbid_unknown_fields=True):
-    pass
+class _Input(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass  # with defaults left out, a field added later changes no request's fingerprint
 
 
 # --- Bodies ---
@@ -40,18 +41,18 @@ class NarrowerBudget(_Input, frozen=True):
     seconds: Amount | None = None
 
 
-class Said(_Input, frozen=True):
+class Message(_Input, frozen=True):
     """An earlier message of the conversation."""
 
     role: Literal["user", "assistant"]
     content: Text
 
 
-class NewRun(_Input, frozen=True, omit_defaults=True):
+class NewRun(_Input, frozen=True):
     agent: Name
     prompt: Text
     budget: NarrowerBudget | None = None
-    history: Annotated[tuple[Said, ...], Meta(max_length=10_000)] = ()
+    history: Annotated[tuple[Message, ...], Meta(max_length=10_000)] = ()
     images: Annotated[tuple[bytes, ...], Meta(max_length=100)] = ()
 
 
@@ -137,11 +138,10 @@ class RunRow(Struct):
     prompt: str
     budget: Budget | None
     usage: Usage | None
-    live: bool
+    host: Host | None
 
 
 class Outcome(Struct):
-    limit: str | None
     detail: str
     output: Any
     effects: list[Effect]
@@ -173,9 +173,7 @@ class ApprovalPage(Struct):
 class Agent(Struct):
     name: str
     model: str
-    tools: list[str]
     budget: Budget
-    durable: bool
     running: int
     paused: int
 
@@ -186,11 +184,11 @@ class Agents(Struct):
 
 class Stops(Struct):
     since: float
-    seconds: float
+    bucket_seconds: float
     buckets: list[dict[str, int]]
 
 
-class Me(Struct):
+class Identity(Struct):
     name: str
     roles: list[str]
     owner: str | None

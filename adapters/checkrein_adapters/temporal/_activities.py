@@ -44,8 +44,11 @@ class Activities:
 
     @activity.defn(name=m.CANCEL)
     async def cancel(self, run_id: str) -> m.Report:
+        """A cancel that is under way keeps its author, its reason and its terms."""
         with _discreetly():
-            await self._runtime.cancel(run_id, by="temporal", reason="its workflow was cancelled")
+            if (await self._load(run_id)).cancel is None:
+                reason = "its workflow was cancelled"
+                await self._runtime.cancel(run_id, by="temporal", reason=reason)
             return await self._report(run_id, m.Verdict())
 
     async def _decide(self, job: m.Job) -> m.Verdict:

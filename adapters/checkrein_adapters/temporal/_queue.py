@@ -39,7 +39,7 @@ class RunQueue:
         client: A connection to Temporal.
         runtime: An open runtime, on the store that the workers use.
         task_queue: Temporal's name for the queue. Each of its workers must have all its agents.
-        heartbeat: Seconds of silence after which the worker of a run queued here counts as lost.
+        heartbeat_timeout: Seconds of silence after which the worker of a run queued here is lost.
     """
 
     def __init__(
@@ -48,14 +48,16 @@ class RunQueue:
         runtime: Runtime,
         *,
         task_queue: str = "checkrein",
-        heartbeat: float = 30,
+        heartbeat_timeout: float = 30,
     ) -> None:
-        if not 1 <= heartbeat < math.inf:
-            raise ValueError(f"heartbeat must be finite and at least 1, not {heartbeat!r}")
+        if not 1 <= heartbeat_timeout < math.inf:
+            raise ValueError(
+                f"heartbeat_timeout must be finite and at least 1, not {heartbeat_timeout!r}"
+            )
         if not task_queue.strip():
             raise ValueError("task_queue must not be blank")
         self._client, self._runtime = client, runtime
-        self._task_queue, self._heartbeat = task_queue, float(heartbeat)
+        self._task_queue, self._heartbeat = task_queue, float(heartbeat_timeout)
 
     async def start(
         self,
@@ -67,6 +69,7 @@ class RunQueue:
         budget: Budget | None = None,
         owner: str | None = None,
         requester: str | None = None,
+        reference: str | None = None,
         run_id: str | None = None,
     ) -> str:
         """Store a run and queue it. Returns its id, which is also its workflow's.
@@ -81,6 +84,7 @@ class RunQueue:
             budget=budget,
             owner=owner,
             requester=requester,
+            reference=reference,
             run_id=run_id,
         )
         ticket = m.Ticket(run_id, self._heartbeat)

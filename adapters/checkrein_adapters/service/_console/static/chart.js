@@ -6,7 +6,7 @@ import { label } from "./reasons.js";
 
 const MARKS = 4;
 
-export function chart({ since, seconds, buckets }, reasons) {
+export function chart({ since, bucket_seconds: seconds, buckets }, reasons) {
   const weekday = seconds * buckets.length > 86400 ? "short" : undefined;
   const times = new Intl.DateTimeFormat(undefined, {
     weekday,

@@ -30,6 +30,11 @@ export const STOPS = new Map([
 
 const OTHERS = new Map([
   ["running", ["Running", ""]],
+  ["queued", ["Queued", "It waits for a worker with room."]],
+  [
+    "lost",
+    ["Host lost", "Nothing is running it. A host that has its agent and room will take it over."],
+  ],
   ["awaiting_approval", ["Waiting", "A call waits for a person."]],
 ]);
 
@@ -37,7 +42,7 @@ const find = (state) => STOPS.get(state) ?? OTHERS.get(state) ?? [state.replaceA
 
 export const label = (state) => find(state)[0];
 export const meaning = (state) => find(state)[1];
-export const stateOf = (run) => run.reason ?? run.status;
+export const stateOf = (run) => run.reason ?? (OTHERS.has(run.host) ? run.host : run.status);
 export const isOver = (run) => run.status !== "running" && run.status !== "paused";
 
 export function badge(state, limit) {

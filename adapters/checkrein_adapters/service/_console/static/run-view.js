@@ -13,7 +13,7 @@ import { visibleJson } from "./text.js";
 import { timeline } from "./timeline.js";
 import { watch } from "./watch.js";
 
-const ELSEWHERE = "Not in the process that answered: it is on another host, or waits for one.";
+const ELSEWHERE = "It runs on another host, so its figures are a moment behind.";
 const EFFECT_TONES = { applied: "good", failed: "bad", unknown: "warn" };
 
 export function runView({ id = "" }, signal) {
@@ -63,14 +63,14 @@ function section(title, content) {
 }
 
 function explanation(run) {
-  const { limit, detail, output, pending = [], abandoned = [] } = run.outcome ?? {};
+  const { detail, output, pending = [], abandoned = [] } = run.outcome ?? {};
   const state = stateOf(run);
   const answer = typeof output === "string" ? output : output != null && visibleJson(output, 2);
   return [
-    h("h2", badge(state, limit)),
+    h("h2", badge(state, run.limit)),
     detail && clipped("p", detail),
     meaning(state) && h("p.quiet", meaning(state)),
-    state === "running" && !run.live && h("p.quiet", ELSEWHERE),
+    run.host === "other" && h("p.quiet", ELSEWHERE),
     abandoned.length > 0 &&
       h("p.caution", `Still running when the run ended: ${abandoned.join(", ")}`),
     answer && clipped("blockquote", answer),
