@@ -34,18 +34,18 @@ async def cancel_agent(visit: Visit, body: _wire.Cancellation) -> _wire.Cancelle
     """Cancel every running and paused run of an agent that the caller can see."""
     runtime, owner = visit.site.runtime, visit.owner()
     agent = visit.agent(visit.request.path_params["name"])
-    reached, reason = set[str](), agent.redact(body.reason)
+    here, reached, reason = set[str](), set[str](), agent.redact(body.reason)
     for run in runtime.runs():  # first, and even if the store is down
         if run.agent.name == agent.name and visit.sees(run.owner):
             run.cancel(by=visit.identity.name, reason=body.reason, finish=body.finish)
-            reached.add(run.id)
-            if len(reached) % _limits.CALLS_AT_ONCE == 0:
+            here.add(run.id)
+            if len(here) % _limits.CALLS_AT_ONCE == 0:
                 await anyio.lowlevel.checkpoint()  # other runs have deadlines
 
     async def leave_for_its_host(run_id: str) -> bool:
-        """Unlike `Runtime.cancel`, this does not wait to see that host act on it."""
-        if (stored := await runtime.store.load(run_id)) is None or stored.orphaned:
-            return False
+        """Unlike `Runtime.cancel`, it does not wait. The second time, it looks if there is one."""
+        if run_id in reached:
+            return (stored := await runtime.store.load(run_id)) is None or not stored.orphaned
         request = CancelRequest(run_id, visit.identity.name, reason, body.finish)
         return await runtime.store.request_cancel(request)
 
@@ -59,9 +59,9 @@ async def cancel_agent(visit: Visit, body: _wire.Cancellation) -> _wire.Cancelle
     for status in _OPEN * 2:  # twice, since a run can pause or resume while the other list is read
         before = None
         while page := await read(status=status, before=before, limit=_limits.RUNS_PER_READ):
-            await each([record for record in page if record.run_id not in reached], cancel)
+            await each([record for record in page if record.run_id not in here], cancel)
             before = page[-1].started_at, page[-1].run_id
-    return _wire.Cancelled(len(reached))
+    return _wire.Cancelled(len(here | reached))
 
 
 async def decide_calls(visit: Visit, body: _wire.Decisions) -> _wire.Run:
