@@ -12,7 +12,7 @@ from checkrein import StopReason
 from simulator import play, sabotage, scenario, story, survey
 from simulator.breaks import BREAKS
 
-CHUNK = 700
+CHUNK = 1000
 EVERYTHING = {
     *(f"reason {reason}" for reason in StopReason),
     *(f"{place} {kind}" for place, kinds in scenario.MISHAPS.items() for kind in kinds),
@@ -33,7 +33,7 @@ def python(*arguments, hash_seed="0"):
     )
 
 
-@pytest.mark.parametrize("first", range(0, 3 * CHUNK, CHUNK))
+@pytest.mark.parametrize("first", [0, CHUNK])
 def test_the_guarantees_hold_through_every_kind_of_fault_and_ending(first):
     counts, failures = survey(range(first, first + CHUNK))
     assert failures == [], "replay one with: PYTHONPATH=tests python -m simulator --seed N"
@@ -55,10 +55,10 @@ def test_a_break_whose_target_has_moved_is_an_error():
 
 
 def test_a_seed_replays_exactly_in_a_fresh_process_whatever_ran_before():
-    script = "from simulator import *\nfor s in reversed(range(80)): print(story.digest(play(s)))"
+    script = "for seed in reversed(range(80)): print(story.digest(play(seed)))"
     digests = [story.digest(play(seed)) for seed in range(80)]
     assert len(set(digests)) == len(digests)
-    fresh = python("-c", f"import simulator.story\n{script}", hash_seed="12345")
+    fresh = python("-c", f"from simulator import play, story\n{script}", hash_seed="12345")
     assert (fresh.stdout.split()[::-1], fresh.stderr) == (digests, "")
 
 

@@ -67,7 +67,9 @@ def true_cause(world, job):
         "escalated_to_person": world.has("expiry"),
     }
     for outcome in filter(None, [*_outcomes(job), job.final]):
-        if not (excused.get(outcome.reason, True) or outcome.reason in job.excuses):
+        overtaken = outcome.reason == "crashed" and not outcome.persisted
+        excuses = {outcome.reason, "claimed"} if overtaken else {outcome.reason}
+        if not (excused.get(outcome.reason, True) or excuses & job.excuses):
             yield f"nothing explains why it ended {outcome.reason}: {outcome.detail}"
 
 

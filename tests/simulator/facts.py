@@ -105,7 +105,7 @@ class Job:
     cancels: list[Cancel] = field(default_factory=list)
     answers: list[Answer] = field(default_factory=list)
     excuses: set[str] = field(default_factory=set)
-    """The stop reasons for which the world gave a cause."""
+    """The stop reasons for which the world gave a cause, and whether anyone "claimed" it."""
 
     # As the store saw it
     holder: Any = None

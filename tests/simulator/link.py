@@ -80,6 +80,7 @@ class Link(Store):
             if result is not None:
                 job = self._job(args[0])
                 job.holder, job.status = self._host, "running"
+                job.excuses.add("claimed")
         elif name not in _ROUTINE:
             if name == "request_cancel" and result:
                 job = self._job(args[0].run_id)

@@ -169,7 +169,7 @@ class Scenario:
 def generate(rng):
     on = [name for name, chance in FEATURES.items() if rng.random() < chance]
     mishaps = {
-        place: [kind for kind in kinds if rng.random() < (0.06 if kind == "deaf" else 0.45)]
+        place: [kind for kind in kinds if rng.random() < (0.1 if kind == "deaf" else 0.45)]
         for place, kinds in MISHAPS.items()
         if rng.random() < (0.6 if place == "tool" else 0.4)
     }
