@@ -41,7 +41,13 @@ def _cost(job):
 
 
 def _bills(job):
-    """A reply that was cut off, or lost with its host, may be charged as its input alone."""
+    """A reply that was cut off, or lost with its host, may be charged as its input alone.
+
+    Only in a shortened conversation can the input be above its estimate, and so overshoot.
+    """
+    shortened = any(c.error == "overflow" or c.request.summarising for c in job.model_calls) or any(
+        "cleared" in message.content for c in job.model_calls for message in c.request.messages
+    )
     last = {call.conversation or call: call for call in job.model_calls}.values()
     for call in job.model_calls:
         outcome = call.stretch.outcome
@@ -49,7 +55,8 @@ def _bills(job):
             other.stretch.asked > call.stretch.asked for other in job.model_calls + job.tool_runs
         )
         lost = call.interrupted < NEVER or (taken_over and call in last)
-        yield call.rank, call.read, 0 if lost else call.written
+        read = 0 if shortened and call in last else call.read
+        yield call.rank, read, 0 if lost else call.written
 
 
 def concurrency_holds(world):

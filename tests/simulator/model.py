@@ -117,7 +117,7 @@ class FickleModel(Model):
         return call(name, **arguments)
 
     def _billed(self, fact, reply):
-        """Its count of the input is never above the runtime's estimate, so no overshoot is due."""
+        """It counts no more input than the runtime's estimate would, so no overshoot is due."""
         request = fact.request
         read = 1 + sum(len(message.content) for message in request.messages) // 4
         written = self._world.rng.choice((16, 16, 300, 900))
