@@ -72,5 +72,7 @@ async def test_a_live_run_can_be_found_told_and_read_from_any_event():
         trace = (await run.wait()).trace
         assert (read, trace[0].reference) == (trace[2:], "T-1")
         assert agent.model.requests[-1].messages[-1].content == "hurry"
+        with pytest.raises(ValueError, match="part of a URL"):
+            await runtime.start(agent, "go", run_id="..")
         with pytest.raises(RunExists):
             await runtime.start(agent, "go", run_id="r")

@@ -52,6 +52,8 @@ def prepare(
     for name, value in names:
         if value is not None:
             require_id(name, value)
+    if run_id in (".", ".."):
+        raise ValueError(f"run_id must not be {run_id!r}, which cannot be part of a URL")
     nonce, budget = os.urandom(16).hex(), budget or agent.budget
     state = State(run_id or nonce, agent.name, owner, budget, nonce[-10:], host.now(), requester)
     return state, Start(prompt, history, images, reference)
