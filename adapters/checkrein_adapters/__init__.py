@@ -1,1 +1,3 @@
-"""What connects checkrein to the outside: model providers and the command line."""
+"""What connects checkrein to the outside: models, stores, tools, telemetry and ways to host it."""
+
+__all__: list[str] = []

@@ -9,20 +9,17 @@ from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 from checkrein.stores import StoreError
+from checkrein_adapters._extras import needing
 from checkrein_adapters._sql import limits
 from checkrein_adapters._sql.connection import Connection, Database, Row
 from checkrein_adapters._sql.news import Listener, topic
 from checkrein_adapters._sql.store import SQLStore
 from checkrein_adapters._sql.transaction import read_head
 
-try:
+with needing("postgres"):
     import psycopg
     from psycopg import sql as composing
     from psycopg.conninfo import conninfo_to_dict
-except ImportError as error:
-    raise ImportError(
-        "checkrein_adapters.postgres needs psycopg 3: pip install 'checkrein[postgres]'"
-    ) from error
 
 __all__ = ["PostgresStore"]
 

@@ -3,15 +3,11 @@
 from datetime import UTC, datetime, time
 
 from checkrein.models import Price
+from checkrein_adapters._extras import needing
 
-try:
+with needing("prices"):
     from genai_prices.data_snapshot import get_snapshot
     from genai_prices.types import ModelPrice, TieredPrices
-except ImportError as error:
-    raise ImportError(
-        "checkrein_adapters.prices needs genai-prices. "
-        "Install it with: pip install 'checkrein[prices]'"
-    ) from error
 
 __all__ = ["price_of"]
 

@@ -18,6 +18,7 @@ from msgspec import Raw, Struct
 from msgspec.json import encode
 
 from checkrein_adapters._load.script import Script, Step
+from checkrein_adapters._sockets import allow_many_sockets
 
 _PIECE = 4
 _LENGTH = re.compile(rb"\r\ncontent-length: *([0-9]{1,8})\r\n", re.IGNORECASE)
@@ -56,16 +57,6 @@ def serving(script: Script) -> Iterator[str]:
             yield f"http://127.0.0.1:{int(port)}/v1"
         finally:
             process.kill()
-
-
-def allow_many_sockets() -> None:
-    """Many systems start a process with room for 1,024. Its children inherit the new limit."""
-    if sys.platform != "win32":
-        import resource
-
-        with suppress(ValueError, OSError):
-            most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 class _Player:

@@ -14,8 +14,9 @@ from checkrein_adapters._load.driver import Driver
 from checkrein_adapters._load.player import Player, Trial
 from checkrein_adapters._load.results import Results
 from checkrein_adapters._load.script import Latency, Script, Step
-from checkrein_adapters._load.server import allow_many_sockets, serving
+from checkrein_adapters._load.server import serving
 from checkrein_adapters._load.settings import Settings
+from checkrein_adapters._sockets import allow_many_sockets
 from checkrein_adapters.cli._errors import FAILURE, REFUSED, CommandError
 from checkrein_adapters.cli._keyboard import Keyboard
 from checkrein_adapters.cli._location import Location

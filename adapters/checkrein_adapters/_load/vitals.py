@@ -6,10 +6,10 @@ from typing import Any
 
 from msgspec import Struct
 
-try:
+from checkrein_adapters._extras import needing
+
+with needing("load"):
     import psutil
-except ImportError as error:
-    raise ImportError('Load testing needs an extra: pip install "checkrein[load]"') from error
 
 
 def memory_mib() -> float:

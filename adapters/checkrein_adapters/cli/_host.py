@@ -27,7 +27,7 @@ class Host:
     def __init__(self, target: str, store: str | None, by: str, *, as_json: bool) -> None:
         self._target, self._by = target, by
         self._location = Location(store)
-        self._document = _reserve_stdout() if as_json else None
+        self._document = reserve_stdout() if as_json else None
         if isinstance(sys.stdout, io.TextIOWrapper):  # keeps what tools print in its place
             sys.stdout.reconfigure(line_buffering=True)
         self._screen, self.notes = Screen(1), Screen(2)
@@ -99,7 +99,7 @@ class Host:
         return code
 
 
-def _reserve_stdout() -> Output:
+def reserve_stdout() -> Output:
     """Send all else that is written to stdout, by any code or child process, to stderr."""
     reserved = os.dup(1)
     os.dup2(2, 1)

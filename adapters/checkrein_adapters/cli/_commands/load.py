@@ -18,7 +18,7 @@ from checkrein_adapters._load.script import Latency, Step
 from checkrein_adapters._load.settings import Settings
 from checkrein_adapters.cli import _options as o
 from checkrein_adapters.cli._errors import EXIT_CODES, FAILURE, CommandError
-from checkrein_adapters.cli._host import _reserve_stdout
+from checkrein_adapters.cli._host import reserve_stdout
 from checkrein_adapters.cli._location import Location
 from checkrein_adapters.cli._models import BaseUrl, ModelName, chosen_model
 from checkrein_adapters.cli._screen import Output, Screen
@@ -137,7 +137,7 @@ def load(
         (chart and not _writable(chart), f"The chart cannot be written to {chart}"),
     )
     rate = rate or (50 if step_up else None)
-    document = _reserve_stdout() if as_json else None
+    document = reserve_stdout() if as_json else None
     agent, simulation = load_agent(target), None
     try:
         agent = _adjusted(agent, model, base_url, deadline, is_demo)
