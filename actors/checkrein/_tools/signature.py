@@ -5,6 +5,7 @@ import json
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime, time
 from functools import partial
 from hashlib import blake2b
 from types import SimpleNamespace, UnionType
@@ -89,8 +90,10 @@ class Signature:
             raise TypeError("write Annotated[type, Field(...)], not `= Field(...)`")
         if get_origin(annotation) is Annotated:
             kind, *notes = get_args(annotation)
+            kind = _with_format(kind) if all(isinstance(n, str) for n in notes) else kind
             notes = [msgspec.Meta(description=n) if isinstance(n, str) else n for n in notes]
             annotation = Annotated[kind, *notes]
+        annotation = _with_format(annotation)
         if pydantic_types.is_pydantic(annotation):
             annotation = pydantic_types.boxed(annotation)
             self._boxed.append(name)
@@ -179,6 +182,16 @@ def _resolve(annotation: object, function: Callable[..., Any]) -> Any:
         nearby.update(inspect.getclosurevars(target).nonlocals)
     holder = SimpleNamespace(__annotations__={"it": annotation})
     return get_type_hints(holder, names, nearby, include_extras=True)["it"]
+
+
+def _with_format(kind: Any) -> Any:
+    """Unless a time must have a zone, msgspec describes it as any string."""
+    if get_origin(kind) in (Union, UnionType):
+        return Union[*map(_with_format, get_args(kind))]
+    if kind is datetime or kind is time:
+        form = "date-time" if kind is datetime else "time"
+        return Annotated[kind, msgspec.Meta(extra_json_schema={"format": form})]
+    return kind
 
 
 def _is_context(annotation: object) -> bool:
