@@ -10,7 +10,7 @@ from subprocess import PIPE
 import httpx2
 from playwright.sync_api import expect
 
-from checkrein import Agent, Approve, Budget, StopReason, events
+from checkrein import Agent, Approve, Budget, Runtime, StopReason, events
 from checkrein.stores import StoreError
 from checkrein.testing import ScriptedModel, call
 from console_support import browser, button, row, site, visit  # noqa: F401
@@ -61,11 +61,14 @@ def test_stopping_an_agent_needs_a_confirmation(site, visit):
 
 def test_a_run_that_nothing_hosts_is_not_shown_as_running(site, visit):
     absent = Agent("absent", model=ScriptedModel(["Done"]), durable=True)
-    _, lost = (site.do(site.runtime.enqueue, absent, prompt) for prompt in ("First", "Second"))
+    with site.portal.wrap_async_context_manager(Runtime(store=site.store)) as other:
+        _, lost = (site.do(other.enqueue, absent, prompt) for prompt in ("First", "Second"))
     site.do(site.store.claim, lost, site.do(site.store.load, lost).record.revision, "gone")
     page = visit()
     expect(page.locator(".run .badge")).to_have_text(["Host lost", "Queued"])
-    button(row(page, "Second"), "Stop").click()
+    page.get_by_role("link", name="Second").click()
+    expect(page.get_by_text("Nothing is running it")).to_be_visible()
+    button(page, "Stop").click()
     assert site.ended(lost).reason is StopReason.CANCELLED
 
 

@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -82,6 +83,18 @@ def test_the_variables_token_has_every_role_and_a_store_outage_is_a_503(tmp_path
         assert root.decide(run_id, call_id).status_code == 200
         assert root.stopped(run_id)["reason"] == "completed"
         assert token_of("root") not in server.log
+
+
+def test_two_servers_share_a_new_sqlite_file_and_log_no_text_of_a_run(tmp_path):
+    with Server(tmp_path) as one, Server(tmp_path) as two, ThreadPoolExecutor(8) as pool:
+        callers, marker = [one["app"], two["app"]], unique()
+        runs = list(pool.map(lambda each: each.stopped(each.start(marker)), callers * 50))
+        assert [run["outcome"]["output"] for run in runs] == [marker] * 100
+        listed = callers[0].ok("GET", "/runs?limit=200")["runs"]
+        assert sorted(run["run_id"] for run in listed) == sorted(run["run_id"] for run in runs)
+        failed = callers[0].stopped(callers[0].start(f"wait:absent/{marker}"))
+        assert marker in str(callers[1].events(failed["run_id"])[1:])
+        assert [len(server.log.splitlines()) for server in (one, two)] == [1, 1]
 
 
 def test_it_refuses_to_start_and_says_why(tmp_path):

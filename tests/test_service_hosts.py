@@ -84,9 +84,8 @@ async def test_a_row_says_who_hosts_its_run_and_counts_only_hosted_time(monkeypa
             (row,) = (await client.get("/runs")).json()["runs"]
             return row["host"], round(row["usage"]["seconds"], -1)
 
-        offset = (
-            await elsewhere.store.load(run_id := await elsewhere.enqueue(agent, "Go", owner="ann"))
-        ).record.started_at - anyio.current_time()
+        run_id = await elsewhere.enqueue(agent, "Go", owner="ann")
+        offset = (await store.load(run_id)).record.started_at - anyio.current_time()
         monkeypatch.setattr("time.time", lambda: anyio.current_time() + offset)
         assert await after(100) == ("queued", 0)
         await elsewhere.recover(run_id)
