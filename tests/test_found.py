@@ -67,6 +67,7 @@ async def test_a_call_that_runs_again_on_another_host_counts_against_max_calls(h
     (outcome,) = await recovered(agent, store)
     assert (outcome.reason, read.began) == (StopReason.COMPLETED, [0])
 
+
 async def test_the_ledger_never_has_a_decision_that_the_checkpoint_lacks():
     class LosesCheckpoints(Link):
         async def write(self, writes):
@@ -84,6 +85,7 @@ async def test_the_ledger_never_has_a_decision_that_the_checkpoint_lacks():
     (again,) = await recovered(agent, store)
     assert again.pending == paused.pending
     assert of(again, events.ApprovalDecided) == []
+
 
 async def test_a_sub_agent_that_has_begun_does_not_give_its_tool_call_back():
     async def think(request):
