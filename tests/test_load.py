@@ -20,13 +20,14 @@ import pytest
 from checkrein import Agent, Budget, StopReason, approvers, tool
 from checkrein.models import Fallback
 from checkrein.testing import ScriptedModel, call
-from checkrein_adapters._load import authoring, display
+from checkrein_adapters._load import authoring
 from checkrein_adapters._load.examples import example_of
 from checkrein_adapters._load.histogram import Histogram
 from checkrein_adapters._load.script import Call, Latency, Script, Step
 from checkrein_adapters._load.server import serving
-from checkrein_adapters._load.session import Session, Simulation
 from checkrein_adapters._load.settings import Settings
+from checkrein_adapters.cli import _load_display as display
+from checkrein_adapters.cli._load_session import Session, Simulation
 from checkrein_adapters.cli._screen import Screen
 
 pytestmark = pytest.mark.anyio

@@ -199,6 +199,14 @@ def describe_module(module: ModuleType) -> Iterator[str]:
             yield f"{name}: {type(thing).__name__}"
 
 
+def choices_of(kind: Any) -> list[str]:
+    if isinstance(kind, enum.EnumType):
+        return [member.value for member in kind]
+    if get_origin(kind) is Literal:
+        return list(get_args(kind))
+    return [choice for part in get_args(kind) for choice in choices_of(part)]
+
+
 def describe_command(command: Any, name: str = "checkrein") -> Iterator[str]:
     yield name
     hints = get_type_hints(inspect.unwrap(command.callback))
@@ -206,11 +214,8 @@ def describe_command(command: Any, name: str = "checkrein") -> Iterator[str]:
         is_option = parameter.param_type_name == "option"
         line = " ".join(parameter.opts + parameter.secondary_opts)
         line = line if is_option else parameter.metavar or line.upper()
-        kind = hints[parameter.name]
-        if choices := next(
-            (k for k in (kind, *get_args(kind)) if isinstance(k, enum.EnumType)), ()
-        ):
-            line += f" {{{','.join(choice.value for choice in choices)}}}"
+        if choices := choices_of(hints[parameter.name]):
+            line += f" {{{','.join(choices)}}}"
         elif is_option and not parameter.is_flag:
             line += " VALUE"
         line += " (repeatable)" * (parameter.multiple or parameter.nargs == -1)

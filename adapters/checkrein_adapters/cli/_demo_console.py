@@ -3,7 +3,7 @@
 import secrets
 
 from checkrein.stores import MemoryStore
-from checkrein_adapters.cli._errors import FAILURE, CommandError
+from checkrein_adapters.cli._errors import FAILURE, CommandError, reporting
 from checkrein_adapters.cli._screen import Screen
 from checkrein_adapters.demo import _traffic
 
@@ -15,11 +15,9 @@ _STORY = (
 
 
 async def serve_console(port: int) -> None:
-    try:
+    with reporting(ImportError):
         from checkrein_adapters.service import Identity, Service, bearer_tokens
         from checkrein_adapters.service._identity import ROLES
-    except ImportError as error:
-        raise CommandError(str(error)) from None
     screen, agents, token = Screen(1), _traffic.build_agents(), secrets.token_urlsafe(18)
     authenticate = bearer_tokens({token: Identity("visitor", ROLES, every_owner=True)})
     service = Service(agents, store=MemoryStore(), authenticate=authenticate, drain=0)

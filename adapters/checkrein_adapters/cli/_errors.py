@@ -1,5 +1,7 @@
 """How the process ends. Scripts depend on these numbers, so they never change."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Final
 
 from checkrein import StopReason
@@ -30,3 +32,12 @@ class CommandError(Exception):
     def __init__(self, message: str, code: int = USAGE) -> None:
         super().__init__(message)
         self.code = code
+
+
+@contextmanager
+def reporting(*kinds: type[Exception], code: int = USAGE) -> Iterator[None]:
+    """These errors end the command with their own message."""
+    try:
+        yield
+    except kinds as error:
+        raise CommandError(str(error), code) from None

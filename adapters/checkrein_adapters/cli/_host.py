@@ -11,7 +11,7 @@ import anyio
 import typer
 
 from checkrein import NotResumable, Outcome, Run, Runtime, Store
-from checkrein_adapters.cli._errors import EXIT_CODES, FAILURE, REFUSED, CommandError
+from checkrein_adapters.cli._errors import EXIT_CODES, FAILURE, REFUSED, reporting
 from checkrein_adapters.cli._follow import Decide, follow
 from checkrein_adapters.cli._location import Location
 from checkrein_adapters.cli._screen import Output, Screen
@@ -37,10 +37,8 @@ class Host:
         """Start a run that the person owns, and exit with its code."""
 
         async def begin(runtime: Runtime, _: Store) -> Run:
-            try:
+            with reporting(ValueError):
                 return await runtime.start(self.agent, prompt, owner=self._by, requester=self._by)
-            except ValueError as error:
-                raise CommandError(str(error)) from None
 
         raise typer.Exit(anyio.run(self._host, begin, decide, True))
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from checkrein.models import Model, Price
-from checkrein_adapters.cli._errors import CommandError
+from checkrein_adapters.cli._errors import CommandError, reporting
 
 _ADAPTERS = {
     "anthropic": ("anthropic", "AnthropicMessages"),
@@ -39,11 +39,9 @@ def model_from(text: str, base_url: str | None = None, price: Price | None = Non
             raise CommandError(f"--model must be {_FORMS}, not {text!r}")
         prefix, name = "openai", text
     module, adapter = _ADAPTERS[prefix]
-    try:
+    with reporting(ImportError, ValueError):
         build = getattr(import_module(f"checkrein_adapters.{module}"), adapter)
         model: Model = build(name, base_url=base_url, price=price)
-    except (ImportError, ValueError) as error:
-        raise CommandError(str(error)) from None
     if price is None and model.provider:
         with suppress(ImportError, LookupError):
             from checkrein_adapters.prices import price_of

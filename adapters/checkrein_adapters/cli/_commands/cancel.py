@@ -4,7 +4,7 @@ import anyio
 
 from checkrein import NotResumable, Outcome, Runtime, StopReason, Store, UnknownRun
 from checkrein_adapters.cli import _options as o
-from checkrein_adapters.cli._errors import REFUSED, CommandError
+from checkrein_adapters.cli._errors import REFUSED, CommandError, reporting
 from checkrein_adapters.cli._operate import operate
 from checkrein_adapters.cli._reading import load, outcome_of
 from checkrein_adapters.cli._screen import Screen
@@ -24,10 +24,8 @@ def cancel(
         if record.status in ("ended", "expired"):
             raise CommandError(f"The run had ended already: {record.reason}", REFUSED)
         async with Runtime(store=store) as runtime:
-            try:
+            with reporting(NotResumable, UnknownRun, code=REFUSED):
                 ending = await runtime.cancel(run_id, by=name, reason=reason)
-            except (NotResumable, UnknownRun) as error:
-                raise CommandError(str(error), REFUSED) from None
             outcome = await (ending.wait() if ending else _ending_elsewhere(store, run_id))
         if outcome is None:
             screen.say(

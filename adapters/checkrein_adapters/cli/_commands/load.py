@@ -17,7 +17,7 @@ from checkrein_adapters._load import authoring
 from checkrein_adapters._load.script import Latency, Step
 from checkrein_adapters._load.settings import Settings
 from checkrein_adapters.cli import _options as o
-from checkrein_adapters.cli._errors import EXIT_CODES, FAILURE, CommandError
+from checkrein_adapters.cli._errors import EXIT_CODES, FAILURE, CommandError, reporting
 from checkrein_adapters.cli._host import reserve_stdout
 from checkrein_adapters.cli._location import Location
 from checkrein_adapters.cli._models import BaseUrl, ModelName, chosen_model
@@ -27,7 +27,7 @@ from checkrein_adapters.cli._target import load_agent
 from checkrein_adapters.demo._scenarios import Scenario
 
 if TYPE_CHECKING:
-    from checkrein_adapters._load.session import Session
+    from checkrein_adapters.cli._load_session import Session
 
 _DEMO = "checkrein_adapters.demo:agent"
 _DEMO_CALLS = [
@@ -115,10 +115,8 @@ def load(
 
     It asks before it calls real tools or a real model. Ctrl-C ends it early, with a report.
     """
-    try:
-        from checkrein_adapters._load.session import Session, Simulation
-    except ImportError as error:
-        raise CommandError(str(error)) from None
+    with reporting(ImportError):
+        from checkrein_adapters.cli._load_session import Session, Simulation
     real, is_demo = own_model or model is not None, target == _DEMO
     median = 0.25 if latency is None else latency
     simulating = http or calls or script or latency is not None or latency_p99 is not None
@@ -139,7 +137,7 @@ def load(
     rate = rate or (50 if step_up else None)
     document = reserve_stdout() if as_json else None
     agent, simulation = load_agent(target), None
-    try:
+    with reporting(ValueError):
         agent = _adjusted(agent, model, base_url, deadline, is_demo)
         if not real:
             simulation = Simulation(
@@ -148,8 +146,6 @@ def load(
                 over_http=http,
                 guessed=not (calls or script or is_demo),
             )
-    except ValueError as error:
-        raise CommandError(str(error)) from None
     patient = not deadline and (agent.budget.seconds or _WEEK) > _LONGEST_HANG
     _refuse((hang and patient, "A hung run ends only at its deadline: pass a short --deadline"))
     settings = Settings(
@@ -234,7 +230,7 @@ async def _test(session: "Session", yes: bool, document: Output | None, chart: P
 
 def _deliver(session: "Session", document: Output | None, chart: Path | None) -> str | None:
     """Returns what was lost, if anything."""
-    from checkrein_adapters._load import display
+    from checkrein_adapters.cli import _load_display as display
 
     screen = Screen(1)
     display.report(screen, session.results)

@@ -6,7 +6,7 @@ import typer
 
 from checkrein import Runtime, StopReason, Store
 from checkrein_adapters.cli import _options as o
-from checkrein_adapters.cli._errors import EXIT_CODES, CommandError
+from checkrein_adapters.cli._errors import EXIT_CODES, reporting
 from checkrein_adapters.cli._operate import operate
 from checkrein_adapters.cli._screen import Screen
 from checkrein_adapters.cli._signals import Interrupts
@@ -26,10 +26,8 @@ def recover(
     agents = [load_agent(target) for target in dict.fromkeys(targets or ())]
 
     async def work(store: Store, screen: Screen) -> int:
-        try:
+        with reporting(ValueError):
             runtime = Runtime(agents, store=store)
-        except ValueError as error:
-            raise CommandError(str(error)) from None
         async with runtime:
             interrupts = Interrupts(o.person(None))
             runs = await runtime.recover()

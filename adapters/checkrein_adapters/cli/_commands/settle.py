@@ -7,7 +7,7 @@ import typer
 
 from checkrein import Runtime, Store, UnknownRun
 from checkrein_adapters.cli import _options as o
-from checkrein_adapters.cli._errors import REFUSED, CommandError
+from checkrein_adapters.cli._errors import REFUSED, reporting
 from checkrein_adapters.cli._operate import operate
 from checkrein_adapters.cli._screen import Screen
 from checkrein_adapters.cli._timeline import Timeline
@@ -30,10 +30,8 @@ def settle(
 
     async def work(store: Store, screen: Screen) -> int:
         async with Runtime(store=store) as runtime:
-            try:
+            with reporting(UnknownRun, ValueError, code=REFUSED):
                 outcome = await runtime.settle(run_id, call_id, applied=applied, by=name)
-            except (UnknownRun, ValueError) as error:
-                raise CommandError(str(error), REFUSED) from None
         Timeline(screen, stored=True).list_effects(outcome.effects)
         return 0
 

@@ -9,7 +9,6 @@ from checkrein import Agent, Model, Runtime, StopReason
 from checkrein.models import Price
 from checkrein.testing import ScriptedModel
 from checkrein_adapters._load import authoring, models
-from checkrein_adapters._load.display import Progress
 from checkrein_adapters._load.driver import Driver
 from checkrein_adapters._load.player import Player, Trial
 from checkrein_adapters._load.results import Results
@@ -17,8 +16,9 @@ from checkrein_adapters._load.script import Latency, Script, Step
 from checkrein_adapters._load.server import serving
 from checkrein_adapters._load.settings import Settings
 from checkrein_adapters._sockets import allow_many_sockets
-from checkrein_adapters.cli._errors import FAILURE, REFUSED, CommandError
+from checkrein_adapters.cli._errors import FAILURE, REFUSED, CommandError, reporting
 from checkrein_adapters.cli._keyboard import Keyboard
+from checkrein_adapters.cli._load_display import Progress
 from checkrein_adapters.cli._location import Location
 from checkrein_adapters.cli._screen import Screen
 from checkrein_adapters.cli._text import as_json, count, visible
@@ -127,7 +127,7 @@ class Session:
         script, free = Script(steps, self.simulation.latency), Price(0, 0)
         if not self.simulation.over_http:
             return models.simulated(script, free, random.Random(self.settings.seed + 1))
-        try:
+        with reporting(ImportError, OSError, code=FAILURE):
             from checkrein_adapters.openai import OpenAIChat
 
             return OpenAIChat(
@@ -137,15 +137,11 @@ class Session:
                 price=free,
                 max_connections=self.settings.max_running,
             )
-        except (ImportError, OSError) as error:
-            raise CommandError(str(error), FAILURE) from None
 
     async def run(self, player: Player) -> None:
         self.notes.say()
-        try:
+        with reporting(ValueError):
             trial = await player.trial()
-        except ValueError as error:
-            raise CommandError(str(error)) from None
         self._judge(trial)
         progress = Progress(self.notes)
         try:
