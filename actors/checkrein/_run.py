@@ -19,8 +19,8 @@ class Run(Generic[Output]):
 
     __slots__ = ("_actor",)
 
-    def __init__(self, actor: RunActor) -> None:
-        self._actor = actor
+    def __init__(self, _actor: RunActor) -> None:
+        self._actor = _actor
 
     @property
     def id(self) -> str:

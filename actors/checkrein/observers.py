@@ -2,15 +2,13 @@
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 
+from checkrein._agent import Agent
 from checkrein._vocabulary.outcome import Outcome
 from checkrein.events import Event
-
-if TYPE_CHECKING:
-    from checkrein._agent import Agent
 
 __all__ = ["Observer", "Stretch", "Watcher"]
 
@@ -25,7 +23,7 @@ class Watcher:
         """Entered around a tool call, or for `None` a model call, in the task that makes it."""
         return nullcontext()
 
-    def close(self, outcome: "Outcome[Any]") -> None:
+    def close(self, outcome: Outcome[Any]) -> None:
         """The stretch has stopped. No event follows."""
 
 
@@ -33,7 +31,7 @@ class Stretch(Struct, frozen=True):
     """A run from its start, a resume or a recovery up to its next stop."""
 
     run_id: str
-    agent: "Agent[Any]"
+    agent: Agent[Any]
     owner: str | None
     notes: dict[str, str]
     """Yours to write in. It is kept in the checkpoint, for later stretches to read."""

@@ -15,7 +15,7 @@ from checkrein.hooks._points import (
     before_tool,
 )
 from checkrein.hooks._redaction import redact
-from checkrein.hooks._verdicts import Ask, Deny, HandOver, Redact, Replace, Retry, Rewrite
+from checkrein.hooks._verdicts import Ask, Deny, HandOver, Redact, Replace, Retry, Rewrite, Verdict
 
 if TYPE_CHECKING:
     from checkrein.hooks._patterns import EMAILS, PHONES, SECRETS
@@ -44,6 +44,7 @@ __all__ = [
     "Rewrite",
     "StateChange",
     "ToolResult",
+    "Verdict",
     "after_model",
     "after_state_change",
     "after_tool",

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 
-class _Verdict(Struct, frozen=True, tag=True):
+class _Verdict(Struct, frozen=True):
     def __post_init__(self) -> None:
         for name in self.__struct_fields__:
             value = getattr(self, name)
