@@ -266,7 +266,7 @@ def test_ten_thousand_live_runs_are_one_page_and_one_stop(site, visit):
     timed("One stop", page.locator(".stop").first.click, "#toast:has-text('was stopped')")
     button(page, "Stop all…").first.click()
     timed("Stopping all", button(page, "Stop all runs").click, "#toast:has-text('9,999 runs')")
-    until(lambda: not site.do(site.runtime.runs))
+    until(lambda: not site.do(site.runtime.live_runs))
 
 
 def test_the_demo_prints_a_link_that_signs_in(browser):

@@ -59,7 +59,7 @@ async def test_a_live_run_can_be_found_told_and_read_from_any_event():
     agent = make([call("peek"), "done"], probe("peek", approval=True, takes=10))
     async with Runtime(max_running=1) as runtime:
         paused = await runtime.run(agent, "go", run_id="r", owner="ada", reference="T-1")
-        assert (runtime.live("r"), runtime.runs(), runtime.accepting) == (None, [], True)
+        assert (runtime.live("r"), runtime.live_runs(), runtime.accepting) == (None, [], True)
         async with anyio.create_task_group() as group:
             group.start_soon(lambda: approve_all(runtime, paused, owner="ada"))
             await anyio.sleep(4)

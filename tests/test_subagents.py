@@ -120,7 +120,7 @@ async def test_cancel_reaches_every_descendant_and_queued_calls_never_start():
     async with Runtime() as runtime:
         run = await runtime.start(parent_of(child), "go")
         await anyio.sleep(1)
-        assert [live.id for live in runtime.runs()] == [run.id]
+        assert [live.id for live in runtime.live_runs()] == [run.id]
         run.cancel()
         outcome = checked(await run.wait())
         await anyio.sleep(60)

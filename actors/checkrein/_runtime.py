@@ -161,7 +161,7 @@ class Runtime:
         run = self._open_host.supervisor.live(run_id) if self._open_host else None
         return Run(run) if run is not None and _is_under_way(run) else None
 
-    def runs(self) -> list[Run[Any]]:
+    def live_runs(self) -> list[Run[Any]]:
         """Every stretch that is under way in this runtime, the oldest first."""
         runs = self._open_host.supervisor.runs() if self._open_host else []
         return [Run(run) for run in runs if _is_under_way(run)]

@@ -98,13 +98,13 @@ class Lane:
                     try:
                         waiting_for = job.send(value) if error is None else job.throw(error)
                     finally:
-                        stop.busy = False
+                        stop.busy, error = False, None  # or its traceback would make a cycle
                         if perf_counter() > limit:
                             held = perf_counter() - limit + DEADLINE_SECONDS
                             crew.run.post(Stalled(action.name, held))
                     if lower:
                         leash.inner.shield = False
-                    streak, error = 0, None
+                    streak = 0
                     try:
                         value = yield waiting_for
                     except BaseException as thrown:
@@ -114,5 +114,6 @@ class Lane:
             except BaseException as raised:
                 report = action.explain(raised)
             self.action, crew.free = None, None if leash.broken else self
+            value = None
             action.finish(report)
             crew.free = None

@@ -11,6 +11,7 @@ from typing import TypeVar
 import anyio
 
 from checkrein._actors.backend import Backend
+from checkrein._actors.gc_pacer import GCPacer
 from checkrein._actors.lanes import Lane
 from checkrein._actors.mailbox import Actor
 from checkrein._actors.run import RunActor
@@ -47,6 +48,7 @@ class Supervisor(Actor[_Message]):
         self._max_running, self._max_queued = max_running, max_queued
         self._shutdown_timeout = shutdown_timeout
         self._deadlines: dict[RunActor, Timer | None] = {}
+        self._pacer = GCPacer(self._deadlines, self.timers, self.clock)
         self._latest: dict[str, RunActor] = {}
         self._running: set[RunActor] = set()
         self._queued: OrderedDict[RunActor, None] = OrderedDict()
@@ -122,6 +124,8 @@ class Supervisor(Actor[_Message]):
         timed = run.deadline < math.inf
         self._deadlines[run] = self.timers.send_at(run.deadline, run, _DEADLINE) if timed else None
         self._latest[run.id] = run
+        if len(self._deadlines) >= self._pacer.next_at:
+            self._pacer.post(p.Pace())
         while self._on_next_run:
             self._on_next_run.pop()()
         if self.closing:
@@ -181,6 +185,7 @@ class Supervisor(Actor[_Message]):
             self.spawn(partial(_close, self._models.popitem()[1]))
         await self.timers.run_until(self._is_idle, _LAST_WAIT)
         self.closed = True
+        self._pacer.post(p.Pace(closing=True))
         self.threads.close()
         left = {lane.action.name for lane in self._lanes() if lane.action} | self.threads.stuck
         if left:

@@ -421,6 +421,13 @@ class Shutdown(_Message, frozen=True):
     pass
 
 
+class Pace(_Message, frozen=True):
+    """To the pacer of the garbage collector: count the live runs again."""
+
+    review: bool = False
+    closing: bool = False
+
+
 # --- To the approval gate ----------------------------------------------------------------------
 
 

@@ -35,7 +35,7 @@ async def cancel_agent(visit: Visit, body: _wire.Cancellation) -> _wire.Cancelle
     runtime, owner = visit.site.runtime, visit.owner()
     agent = visit.agent(visit.request.path_params["name"])
     here, reached, reason = set[str](), set[str](), agent.redact(body.reason)
-    for run in runtime.runs():  # first, and even if the store is down
+    for run in runtime.live_runs():  # first, and even if the store is down
         if run.agent.name == agent.name and visit.sees(run.owner):
             run.cancel(by=visit.identity.name, reason=body.reason, finish=body.finish)
             here.add(run.id)

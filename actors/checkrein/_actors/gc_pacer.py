@@ -1,0 +1,58 @@
+"""Keeping Python's garbage collector from stalling a crowded runtime.
+
+By default it goes through all objects every few seconds. Among 10,000 runs that blocks the loop for
+400 ms each time, and finds nothing, since runs leave no cycles. So in a crowd it is made to do that
+rarely, and to keep its looks at the newer objects short by making them often.
+"""
+
+import gc
+import threading
+from collections.abc import Callable, Sized
+
+from checkrein._actors.mailbox import Actor
+from checkrein._actors.timers import Timers
+from checkrein._loop.protocol import Pace
+
+_CROWD = 512
+_DEFAULT = (10, 10)
+_REVIEW_SECONDS = 10
+
+
+class _Thresholds:
+    """The process has one set, which its runtimes share. One that the application set is kept."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._crowds: dict[object, int] = {}
+        self._ours = _DEFAULT
+
+    def fit(self, who: object, crowd: int) -> None:
+        with self._lock:
+            self._crowds = {k: n for k, n in (self._crowds | {who: crowd}).items() if n}
+            first, *older = gc.get_threshold()
+            if tuple(older) in (_DEFAULT, self._ours):
+                runs = sum(self._crowds.values())
+                self._ours = (0, runs // 2) if runs else _DEFAULT
+                gc.set_threshold(first, *self._ours)
+
+
+_THRESHOLDS = _Thresholds()
+
+
+class GCPacer(Actor[Pace]):
+    def __init__(self, runs: Sized, timers: Timers, clock: Callable[[], float]) -> None:
+        super().__init__()
+        self._runs, self._timers, self._clock = runs, timers, clock
+        self._reviewing = False
+        self.next_at = _CROWD
+        """The number of live runs at which it wants to hear again."""
+
+    def receive(self, message: Pace) -> None:
+        live = len(self._runs)
+        crowd = live if live >= _CROWD and not message.closing else 0
+        _THRESHOLDS.fit(self, crowd)
+        self.next_at = max(crowd * 5 // 4, _CROWD)
+        self._reviewing = self._reviewing and not message.review
+        if crowd and not self._reviewing:
+            self._reviewing = True
+            self._timers.send_at(self._clock() + _REVIEW_SECONDS, self, Pace(review=True))
