@@ -3,7 +3,7 @@
 import gc
 import random
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from bench import loops
@@ -39,14 +39,17 @@ class _Seat(Run):
 
     crowd: Any = None
     number: int = 0
+    phase: float = field(default_factory=random.random)
     cancel_due: float | None = None
 
     async def pause(self, park: bool) -> None:
         if self.model_calls == self.tool_calls:  # in the tool
             await loops.sleep(0)
         elif self.number < self.crowd.cycling:
-            # The first call ends at a random moment, so that the runs do not move in step.
-            await loops.sleep(_LATENCY * (random.random() if self.model_calls == 1 else 1))
+            # Each keeps a phase of its own. Else those that were once delayed together would stay
+            # together, and saturate the host for a part of every second.
+            late = (time.perf_counter() - self.phase + 0.01) % _LATENCY - 0.01  # or a little early
+            await loops.sleep(_LATENCY - late)
             self.crowd.turns += 1
         else:
             await loops.future()

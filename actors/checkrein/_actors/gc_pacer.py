@@ -14,7 +14,7 @@ from checkrein._actors.timers import Timers
 from checkrein._loop.protocol import Pace
 
 _CROWD = 512
-_DEFAULT = (10, 10)
+_DEFAULTS = (700, 10, 10), (2_000, 10, 10)
 _REVIEW_SECONDS = 10
 
 
@@ -24,16 +24,19 @@ class _Thresholds:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._crowds: dict[object, int] = {}
-        self._ours = _DEFAULT
+        self._usual = _DEFAULTS[0]
+        self._ours: tuple[int, int, int] | None = None
 
     def fit(self, who: object, crowd: int) -> None:
         with self._lock:
             self._crowds = {k: n for k, n in (self._crowds | {who: crowd}).items() if n}
-            first, *older = gc.get_threshold()
-            if tuple(older) in (_DEFAULT, self._ours):
-                runs = sum(self._crowds.values())
-                self._ours = (0, runs // 2) if runs else _DEFAULT
-                gc.set_threshold(first, *self._ours)
+            if (now := gc.get_threshold()) in _DEFAULTS:
+                self._usual = now
+            elif now != self._ours:
+                return
+            runs = sum(self._crowds.values())
+            self._ours = (100, 0, 3 * runs) if runs else self._usual
+            gc.set_threshold(*self._ours)
 
 
 _THRESHOLDS = _Thresholds()
