@@ -21,7 +21,7 @@ import anyio
 
 from checkrein import Agent, Budget
 from checkrein.testing import ScriptedModel, call
-from checkrein_adapters._load.server import allow_many_sockets
+from checkrein_adapters._sockets import allow_many_sockets
 
 STEPS, STARTING_SECONDS, TOKEN = 10, 4, os.urandom(16).hex()
 

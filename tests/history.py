@@ -11,16 +11,18 @@ from pathlib import Path
 
 import anyio
 
-from checkrein import Agent, Approve, Runtime, hooks, tool
+from checkrein import Agent, Approve, Image, Runtime, SpendLimit, hooks, tool
 from checkrein.testing import ScriptedModel, call
 from checkrein_adapters._sql.schema import VERSION
 from databases import BINARIES, SERVER, new_schema, open_store, sql
 
 KEY = "the key of the fixtures, and of nothing else"
 PHONE = "+27 82 555 0147"
+PICTURE, LIMIT = Image(b"GIF89a and so on"), SpendLimit(10)
 
 
 def build(done, *, hang=False):
+    @tool(cost=2)
     async def look_up() -> str:
         return f"Ring {PHONE}"
 
@@ -55,11 +57,19 @@ def build(done, *, hang=False):
         "tools": [look_up, sms, refund, wait],
         "hooks": [hooks.redact(r"\+27[\d ]{11,12}", restore_for=["sms"])],
     }
-    return Agent("plain", **options), Agent("durable", durable=True, **options)
+    plain = Agent("plain", **options)
+    parent = Agent(
+        "parent",
+        model=ScriptedModel([call("plain", task="text"), "[1]"]),
+        tools=[plain.as_tool()],
+        output=list[int],
+        spend_limit=LIMIT,
+    )
+    return plain, Agent("durable", durable=True, **options), parent
 
 
 async def write(address):
-    plain, durable = build([], hang=True)
+    plain, durable, parent = build([], hang=True)
     store = open_store(address, key=KEY)
     async with Runtime(store=store, approval_timeout=1e10, lease=1) as runtime:
         await runtime.run(plain, "pruned", run_id="pruned")
@@ -70,6 +80,8 @@ async def write(address):
         ).wait()
         await runtime.run(plain, "text", run_id="paused", owner="ada")
         await runtime.run(plain, "lost", run_id="unknown")
+        await runtime.run(parent, "go", run_id="nested", images=[PICTURE])
+        await runtime.enqueue(durable, "later", run_id="queued")
         await runtime.start(plain, "slow 1", run_id="orphan")
         await runtime.start(durable, "slow 2", run_id="durable")
         await anyio.sleep(1)

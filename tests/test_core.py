@@ -208,7 +208,12 @@ class World:
             return p.Ruling(name, text, veto=hooks.Deny(SECRET, self.pick(True, False)))
         if self.random.random() < 0.1:
             name, text = self.pick((name, '{"n":9}'), ("pay", text))
-        return p.Ruling(name, text, self.rules.tools[name].fingerprint(text), ask=SECRET if self.trouble() else None)
+        return p.Ruling(
+            name,
+            text,
+            self.rules.tools[name].fingerprint(text),
+            ask=SECRET if self.trouble() else None,
+        )
 
     def execute(self, job):
         how = self.pick(*["returned"] * 6, "raised", "not_applied", "timeout")

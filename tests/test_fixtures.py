@@ -27,11 +27,11 @@ async def test_a_stored_database_opens_whole_and_its_runs_go_on(store_address, v
         shutil.copy(FIXTURES / f"{name}.db", store_address)
     head = (FIXTURES / f"{name}.head").read_text().strip()
     store, done = open_store(store_address, key=history.KEY), []
-    plain, durable = history.build(done)
+    plain, durable, parent = history.build(done)
 
-    async with Runtime([plain, durable], store=store) as runtime:
+    async with Runtime([plain, durable, parent], store=store) as runtime:
         found = await store.verify(head)
-        assert (found.problems, found.runs) == ([], 5)
+        assert (found.problems, found.runs) == ([], 7)
         trace = [msgspec.json.decode(e, type=events.Event) for e in await store.events("approved")]
         decided = [(e.by, e.roles) for e in trace if isinstance(e, events.ApprovalDecided)]
         assert (decided, (await runtime.outcome("approved")).output) == (
@@ -51,4 +51,11 @@ async def test_a_stored_database_opens_whole_and_its_runs_go_on(store_address, v
         for order in "lost", "pruned":
             assert "already applied" in results(await runtime.run(plain, order))[0]
         assert done == [history.PHONE]
+
+        nested = await approve_all(runtime, await runtime.outcome("nested"))
+        assert (nested.output, nested.messages[0].images) == ([1], (history.PICTURE,))
+        assert await runtime.spent(history.LIMIT) == nested.usage.cost == 2
+        (queued,) = await runtime.recover("queued")
+        assert (await queued.wait()).output == "done"
+        assert done == [history.PHONE, history.PHONE, "later"]
         assert (await store.verify(head)).problems == []

@@ -136,3 +136,14 @@ async def test_a_tool_that_is_left_behind_does_not_keep_its_reservation():
     agent = make(script, deaf, probe("read", cost=6), spend_limit=SpendLimit(10))
     outcome = await play(agent)
     assert (outcome.limit, outcome.usage.seconds < 10) == ("cost", True)
+
+
+async def test_a_fault_in_the_core_itself_is_stored_as_the_runs_ending(monkeypatch, caplog):
+    monkeypatch.setattr("checkrein._loop.vetting.begin", lambda *_: 1 / 0)
+    store = MemoryStore()
+    async with Runtime(store=store) as runtime:
+        outcome = await runtime.run(make([call("read")], probe("read")), "go")
+        await anyio.sleep(1)
+        assert (await store.load(outcome.run_id)).record.reason == outcome.reason == "crashed"
+    assert "Internal error" in caplog.text
+    caplog.clear()

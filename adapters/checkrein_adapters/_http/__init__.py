@@ -2,13 +2,10 @@
 
 from importlib import import_module
 
+from checkrein_adapters._extras import needing
+
 
 def require_libraries(extra: str) -> None:
-    for library in "httpx2", "httptools":
-        try:
+    with needing(extra):
+        for library in "httpx2", "httptools":
             import_module(library)
-        except ImportError as error:
-            raise ImportError(
-                f"checkrein_adapters.{extra} needs {library}. "
-                f"Install it with: pip install 'checkrein[{extra}]'"
-            ) from error

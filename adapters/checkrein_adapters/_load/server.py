@@ -18,7 +18,7 @@ from msgspec import Raw, Struct
 from msgspec.json import encode
 
 from checkrein_adapters._load.script import Script, Step
-from checkrein_adapters._sockets import allow_many_sockets as allow_many_sockets
+from checkrein_adapters._sockets import allow_many_sockets
 
 _PIECE = 4
 _LENGTH = re.compile(rb"\r\ncontent-length: *([0-9]{1,8})\r\n", re.IGNORECASE)

@@ -6,6 +6,7 @@ from typing import Final
 
 from checkrein import StopReason
 
+LOG_FORMAT: Final = "%(asctime)s %(levelname)s %(name)s: %(message)s"
 FAILURE: Final = 1
 USAGE: Final = 2
 REFUSED: Final = 3

@@ -1,11 +1,9 @@
 """Agents behind an HTTP API and an operator's console. See docs/service.md."""
 
-try:
+from checkrein_adapters._extras import needing
+
+with needing("service"):
     import starlette  # noqa: F401
-except ImportError as error:
-    raise ImportError(
-        "checkrein_adapters.service needs Starlette: pip install 'checkrein[service]'"
-    ) from error
 
 from checkrein_adapters.service._identity import Identity, bearer_tokens
 from checkrein_adapters.service._service import Service

@@ -8,12 +8,11 @@ from contextlib import AbstractAsyncContextManager, contextmanager
 import anyio
 from starlette.types import ASGIApp
 
+from checkrein_adapters._extras import needing
 from checkrein_adapters.service._tasks import task_group
 
-try:
+with needing("service"):
     import uvicorn
-except ImportError as error:
-    raise ImportError("Serving needs uvicorn: pip install 'checkrein[service]'") from error
 
 _BACKLOG = 4096
 _CLOSING_SECONDS = 2

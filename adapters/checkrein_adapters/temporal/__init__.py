@@ -1,11 +1,9 @@
 """Temporal as the queue in front of many runtimes. See docs/temporal.md."""
 
-try:
+from checkrein_adapters._extras import needing
+
+with needing("temporal"):
     import temporalio  # noqa: F401
-except ImportError as error:
-    raise ImportError(
-        "checkrein_adapters.temporal needs Temporal's SDK: pip install 'checkrein[temporal]'"
-    ) from error
 
 from checkrein_adapters.temporal._queue import RunQueue
 

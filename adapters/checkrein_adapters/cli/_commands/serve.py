@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 import anyio
 import typer
 
+from checkrein_adapters._sockets import allow_many_sockets
 from checkrein_adapters.cli import _options as o
-from checkrein_adapters.cli._errors import FAILURE, CommandError
+from checkrein_adapters.cli._errors import FAILURE, LOG_FORMAT, CommandError, reporting
 from checkrein_adapters.cli._location import Location
 from checkrein_adapters.cli._screen import Screen
 from checkrein_adapters.cli._target import load_agent
@@ -52,18 +53,15 @@ def serve(
     ] = 1_000,
 ) -> None:
     """Serve agents over HTTP, with a console for operators."""
-    try:
+    with reporting(ImportError):
         from checkrein_adapters.service import Service, _server, bearer_tokens  # noqa: F401
-    except ImportError as error:
-        raise CommandError(str(error)) from None
-    from checkrein_adapters._load.server import allow_many_sockets
 
     location, notes = Location(store), Screen(2)
     made_up = None if tokens or TOKEN_VARIABLE in os.environ else secrets.token_urlsafe(24)
     identities = _from_file(tokens) if tokens else _single(made_up or os.environ[TOKEN_VARIABLE])
     _check_strength(identities, host, notes)
     agents = [load_agent(target) for target in dict.fromkeys(targets)]
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.basicConfig(format=LOG_FORMAT)
     allow_many_sockets()
 
     async def announce(url: str) -> None:
@@ -78,7 +76,7 @@ def serve(
 
     async def main() -> None:
         async with location.open(create=True) as opened:
-            try:
+            with reporting(ValueError):
                 service = Service(
                     agents,
                     store=opened,
@@ -88,8 +86,6 @@ def serve(
                     max_running=max_running,
                     max_streams=max_streams,
                 )
-            except ValueError as error:
-                raise CommandError(str(error)) from None
             try:
                 await service.serve(host=host, port=port, beside=announce)
             except OSError as error:

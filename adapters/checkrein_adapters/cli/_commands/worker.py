@@ -8,7 +8,7 @@ import typer
 
 from checkrein import Agent, Runtime
 from checkrein_adapters.cli import _options as o
-from checkrein_adapters.cli._errors import FAILURE, CommandError
+from checkrein_adapters.cli._errors import FAILURE, LOG_FORMAT, CommandError, reporting
 from checkrein_adapters.cli._location import Location
 from checkrein_adapters.cli._screen import Screen
 from checkrein_adapters.cli._signals import Interrupts
@@ -40,17 +40,15 @@ def worker(
     ] = 20,
 ) -> None:
     """Host runs from a Temporal task queue, until stopped."""
-    try:
+    with reporting(ImportError):
         from checkrein_adapters.temporal import RunQueue
-    except ImportError as error:
-        raise CommandError(str(error)) from None
     location, agents = Location(store), [_durable(target) for target in dict.fromkeys(targets)]
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    logging.basicConfig(format=LOG_FORMAT)
 
     async def work() -> None:
         client = await _connect(temporal)
         async with location.open(create=True) as database:
-            try:
+            with reporting(ValueError):
                 runtime = Runtime(
                     agents,
                     store=database,
@@ -60,8 +58,6 @@ def worker(
                     shutdown_timeout=shutdown_timeout,
                 )
                 queue = RunQueue(client, runtime, task_queue=task_queue)
-            except ValueError as error:
-                raise CommandError(str(error)) from None
             async with runtime:
                 interrupts = Interrupts("")
                 try:
