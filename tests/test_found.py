@@ -147,3 +147,16 @@ async def test_a_fault_in_the_core_itself_is_stored_as_the_runs_ending(monkeypat
         assert (await store.load(outcome.run_id)).record.reason == outcome.reason == "crashed"
     assert "Internal error" in caplog.text
     caplog.clear()
+
+
+async def test_a_tool_that_is_left_behind_does_not_keep_its_place():
+    @tool(concurrency=1, timeout=1)
+    async def read(deaf: bool) -> str:
+        while deaf:
+            with suppress(BaseException):
+                await anyio.sleep(1)
+        return "ok"
+
+    async with Runtime() as runtime:
+        script = [call("read", deaf=True), call("read", deaf=False), "done"]
+        assert (await runtime.run(make(script, read), "go")).output == "done"

@@ -64,18 +64,17 @@ async def _execute(job: p.ToolJob, action: Action, tool: Tool[..., Any]) -> p.Re
     if tool._is_async and tool._concurrency is None and not tool._isolated:
         action.begin(job.tool)
         text, is_json, images = render(await tool._function(*args, **kwargs))
-    elif tool._concurrency is None:
+    else:
         text, is_json, images = await _call(action, tool, args, kwargs)
-    else:  # an abandoned thread gives this place up, but keeps its share of the threads
-        async with run.supervisor.threads.places(
-            (f"{job.tool} call", tool._origin), tool._concurrency
-        ):
-            text, is_json, images = await _call(action, tool, args, kwargs)
     return p.ToolReturned(job.id, "returned", text, is_json, images)
 
 
 async def _call(action: Action, tool: Tool[..., Any], args: Any, kwargs: Any) -> Any:
     name, most = tool.name, tool._concurrency
+    if most is not None:  # an abandoned thread gives this up, but keeps its share of the threads
+        places = action.run.supervisor.threads.places((f"{name} call", tool._origin), most)
+        await places.acquire()
+        action.place = places
     in_thread = partial(action.in_thread, name, tool._origin, patient=most is not None)
     if tool._isolated:
         process = ProcessCall(tool._function, args, kwargs)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+import anyio
 from msgspec import Struct
 
 from checkrein._actors.lanes import Crew, Lane
@@ -83,6 +84,8 @@ class Action(Struct, eq=False):
     streamed_chars: int = 0
     on_give_up: Callable[[], object] | None = None
     """For what must not wait until the code has unwound, which may be never."""
+    place: anyio.Semaphore | None = None
+    """Held until the job is over, which for code that is left behind no `finally` would see."""
     leash: Leash | None = None
     _timer: Timer | None = None
     _timeout_at: float = math.inf
@@ -152,6 +155,8 @@ class Action(Struct, eq=False):
         del self.worker.actions[self.job.id]
         if self._timer is not None:
             self.run.supervisor.timers.cancel(self._timer)
+        if self.place is not None:
+            self.place.release()
         if not self._reported:
             self.run.post(report)
 
