@@ -6,6 +6,7 @@ import anyio
 import pytest
 
 from checkrein import Agent, Budget, Decline, Runtime, SpendLimit, StopReason, events, hooks, tool
+from checkrein.models import Fallback, ModelError, Price
 from checkrein.stores import MemoryStore
 from checkrein.testing import call
 from dying import Link, by_results, dying, recovered
@@ -160,3 +161,20 @@ async def test_a_tool_that_is_left_behind_does_not_keep_its_place():
     async with Runtime() as runtime:
         script = [call("read", deaf=True), call("read", deaf=False), "done"]
         assert (await runtime.run(make(script, read), "go")).output == "done"
+
+
+async def test_a_lost_call_is_charged_at_the_price_of_the_model_that_was_asked():
+    async def slow_once(request):
+        link.cut = True
+        await anyio.sleep(60 * (request.turn == 1))
+        return "done"
+
+    store, down = MemoryStore(), Recording([ModelError("down")])
+    link, dear = Link(store), Recording(slow_once, price=Price(1e6, 0))
+    dear.name = "dear"
+    agent = Agent("a", model=Fallback(down, dear), durable=True)
+    async with dying(agent, link) as first:
+        await first.start(agent, "go")
+    (outcome,) = await recovered(agent, store)
+    (lost,) = [e for e in of(outcome, events.ModelFailed) if e.error == "the host was lost"]
+    assert lost.cost == lost.input_tokens > 0

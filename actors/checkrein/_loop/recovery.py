@@ -23,6 +23,8 @@ def recover(m: Machine, message: Recover) -> None:
     latest = next((e for e in reversed(state.trace) if isinstance(e, _MODEL_EVENTS)), None)
     if isinstance(latest, events.ModelCalled):
         state.attempt = latest.attempt
+        asked = [each for each in m.rules.models if each.name == latest.model]
+        m.model = asked[-1] if asked and latest.attempt > 1 else m.model
         transcript.note_failure(m, "the host was lost", budgets.charge(m, None, 0))
 
     earlier, state.ending = state.ending, None
