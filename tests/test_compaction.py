@@ -121,6 +121,7 @@ async def test_a_summary_does_not_break_the_budget(tokens):
     [
         ("policy_denied", [[call("read"), call("no")]], {"hooks": [hooks.deny("no")]}),
         ("budget_exhausted", [[call("read"), call("slow")]], {"budget": Budget(seconds=1)}),
+        ("awaiting_approval", [[call("read"), call("peek"), call("read", n=1)]], {}),
         ("cancelled", [[call("read"), call("slow")]], {}),
         ("loop_detected", [call("read")], {}),
         ("tool_failed", [call("broken")], {}),
@@ -130,6 +131,7 @@ async def test_a_summary_does_not_break_the_budget(tokens):
 )
 async def test_a_conversation_goes_on_after_any_stop(reason, script, options):
     tools = probe("read"), probe("slow", takes=9), probe("broken", raises=OSError())
+    tools += (probe("peek", approval=True),)
     agent = make(script, *tools, probe("lost", effect=True, raises=OSError()), **options)
     async with Runtime() as runtime:
         run = await runtime.start(agent, "go")

@@ -19,6 +19,7 @@ from checkrein import (
     Overloaded,
     Runtime,
     StopReason,
+    ToolCall,
     UnknownRun,
     hooks,
 )
@@ -280,10 +281,10 @@ async def test_bad_input_is_refused_with_its_cause(options, cause):
         await play(make(["hi"]), **options)
 
 
-async def test_a_paused_history_cannot_start_a_run():
-    agent = make([call("pay")], probe("pay", approval=True))
-    with pytest.raises(ValueError, match=r"Runtime\.resume"):
-        await play(agent, history=(await play(agent)).messages)
+async def test_a_history_with_an_unanswered_call_is_refused():
+    history = [Message("assistant", "", (ToolCall("mine", "pay", {}),))]
+    with pytest.raises(ValueError, match="calls without a result: mine"):
+        await play(make(["hi"]), history=history)
 
 
 async def test_a_runtime_must_be_open():

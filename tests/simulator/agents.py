@@ -118,7 +118,7 @@ async def _work(world, run):
                 raise NotApplied(world.text(f"it broke in {run.tool.name}", run.agent))
             if mishap == "raise":
                 raise RuntimeError(world.text(f"it broke in {run.tool.name}", run.agent))
-            await world.misbehave(mishap)
+            await world.misbehave(mishap, lambda: setattr(run, "stirred", world.now()))
         if before_the_change and run.tool.repeat:
             run.applied = world.now()
             world.say(f"{run.agent.name}: {run.tool.name}({run.n}) IS APPLIED")

@@ -62,7 +62,8 @@ def _bills(job):
 def concurrency_holds(world):
     runs = [run for job in world.jobs.values() for run in job.tool_runs if run.tool.concurrency]
     for run, other in permutations(runs, 2):
-        together = run.stretch.host is other.stretch.host and other.began < run.began < other.ended
+        until = other.ended if other.ended < NEVER else other.stirred
+        together = run.stretch.host is other.stretch.host and other.began < run.began < until
         if together and run.tool == other.tool:
             yield f"{run.tool.name} ran twice at once, with concurrency=1"
 

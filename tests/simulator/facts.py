@@ -62,6 +62,8 @@ class ToolRun:
     """The host that held the run in the store just then."""
     began: Moment
     ended: Moment = NEVER
+    stirred: Moment = NEVER
+    """When it last met a cancellation. If it never ended, it was never resumed after that."""
     applied: Moment = NEVER
     cleared: Moment = NEVER
     """When the runtime was told that it had changed nothing."""

@@ -119,6 +119,7 @@ class World:
             while not self.calm.is_set():
                 with suppress(BaseException):
                     await self.calm.wait()
+                on_cancel()
         elif kind in ("hang", "swallow", "slow_cleanup"):
             try:
                 await self.hang()

@@ -1,6 +1,7 @@
 """The conversation between a user, a model and its tools."""
 
 import json
+import re
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -10,6 +11,8 @@ from msgspec.structs import replace
 
 from checkrein._vocabulary import limits
 
+_OWN_ID = re.compile(r"call_[0-9a-f]{10}_\d+")
+_WAITING = "No result: this call was waiting for a person's decision, and may yet be run."
 _SIGNATURES = {
     b"\x89PNG\r\n\x1a\n": "image/png",
     b"\xff\xd8\xff": "image/jpeg",
@@ -90,8 +93,20 @@ def checked_history(history: Iterable[Message]) -> tuple[Message, ...]:
             copy.append(replace(plain, images=checked_images(message.images)))
         except (msgspec.MsgspecError, TypeError, ValueError, RecursionError) as error:
             raise ValueError(f"history[{index}] is not a valid Message: {error}") from None
+    _answer_waiting(copy)
     _require_paired(copy)
     return tuple(copy)
+
+
+def _answer_waiting(history: list[Message]) -> None:
+    """The messages of a paused run end in calls that are open, under ids of the runtime's own."""
+    start = len(history)
+    while start and history[start - 1].role == "tool":
+        start -= 1
+    answered = {message.call_id for message in history[start:]}
+    for place, call in enumerate(history[start - 1].calls if start else ()):
+        if call.id not in answered and _OWN_ID.fullmatch(call.id):
+            history.insert(start + place, Message("tool", _WAITING, call_id=call.id, failed=True))
 
 
 def _require_paired(history: list[Message]) -> None:
@@ -106,7 +121,4 @@ def _require_paired(history: list[Message]) -> None:
         else:
             waiting = {call.id for call in message.calls}
     if waiting:
-        raise ValueError(
-            f"history has calls without a result: {', '.join(sorted(waiting))}. "
-            "To continue a paused run, use Runtime.resume"
-        )
+        raise ValueError(f"history has calls without a result: {', '.join(sorted(waiting))}")
