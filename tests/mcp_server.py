@@ -113,12 +113,12 @@ def serve_http(port):
             if self.headers.get("mcp-session-id", session) != session:
                 return self.begin(404)
             messages = answer(message)
-            if "status" in arguments:
+            if "status" in arguments and not arguments.get("plain"):
                 return self.begin(arguments["status"])
             if "id" not in message:
                 return self.begin(202)
             if arguments.get("plain"):
-                self.begin(200, content_type="application/json")
+                self.begin(arguments.get("status", 200), content_type="application/json")
                 return self.wfile.write(json.dumps(messages[-1]).encode())
             self.begin(200, content_type="text/event-stream", mcp_session_id=session)
             if arguments.get("act") == "cut":

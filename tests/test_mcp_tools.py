@@ -175,6 +175,33 @@ async def test_only_a_refusal_among_protocol_errors_shows_that_nothing_happened(
 
 
 @pytest.mark.anyio
+@pytest.mark.parametrize("as_result", [True, False])
+async def test_an_effect_whose_output_the_server_rejected_is_not_repeated(peers, as_result):
+    server = peers("stdio")
+    words = "MCP error -32602: Output validation error: Invalid structured content for tool append"
+    if as_result:
+        step = replying("append", result={"content": [text(words)], "isError": True})
+    else:
+        step = replying("append", error={"code": -32602, "message": words})
+    outcome = await ask(server.client().tools(repeat="never"), step, step)
+    assert (statuses(outcome), server.calls) == ([("append", "unknown")], ["append"])
+    assert outcome.reason is StopReason.EFFECT_UNKNOWN
+    assert words in outcome.detail
+
+
+@pytest.mark.anyio
+async def test_a_refusal_under_a_server_error_status_is_unknown(peers):
+    server, refusal = peers("http"), {"error": {"code": -32602, "message": "bad argument"}}
+    steps = [
+        call("append", act="reply", plain=True, status=status, **{"with": refusal})
+        for status in (400, 500)
+    ]
+    outcome = await ask(server.client().tools(), *steps)
+    assert statuses(outcome) == [("append", "failed"), ("append", "unknown")]
+    assert all("bad argument" in words for words in results(outcome))
+
+
+@pytest.mark.anyio
 async def test_every_kind_of_content_reaches_the_model_once(peers):
     png = base64.b64encode(PNG).decode()
     image = {"type": "image", "data": png, "mimeType": "image/png"}

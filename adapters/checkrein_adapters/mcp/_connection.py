@@ -14,6 +14,7 @@ from mcp.shared.message import SessionMessage
 
 from checkrein_adapters.mcp import _limits as limits
 from checkrein_adapters.mcp._line import DELIVERY, Address, Delivery, Failed, Line, Unknown
+from checkrein_adapters.mcp._results import came_after_the_work
 
 _REFUSALS = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
 _SET_ASIDE = "error response"
@@ -82,7 +83,9 @@ class Connection:
             why = _explain(error, delivery)
             if isinstance(error, ConnectionClosedError) and not delivery.problem:
                 why = self.failure or why
-            if not delivery.sent or (isinstance(error, MCPError) and error.code in _REFUSALS):
+            refused = isinstance(error, MCPError) and error.code in _REFUSALS
+            doubtful = delivery.problem or came_after_the_work(why)
+            if not delivery.sent or (refused and not doubtful):
                 raise Failed(why) from None
             raise Unknown(why) from None
         finally:

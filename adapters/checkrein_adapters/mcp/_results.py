@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -10,6 +11,13 @@ from mcp import types
 
 from checkrein import Image
 from checkrein_adapters.mcp import _limits as limits
+
+_BAD_OUTPUT = re.compile(r"(MCP error -32602: )*Output validation error")
+
+
+def came_after_the_work(error: str) -> bool:
+    """The SDKs check a tool's output once it has run, and report that like a bad argument."""
+    return _BAD_OUTPUT.match(error) is not None
 
 
 def content(result: types.CallToolResult, scrub: Callable[[str], str]) -> str | list[str | Image]:

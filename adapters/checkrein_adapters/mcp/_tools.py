@@ -11,7 +11,7 @@ from checkrein import Context, NotApplied, Tool
 from checkrein_adapters._http.settings import require_type
 from checkrein_adapters.mcp import _limits as limits
 from checkrein_adapters.mcp._line import Address, Failed, Unknown
-from checkrein_adapters.mcp._results import content
+from checkrein_adapters.mcp._results import came_after_the_work, content
 from checkrein_adapters.mcp._schemas import portable_name, portable_schema, validator
 
 Vet = Callable[[types.Tool | None], None]
@@ -134,7 +134,8 @@ def _make(
             text = f"MCP server {address.name} gave no result: {error}"
             raise ToolError(secrets.scrub_error(text)) from None
         if result.is_error:
-            raise failed(content(result, secrets.scrub_error) or "the server gave no reason")
+            kind = ToolError if came_after_the_work(str(content(result, str))) else failed
+            raise kind(content(result, secrets.scrub_error) or "the server gave no reason")
         return content(result, secrets.scrub_reply)
 
     schema = portable_schema(offer.input_schema)
