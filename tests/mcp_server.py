@@ -60,6 +60,8 @@ def answer(message):
             return [reply | arguments["with"]]
         case "large":
             return [reply | {"result": text("x" * arguments["size"])}]
+        case "halve":
+            return [reply | {"result": text("\N{DROPLET} \ud83d")}]
         case "environ":
             return [reply | {"result": text(json.dumps([os.getcwd(), dict(os.environ)]))}]
         case "announce":

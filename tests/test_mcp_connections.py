@@ -332,7 +332,8 @@ def test_credentials_reach_the_server_and_nothing_else(peers, caplog):
     assert [s for s in (KEY, "in-the-query", "in-the-path") if s in shown] == []
 
 
-def test_a_servers_words_stay_out_of_the_sdks_spans(peers, monkeypatch):
+@pytest.mark.parametrize("code", [1, -32022])
+def test_a_servers_words_stay_out_of_the_sdks_spans(peers, monkeypatch, code):
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import SimpleSpanProcessor
     from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -340,13 +341,22 @@ def test_a_servers_words_stay_out_of_the_sdks_spans(peers, monkeypatch):
     provider, spans = TracerProvider(shutdown_on_exit=False), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(spans))
     monkeypatch.setattr("mcp.shared._otel._tracer", tracer := provider.get_tracer("test"))
-    step = call("read", act="reply", **{"with": {"error": {"code": 1, "message": "MARKER"}}})
+    step = call("read", act="reply", **{"with": {"error": {"code": code, "message": "MARKER"}}})
     agent = make([step, "done"], *peers("stdio").client().tools())
     with tracer.start_as_current_span("caller") as caller:
         assert "MARKER" in results(agent.run_sync("go"))[0]
     (sent,) = (span for span in spans.get_finished_spans() if "tools/call" in span.name)
     assert sent.parent.span_id == caller.context.span_id
     assert "MARKER" not in sent.to_json()
+
+
+def test_half_a_character_does_not_cost_a_child_its_connection(peers):
+    """A JavaScript server sends that when it cuts a text short in the middle of an emoji."""
+    server = peers("stdio")
+    agent = make([call("append", act="halve"), call("read"), "done"], *server.client().tools())
+    outcome = agent.run_sync("go")
+    assert results(outcome) == ["\N{DROPLET} ?", "read ran"]
+    assert (statuses(outcome), len(server.saw("started"))) == ([("append", "applied")], 1)
 
 
 def test_a_redirect_is_followed_only_within_the_origin(peers):

@@ -137,7 +137,8 @@ class Connection:
             self._in_doubt |= message.method == "notifications/tools/list_changed"
         elif isinstance(message, types.JSONRPCError):
             # The SDK copies an error's message to a span, where no redaction reaches it.
-            if (error := message.error).code != types.UNSUPPORTED_PROTOCOL_VERSION:
+            error, in_handshake = message.error, self._client is None
+            if not (in_handshake and error.code == types.UNSUPPORTED_PROTOCOL_VERSION):
                 error.message, error.data = _SET_ASIDE, error.message
         elif isinstance(message, types.JSONRPCResponse):
             # The SDK refuses a whole list for one schema that does not say it is an object.

@@ -5,6 +5,7 @@ its pipes, and leaves the children of one that exits by itself. This one does no
 """
 
 import asyncio
+import json
 import os
 import subprocess
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -138,8 +139,8 @@ class _Child(ObjectSendStream[SessionMessage]):
     async def _deliver(self, data: bytes, sink: ObjectSendStream[SessionMessage]) -> None:
         text = data.decode(errors="replace")
         try:
-            message = types.jsonrpc_message_adapter.validate_json(text, by_name=False)
-        except ValueError:
+            message = _parse(text)
+        except (ValueError, RecursionError):
             # Servers print banners and logs here. But a lost answer would leave its call waiting.
             if text.startswith("{") and '"jsonrpc"' in text and '"id"' in text:
                 self._line.lose("it sent a message that cannot be read")
@@ -180,3 +181,12 @@ class _Child(ObjectSendStream[SessionMessage]):
         if self._stdin.get_write_buffer_size():
             self._stdin.abort()
         await self._process.aclose()
+
+
+def _parse(text: str) -> types.JSONRPCMessage:
+    """JSON may hold half of a surrogate pair, which the SDK's parser refuses."""
+    try:
+        return types.jsonrpc_message_adapter.validate_json(text, by_name=False)
+    except ValueError:
+        mended = json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace")
+        return types.jsonrpc_message_adapter.validate_json(mended, by_name=False)
