@@ -70,6 +70,29 @@ async def test_a_server_that_died_while_idle_costs_no_call(peer):
     assert (peer.calls, len(peer.saw("initialize"))) == (["append"], 2)
 
 
+@pytest.mark.anyio
+async def test_an_effect_that_waits_for_a_connection_is_not_sent_after_a_cancel(peer, monkeypatch):
+    tools = peer.client().tools()
+    await peer.kill()
+    peer.start()
+    waiting, cancelled, own = threading.Event(), threading.Event(), _connection.Connection.own
+
+    async def own_once_cancelled(*arguments):
+        waiting.set()
+        await until(cancelled.is_set)
+        await own(*arguments)
+
+    monkeypatch.setattr(_connection.Connection, "own", own_once_cancelled)
+    async with Runtime() as runtime:
+        run = await runtime.start(make([call("append")], *tools), "go")
+        await until(waiting.is_set)
+        run.cancel()
+        cancelled.set()
+        outcome = await run.wait()
+    assert outcome.reason is StopReason.CANCELLED
+    assert (statuses(outcome), peer.calls) == ([("append", "failed")], [])
+
+
 async def abandon(peer, tools, act):
     """Cancel a run once the server has its call."""
     before = len(peer.calls)

@@ -58,7 +58,7 @@ async def _execute(job: p.ToolJob, action: Action, tool: Tool[..., Any]) -> p.Re
     if traits.wants_context:
         context = action.context(job.remaining, job.key)
         if tool._isolated:
-            context = dataclasses.replace(context, _cancelled=bool)
+            context = dataclasses.replace(context, _cancelled=bool, _stopping=bool)
     real = job.arguments if job.vault is None else restore(job.tool, job.arguments, job.vault)
     args, kwargs = tool._signature.bind(real, context)
     if tool._is_async and tool._concurrency is None and not tool._isolated:

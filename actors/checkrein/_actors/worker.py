@@ -127,6 +127,7 @@ class Action(Struct, eq=False):
             remaining=remaining,
             idempotency_key=key,
             _cancelled=lambda: self.cancelled,
+            _stopping=lambda: run.stop.halted,
         )
 
     async def in_thread(

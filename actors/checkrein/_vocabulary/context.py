@@ -30,8 +30,14 @@ class Context(Generic[Deps]):
     idempotency_key: str = ""
     """For tools: the same for every try of one effect. Pass it to services that deduplicate."""
     _cancelled: Callable[[], bool] = field(default=bool, repr=False)
+    _stopping: Callable[[], bool] = field(default=bool, repr=False)
 
     @property
     def cancelled(self) -> bool:
         """Whether this action was asked to stop. Code in a thread should poll it."""
         return self._cancelled()
+
+    @property
+    def stopping(self) -> bool:
+        """Whether the run is stopping. An effect may finish then, but should not begin its work."""
+        return self._stopping()

@@ -113,6 +113,8 @@ def _make(
     async def function(arguments: dict[str, Any], ctx: Context[Any]) -> object:
         def vet(now: types.Tool | None) -> None:
             """Hooks and approvers judged the call by the tool as it was first listed."""
+            if ctx.stopping or ctx.cancelled:
+                raise Failed("the run stopped first")
             if now is None:
                 raise Failed("it no longer has this tool")
             repeat = _options(now, shared, own).get("repeat")
