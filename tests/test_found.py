@@ -178,3 +178,20 @@ async def test_a_lost_call_is_charged_at_the_price_of_the_model_that_was_asked()
     (outcome,) = await recovered(agent, store)
     (lost,) = [e for e in of(outcome, events.ModelFailed) if e.error == "the host was lost"]
     assert lost.cost == lost.input_tokens > 0
+
+
+async def test_an_intent_that_the_runs_own_ending_overtakes_is_no_takeover():
+    class Reordering(MemoryStore):
+        async def write(self, writes):
+            if writes[0].intent:
+                await ended.wait()
+            receipts = await super().write(writes)
+            if writes[0].record and writes[0].record.is_over:
+                ended.set()
+                await anyio.sleep(0.001)
+            return receipts
+
+    ended = anyio.Event()
+    agent = make([call("pay")], probe("pay", effect=True), budget=Budget(seconds=1))
+    outcome = await play(agent, store=Reordering())
+    assert (outcome.limit, outcome.persisted) == ("seconds", True)

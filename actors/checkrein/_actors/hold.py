@@ -70,7 +70,11 @@ class Hold:
         record = write.record
         if not receipt.accepted:
             self.collided |= record is not None and record.revision == 1
-            if record is None or record.revision == self._machine.revision:  # not just overtaken
+            if record is not None:
+                is_overtaken = record.revision < self._machine.revision
+            else:  # an ended run takes no intent
+                is_overtaken = write.intent is not None and self._machine.stage >= Stage.SAVING
+            if not is_overtaken:
                 run.post(p.Lost())
             return
         if write.results is self._results:
