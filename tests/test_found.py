@@ -9,8 +9,8 @@ from checkrein import Agent, Budget, Decline, Runtime, SpendLimit, StopReason, e
 from checkrein.models import Fallback, ModelError, Price
 from checkrein.stores import MemoryStore
 from checkrein.testing import call
-from dying import Link, by_results, dying, recovered
-from support import VIRTUAL, Recording, make, of, play, probe, results
+from dying import Link, by_results, dying, ledger, recovered
+from support import VIRTUAL, Recording, SlowStore, approve_all, make, of, play, probe, results
 
 pytestmark = VIRTUAL
 
@@ -195,3 +195,37 @@ async def test_an_intent_that_the_runs_own_ending_overtakes_is_no_takeover():
     agent = make([call("pay")], probe("pay", effect=True), budget=Budget(seconds=1))
     outcome = await play(agent, store=Reordering())
     assert (outcome.limit, outcome.persisted) == ("seconds", True)
+
+
+async def test_a_first_write_that_the_runs_own_ending_overtakes_is_no_collision():
+    async def slow_to_start(operation, write):
+        await anyio.sleep(1.022 * (operation == "running"))
+
+    class SlowToAnswer(SlowStore):
+        async def write(self, writes):
+            receipts = await super().write(writes)
+            await anyio.sleep(0.005 * writes[0].record.is_over)
+            return receipts
+
+    agent = make(["done"], durable=True, budget=Budget(seconds=1))
+    assert (await play(agent, store=SlowToAnswer(slow_to_start))).limit == "seconds"
+
+
+async def test_a_cancel_that_overtakes_a_stored_pause_spoils_no_approval_and_is_not_lost():
+    class SlowToAnswer(Link):
+        async def write(self, writes):
+            receipts = await super().write(writes)
+            await anyio.sleep(2 * any(w.record and w.record.status == "paused" for w in writes))
+            return receipts
+
+    store, agent = (
+        MemoryStore(),
+        make([call("peek"), "done"], probe("peek", approval=True, takes=9)),
+    )
+    async with Runtime(store=SlowToAnswer(store)) as first, Runtime([agent], store=store) as second:
+        run = await first.start(agent, "go")
+        await anyio.sleep(0.1)
+        run.cancel()
+        await anyio.sleep(1)
+        outcome = await approve_all(second, await second.outcome(run.id))
+    assert (outcome.reason, await ledger(store, run.id)) == (StopReason.CANCELLED, outcome.trace)

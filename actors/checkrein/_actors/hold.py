@@ -17,11 +17,20 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Hold:
-    __slots__ = ("_machine", "_results", "_written", "collided", "heard", "noted", "token")
+    __slots__ = (
+        "_machine",
+        "_pausing",
+        "_results",
+        "_written",
+        "collided",
+        "heard",
+        "noted",
+        "token",
+    )
 
     def __init__(self, machine: Machine, stored: StoredRun | None) -> None:
         self._machine = machine
-        self.noted = self.collided = False
+        self.noted = self.collided = self._pausing = False
         self._results: Sequence[EffectRecord] = ()
         self.token, self._written = 1, 0
         self.heard: anyio.Event | None = None
@@ -51,6 +60,8 @@ class Hold:
         machine, first = self._machine, self._written
         unsent = machine.state.trace[first : machine.last_event] if machine.recorded else ()
         events = list(map(_encode, unsent))
+        if record is not None and record.status == "paused":
+            self._pausing = True
         if results or (record is not None and self._results):
             results = self._results = [*self._results, *results]
         return Write(
@@ -64,17 +75,19 @@ class Hold:
             return None
         if self.heard is not None and not self.heard.is_set():  # decisions go with their checkpoint
             return None
+        if self._pausing:  # whoever resumes it numbers their events from the checkpoint's last
+            return None
         return write if (write := self.write(run)).events else None
 
     def written(self, run: "RunActor", write: Write, receipt: Receipt) -> None:
         record = write.record
         if not receipt.accepted:
-            self.collided |= record is not None and record.revision == 1
             if record is not None:
                 is_overtaken = record.revision < self._machine.revision
             else:  # an ended run takes no intent
                 is_overtaken = write.intent is not None and self._machine.stage >= Stage.SAVING
             if not is_overtaken:
+                self.collided |= record is not None and record.revision == 1
                 run.post(p.Lost())
             return
         if write.results is self._results:

@@ -210,8 +210,11 @@ class RunActor(Actor[p.RunMessage]):
         elif type(command) is p.Close:
             self._crew = None
             self._workers.clear()
-            if self.id in self.host.cancelled and not self.is_parked:
-                self.host.cancelled.pop(self.id, None)
+            if (cancel := self.host.cancelled.get(self.id)) is not None:
+                if self._machine.detached:  # it must follow the run to its new host
+                    self.host.gate.post(p.Claim(self.id, cancel))
+                elif not self.is_parked:
+                    del self.host.cancelled[self.id]
             self.supervisor.post(p.Release(self, True))
         elif type(command) is p.Interrupt or type(command) is p.Relay:
             if worker := self._workers.get(self._kinds[type(command.job)]):

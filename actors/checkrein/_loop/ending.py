@@ -61,6 +61,8 @@ def stop(
 ) -> None:
     """End the run, unless it has an ending already. `detail` and `output` must be clean."""
     if is_open(m):
+        if m.stage >= Stage.SAVING and m.recorded and "before_state_change" in m.rules.points:
+            m.has_checkpoint = True  # the pause that this overtakes may be in the store
         m.state.ending = Ending(reason, transcript.capped(detail), limit, output)
         m.stage, m.leaving = Stage.DRAINING, leaving
         if m.held_jobs:
