@@ -141,6 +141,15 @@ class Agent(Generic[Output]):
         redactions = tuple(hook for hook in policy if isinstance(hook, Redaction))
         effects = {name: tool._traits.repeat is not None for name, tool in self._tools.items()}
         specs = tuple(blank_out_spec(redactions, tool.spec) for tool in self._tools.values())
+        modes = rulings([hook for hook in policy if isinstance(hook, Mode)], effects)
+        hides = bool(redactions) or any(child._rules.hides for child in self._children.values())
+        routine = {
+            name: traits.fingerprint
+            for name, tool in self._tools.items()
+            if (traits := tool._traits).plain
+            and not (traits.alone or traits.approval or traits.max_calls or traits.cost)
+            and not (tool._agent or name in modes or hides or "before_tool" in self._hooks)
+        }
         return Rules(
             name=self.name,
             budget=self.budget,
@@ -149,9 +158,10 @@ class Agent(Generic[Output]):
             specs=specs,
             fixed_tokens=estimate(len(self.instructions) + len(msgspec.json.encode(specs))),
             points=frozenset(self._hooks),
-            modes=rulings([hook for hook in policy if isinstance(hook, Mode)], effects),
+            modes=modes,
+            routine=routine,
             redactions=redactions,
-            hides=bool(redactions) or any(c._rules.hides for c in self._children.values()),
+            hides=hides,
             loop_guard=self.loop_guard,
             models=tuple(
                 Candidate(m.name, m.provider, m.price, m.retries, m.context_window, place)

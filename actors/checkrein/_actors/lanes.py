@@ -7,7 +7,7 @@ from collections.abc import Generator
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from checkrein._actors.leash import Leash
+from checkrein._actors.leash import Interrupted, Leash
 from checkrein._loop.protocol import Admitted, Stalled
 from checkrein._vocabulary.limits import DEADLINE_SECONDS
 
@@ -40,10 +40,12 @@ class Crew:
 class Lane:
     """Carries out jobs for as long as each report brings another. It never waits for work."""
 
-    __slots__ = ("_crew", "_task", "action", "admits")
+    __slots__ = ("_crew", "_since", "_streak", "_task", "action", "admits")
 
     def __init__(self, crew: Crew, action: "Action | None") -> None:
         self._crew = crew
+        self._streak, self._since = 0, 0.0
+        """The jobs since it last yielded, and when the present one took the loop."""
         self.action = action
         self.admits = False
         supervisor = crew.run.supervisor
@@ -63,7 +65,7 @@ class Lane:
             while self.action is not None:
                 leash = Leash(supervisor.backend)
                 with leash.outer, leash.inner:
-                    await self._work(leash)
+                    await self._watch(leash)
                 if leash.pulled:
                     leash.drop()
         except RuntimeError:
@@ -77,43 +79,53 @@ class Lane:
             self._task = None
             supervisor.forget(self)
 
-    @types.coroutine
-    def _work(self, leash: Leash) -> Generator[Any, Any, None]:
-        """Await job after job, with a look at everything that passes between one and the loop."""
-        crew, streak = self._crew, 0
-        stop = crew.run.stop
+    async def _work(self, leash: Leash) -> None:
+        crew = self._crew
         while (action := self.action) is not None and not leash.pulled:
-            value: Any = None
-            error: BaseException | None = None
             try:
-                if (streak := streak + 1) > _JOBS_WITHOUT_YIELDING:
-                    streak = 0
-                    yield from crew.run.supervisor.backend.checkpoint().__await__()
-                action.leash, lower = leash, False
-                job = action.worker.perform(action.job, action)
-                while True:
-                    if leash.pulled:
-                        error, lower = leash.intercept(job, value, error)
-                    stop.busy, limit = True, perf_counter() + DEADLINE_SECONDS
-                    try:
-                        waiting_for = job.send(value) if error is None else job.throw(error)
-                    finally:
-                        stop.busy, error = False, None  # or its traceback would make a cycle
-                        if perf_counter() > limit:
-                            held = perf_counter() - limit + DEADLINE_SECONDS
-                            crew.run.post(Stalled(action.name, held))
-                    if lower:
-                        leash.inner.shield = False
-                    streak = 0
-                    try:
-                        value = yield waiting_for
-                    except BaseException as thrown:
-                        value, error = None, thrown
-            except StopIteration as done:
-                report = action.halted() if leash.felt else done.value
-            except BaseException as raised:
-                report = action.explain(raised)
-            self.action, crew.free = None, None if leash.broken else self
-            value = None
+                if (streak := self._streak) >= _JOBS_WITHOUT_YIELDING:
+                    await crew.run.supervisor.backend.checkpoint()
+                else:
+                    self._streak = streak + 1
+                action.leash = leash
+                report = await action.worker.perform(action.job, action)
+                if leash.felt:
+                    report = action.halted()
+            except BaseException as error:
+                report = action.explain(error)
+            if (held := perf_counter() - self._since) > DEADLINE_SECONDS:
+                crew.run.post(Stalled(action.name, held))
+            self.action, crew.free = None, self
             action.finish(report)
-            crew.free = None
+            crew.free, self._since = None, perf_counter()
+
+    @types.coroutine
+    def _watch(self, leash: Leash) -> Generator[Any, Any, None]:
+        """Await the work, with a look at everything that passes between it and the loop."""
+        work, stop, lower = self._work(leash), self._crew.run.stop, False
+        value: Any = None
+        error: BaseException | None = None
+        while True:
+            if leash.pulled:
+                try:
+                    error, lower = leash.intercept(work, value, error)
+                except Interrupted as left_behind:
+                    action, self.action = self.action, None
+                    assert action is not None
+                    return action.finish(action.explain(left_behind))
+            stop.busy, self._streak, self._since = True, 0, perf_counter()
+            try:
+                waiting_for = work.send(value) if error is None else work.throw(error)
+            except StopIteration:
+                return None
+            finally:
+                stop.busy = False
+                value = error = None  # or a traceback would make a cycle
+            if (held := perf_counter() - self._since) > DEADLINE_SECONDS and self.action:
+                self._crew.run.post(Stalled(self.action.name, held))
+            if lower:
+                leash.inner.shield = False
+            try:
+                value = yield waiting_for
+            except BaseException as thrown:
+                error = thrown

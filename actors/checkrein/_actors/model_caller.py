@@ -1,7 +1,7 @@
 """The worker that calls the model: one attempt per job."""
 
 import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 
 import anyio
 import msgspec
@@ -28,24 +28,14 @@ class ModelCaller(Worker[p.CallModel | p.BackOff]):
             return p.BackedOff(job.id)
         run = action.run
         model = run.agent._models[job.choice]
-        unsent: list[str] | None = []
-
-        def on_text(text: str) -> None:
-            """Text is only worth a message once somebody is reading; they get it from the top."""
-            nonlocal unsent
-            action.streamed_chars += len(text)
-            if unsent is not None:
-                unsent.append(text)
-                if not run.is_watched:
-                    return
-                text, unsent = "".join(unsent), None
-            run.post(p.Streamed(job.id, text))
-
-        if run.agent.spend_limit is None:
-            reply = _checked(await _ask(model, job.request, on_text, action))
+        if run.agent.spend_limit is not None:
+            reply = await _ask_within(run.agent.spend_limit, model, job, action)
+        elif run.audience is not None:
+            reply = _checked(await _ask(model, job.request, action))
         else:
-            reply = await _ask_within(run.agent.spend_limit, model, job, on_text, action)
-        if reply.text and unsent is not None and run.is_watched:
+            action.begin(model.name)
+            reply = _checked(await model.reply(job.request, action.on_text))
+        if reply.text and not action.shown and run.is_watched:
             run.post(p.Streamed(job.id, reply.text))
         return p.ModelReplied(job.id, reply)
 
@@ -55,11 +45,9 @@ class ModelCaller(Worker[p.CallModel | p.BackOff]):
         return _failure(job, action, error)
 
 
-def _ask(
-    model: Model, request: ModelRequest, on_text: Callable[[str], None], action: Action
-) -> Awaitable[Reply]:
+def _ask(model: Model, request: ModelRequest, action: Action) -> Awaitable[Reply]:
     action.begin(model.name)
-    audience, replying = action.run.audience, model.reply(request, on_text)
+    audience, replying = action.run.audience, model.reply(request, action.on_text)
     return audience.around(None, replying) if audience else replying
 
 
@@ -67,7 +55,6 @@ async def _ask_within(
     limit: SpendLimit,
     model: Model,
     job: p.CallModel,
-    on_text: Callable[[str], None],
     action: Action,
 ) -> Reply:
     """The reply may be as long as the reservation pays for. The account pays what the run does."""
@@ -88,9 +75,7 @@ async def _ask_within(
             await held.make(fixed + budgets.SHORTEST_REPLY * per_output, most)
         if held.amount < most:
             length = max(int((held.amount - fixed) / per_output), budgets.SHORTEST_REPLY)
-        reply = _checked(
-            await _ask(model, replace(job.request, max_tokens=length), on_text, action)
-        )
+        reply = _checked(await _ask(model, replace(job.request, max_tokens=length), action))
         tokens, chars = reply.tokens, budgets.length(reply)
     except Exception as error:
         failure = _failure(job, action, error)

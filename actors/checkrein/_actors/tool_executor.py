@@ -8,10 +8,11 @@ from typing import Any
 import anyio
 import msgspec
 
+from checkrein._actors import validation
 from checkrein._actors.hook_runner import consult
 from checkrein._actors.spending import Reservation
 from checkrein._actors.worker import Action, Worker
-from checkrein._loop import arguments, validation
+from checkrein._loop import arguments
 from checkrein._loop import protocol as p
 from checkrein._loop.ending import ends_run
 from checkrein._loop.redaction import restore

@@ -82,6 +82,8 @@ class Action(Struct, eq=False):
     timeout: float | None = None
     """Counted from `begin`, so that the wait for a thread is not held against a tool."""
     streamed_chars: int = 0
+    shown: bool = False
+    _unshown: list[str] | None = None
     on_give_up: Callable[[], object] | None = None
     """For what must not wait until the code has unwound, which may be never."""
     place: anyio.Semaphore | None = None
@@ -111,6 +113,17 @@ class Action(Struct, eq=False):
         self.began = True
         if self.timeout is not None:
             self.limit(self.timeout)
+
+    def on_text(self, text: str) -> None:
+        """A model's text is only worth a message once somebody reads; they get it from the top."""
+        self.streamed_chars += len(text)
+        if not self.shown:
+            unshown = self._unshown = self._unshown or []
+            unshown.append(text)
+            if not self.run.is_watched:
+                return
+            text, self._unshown, self.shown = "".join(unshown), None, True
+        self.run.post(p.Streamed(self.job.id, text))
 
     def limit(self, seconds: float) -> None:
         self._timeout_at = self.run.supervisor.clock() + seconds

@@ -25,7 +25,7 @@ def proceed(m: Machine) -> None:
             if call.alone:
                 return
             continue
-        if call.tool in m.rules.children and delegation.must_wait(m, call):
+        if (delegates := call.tool in m.rules.children) and delegation.must_wait(m, call):
             return
         is_repeat = call.fingerprint in state.recent
         if (is_repeat or call.alone or call.approval or call.child) and not _may_start(m, call):
@@ -36,7 +36,7 @@ def proceed(m: Machine) -> None:
         call.running, call.status = True, "not_run"
         if call.effect:
             return effects.intend(m, call)
-        if call.tool not in m.rules.children:
+        if not delegates:
             results.execute(m, call)
             continue
         delegation.begin(m, call)

@@ -1,5 +1,6 @@
 """The stored form of a run: its whole state while paused, and a short outcome once ended."""
 
+from itertools import compress
 from typing import Any
 
 import msgspec
@@ -88,7 +89,7 @@ def outcome_of(state: State, *, persisted: bool, short: bool = False) -> Outcome
     if ending.reason is StopReason.AWAITING_APPROVAL:
         messages = messages + [call.result for call in state.batch if call.result]
         pending = pending_calls(state)
-    output = ending.output
+    output, trace = ending.output, state.trace
     if state.structured:
         done = output and ending.reason is StopReason.COMPLETED
         output = msgspec.json.decode(output or "") if done else None
@@ -103,6 +104,6 @@ def outcome_of(state: State, *, persisted: bool, short: bool = False) -> Outcome
         state.effects,
         pending,
         [*state.abandoned],
-        [event for event in state.trace if type(event) in _KEPT] if short else state.trace[:],
+        [*compress(trace, map(_KEPT.__contains__, map(type, trace)))] if short else trace[:],
         persisted,
     )

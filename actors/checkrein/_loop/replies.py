@@ -2,6 +2,7 @@
 
 import re
 
+from msgspec.json import Encoder
 from msgspec.structs import replace
 
 from checkrein import events
@@ -25,6 +26,7 @@ from checkrein.models import Reply
 
 _CALL_SHAPED = re.compile(r'<tool_call>|\{\s*"name"\s*:\s*"[\w-]+"\s*,\s*"(arguments|parameters)"')
 _NAME_CHARS = 200
+_encode = Encoder().encode
 
 
 def streamed(m: Machine, piece: str) -> None:
@@ -94,7 +96,7 @@ def _draft(m: Machine, reply: Reply, paid: Bill) -> Draft:
         if rules.redactions and (kept := clean_value(m, given)) != given:
             given, opaque = kept, None
         calls.append(ToolCall(call_id, tool, given))
-        batch.append(Call(call_id, tool, json := arguments.as_text(given), problem))
+        batch.append(Call(call_id, tool, json := _encode(given).decode(), problem))
         chars += len(json)
     if opaque is not None and (text != reply.text or clean_value(m, opaque) != opaque):
         opaque = None  # signed reasoning cannot be edited, so it goes if anything beside it was

@@ -58,7 +58,10 @@ def returned(m: Machine, job: Execute, report: ToolReturned) -> None:
     call, content = m.call(job.call_id), report.content
     if m.rules.redactions or not content.isascii():
         content = clean_result(m, content, report.is_json)
-    if report.how == "returned":
+    if report.how == "returned" and not (call.effect or m.rules.points or m.state.failures):
+        call.reserved = None  # there is nothing to journal, judge or count
+        transcript.answer(m, call, "ok", content, report.images)
+    elif report.how == "returned":
         conclude(m, call, "ok", content, report.images)
     elif report.how == "raised" and call.effect:
         doubt(m, call, content)

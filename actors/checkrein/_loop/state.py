@@ -1,5 +1,6 @@
 """What a run knows. `State` is what a checkpoint holds; `Machine` adds what lasts one stretch."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -50,6 +51,8 @@ class Rules(Struct, frozen=True):
     budget: Budget
     instructions: str
     tools: dict[str, Traits]
+    routine: dict[str, Callable[[str], str]]
+    """The `fingerprint` of each tool that no policy bears on, and that runs no code to validate."""
     specs: tuple[ToolSpec, ...]
     fixed_tokens: int
     """The estimate for the instructions and tool definitions, which go with every request."""

@@ -63,7 +63,7 @@ def ask(m: Machine) -> None:
         transcript.deliver_told(state)
     if m.model.context_window is not None and rules.compact:
         compaction.ahead(m, m.model.context_window)
-    read = budgets.next_input(m)
+    read = state.context_tokens if m.excerpt is None else budgets.next_input(m)
     length, limit = budgets.room(m, read)
     if length < budgets.SHORTEST_REPLY:
         return ending.exhaust(m, state.exhausted or limit)

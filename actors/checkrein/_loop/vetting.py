@@ -1,36 +1,44 @@
 """Before any call of a batch starts, each is validated, judged, paid for and, if need be, gated."""
 
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
 from checkrein import events
-from checkrein._loop import arguments, budgets, effects, ending, results, turns, validation
+from checkrein._loop import arguments, budgets, effects, ending, results, turns
 from checkrein._loop.protocol import Ruling, Vet, Vetted
 from checkrein._loop.redaction import clean, clean_json, restore, vault_for
 from checkrein._loop.state import Approval, Call, Machine
 from checkrein._tools.tool import Traits
 
+_NONE: dict[str, Callable[[str], str]] = {}
+
 
 def begin(m: Machine, calls: list[Call]) -> None:
     """Have the calls that wait vetted, as they now stand and by today's hooks.
 
-    That takes a worker only if it takes code of the user's.
+    A new call to a routine tool needs only valid arguments and room in the budget, and no worker.
     """
-    rules = m.rules
-    vault = vault_for(m) if rules.hides or m.root else None
-    if not (has_hooks := "before_tool" in rules.points):
-        rulings = []
-        for call in calls:
-            traits = rules.tools.get(call.tool)
-            if traits is None or not traits.plain or call.approval or call.tool in rules.modes:
-                break
-            rulings.append(validation.rule(rules, call.tool, call.arguments, call.problem, vault))
-        else:
-            return _conclude(m, calls, rulings)
+    routine = _NONE if m.root or m.state.declined else m.rules.routine
+    for call in calls:
+        if call.tool not in routine or call.problem or call.fingerprint:
+            return _ask_worker(m, calls)
+        try:
+            call.fingerprint = routine[call.tool](call.arguments)
+        except ValueError:
+            return _ask_worker(m, calls)
+        if budgets.reserve(m, call, 0):
+            return _ask_worker(m, calls)
+    m.vetted, m.state.slips = True, 0
+    return None
+
+
+def _ask_worker(m: Machine, calls: list[Call]) -> None:
     asked = [(c.id, c.tool, (c.approval and c.approval.edit) or c.arguments) for c in calls]
     problems = {call.id: call.problem for call in calls if call.problem is not None}
+    remaining = budgets.remaining(m.state) if "before_tool" in m.rules.points else None
     m.vetted = False
-    remaining = budgets.remaining(m.state) if has_hooks else None
-    return m.send(Vet(m.job_id(), asked, problems, vault, remaining))
+    m.send(Vet(m.job_id(), asked, problems, vault_for(m), remaining))
 
 
 def finished(m: Machine, job: Vet, report: Vetted) -> None:
@@ -38,22 +46,20 @@ def finished(m: Machine, job: Vet, report: Vetted) -> None:
         return None
     if report.rulings and ending.ends_run(veto := report.rulings[-1].veto):
         return ending.veto(m, veto)
-    return _conclude(m, [m.call(call_id) for call_id, _, _ in job.calls], report.rulings)
-
-
-def _conclude(m: Machine, calls: list[Call], rulings: list[Ruling]) -> None:
+    calls = [m.call(call_id) for call_id, _, _ in job.calls]
     state, mistakes, latest = m.state, 0, ""
     m.vetted = True
     for call in calls:
         if call.reserved is not None and call.child is None:  # it may have changed since a pause
             budgets.release(state, call)
-    for call, ruling in zip(calls, rulings, strict=True):
+    for call, ruling in zip(calls, report.rulings, strict=True):
         if problem := _admit(m, call, ruling):
             mistakes, latest = mistakes + 1, problem
     if not mistakes or mistakes < len(calls):
         state.slips = 0
     elif state.exhausted is None:
         turns.slip(m, latest)
+    return None
 
 
 def waiting(m: Machine) -> list[Call]:

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 _encode = msgspec.json.Encoder(enc_hook=repr).encode
-_encode_sorted = msgspec.json.Encoder(enc_hook=repr, order="deterministic").encode
+encode_sorted = msgspec.json.Encoder(enc_hook=repr, order="sorted").encode
 _AS_THEY_ARE = (str, int, bool, type(None))
 
 
@@ -19,7 +19,7 @@ def canonical(arguments: dict[str, Any]) -> bytes:
     for name, value in arguments.items():
         if type(value) not in _AS_THEY_ARE:
             arguments[name] = _normal(value)
-    return _encode_sorted(arguments)
+    return encode_sorted(arguments)
 
 
 def _normal(value: Any) -> Any:

@@ -15,7 +15,7 @@ import msgspec
 from msgspec.structs import asdict
 
 from checkrein._tools import pydantic_types
-from checkrein._tools.canonical import canonical
+from checkrein._tools.canonical import canonical, encode_sorted
 from checkrein._vocabulary.context import Context
 
 _Parameter = inspect.Parameter
@@ -67,6 +67,9 @@ class Signature:
         self.schema = _schema(arguments)
         self.is_plain = not self._boxed and all(_is_builtin(field) for field in fields)
         """Decoding runs no code of the user's."""
+        self._has_one_spelling = self.is_plain and all(
+            field[1] in (str, int, bool) and float not in map(type, field[2:]) for field in fields
+        )
         for name, schema in self.schema["properties"].items():
             if about.get(name):
                 schema.setdefault("description", about[name])
@@ -109,6 +112,11 @@ class Signature:
 
     def fingerprint(self, arguments: str, *, careful: bool = False) -> str:
         """Validate the arguments, and hash them so that every spelling of one call agrees."""
+        if self._has_one_spelling:
+            try:
+                return _digest(self._hash, encode_sorted(self._decode(arguments)))
+            except msgspec.ValidationError:
+                pass
         spelling = canonical(self._values(arguments))
         if careful and spelling != canonical(self._values(arguments)):  # a default such as uuid4()
             spelling = canonical(json.loads(arguments))

@@ -13,7 +13,7 @@ from checkrein.hooks._verdicts import Deny
 
 
 def rule(rules: Rules, name: str, text: str, problem: str | None, vault: Vault | None) -> Ruling:
-    """Unless the tool is `plain`, this runs code of the user's, and so belongs in a worker."""
+    """This may run code of the user's, such as a type's own checks."""
     ask = None
     if name in rules.modes:
         if isinstance(verdict := rules.modes[name][1], Deny):
