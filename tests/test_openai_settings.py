@@ -238,5 +238,5 @@ async def test_a_stand_in_key_does_not_damage_other_words():
 def test_without_httpx2_the_import_names_the_extra():
     script = "import sys; sys.modules['httpx2'] = None; import checkrein_adapters.openai"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert "ImportError: checkrein_adapters.openai needs httpx2" in result.stderr
+    assert "ImportError: import of httpx2" in result.stderr
     assert "checkrein[openai]" in result.stderr

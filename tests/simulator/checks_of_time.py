@@ -31,6 +31,7 @@ def _may_follow(job, cancel, act):
     host, since, until = act.stretch.host, cancel.returned.time, act.began.time
     elsewhere = [s for s in job.stretches.values() if s.host is not host and s.asked < act.began]
     was_taken_over = any(stretch.stopped > cancel.asked for stretch in elsewhere)
+    was_taken_over |= any(by is not host and cancel.asked < at < act.began for at, by in job.claims)
     if host is cancel.host and not cancel.remote and not was_taken_over:
         return False
     if cancel.host.was_troubled(0, until) and job.cancel_left > act.began:

@@ -111,6 +111,8 @@ class Job:
 
     # As the store saw it
     holder: Any = None
+    claims: list = field(default_factory=list)
+    """When it was claimed, and by which host."""
     status: str | None = None
     pauses: list[Moment] = field(default_factory=list)
     """When each was sent to it."""

@@ -81,6 +81,7 @@ class Link(Store):
                 job = self._job(args[0])
                 job.holder, job.status = self._host, "running"
                 job.excuses.add("claimed")
+                job.claims.append((world.now(), self._host))
         elif name not in _ROUTINE:
             if name == "request_cancel" and result:
                 job = self._job(args[0].run_id)
