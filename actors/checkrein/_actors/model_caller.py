@@ -109,7 +109,7 @@ def _checked(reply: object) -> Reply:
     """The core trusts the shape of what it is sent."""
     if not isinstance(reply, Reply):
         raise TypeError(f"Model.reply must return a Reply, not {type(reply).__name__}")
-    if not isinstance(reply.text, str) or type(reply.tokens) not in _COUNTS:
+    if not isinstance(reply.text, str) or not isinstance(reply.tokens, _COUNTS):
         raise TypeError("Reply.text must be text, and Reply.tokens a Tokens or None")
     for call in reply.calls:
         if not (type(call) is RawCall and type(call.tool) is type(call.arguments) is str):
