@@ -1,5 +1,8 @@
 """What a child must not hide from its parent, nor take from its siblings."""
 
+import threading
+
+import anyio
 import pytest
 
 from checkrein import Budget, Decline, Runtime, StopReason, hooks
@@ -59,3 +62,22 @@ async def test_a_decline_holds_for_the_next_child():
         no = Decline(paused.pending[0].id, by="kim", stop=False)
         outcome = checked(await (await runtime.resume(paused.run_id, no)).wait())
     assert (outcome.output, peek.began) == ("done", [])
+
+
+async def test_a_childs_sibling_call_does_not_begin_after_a_cancel_from_another_thread(monkeypatch):
+    # Else the thread waits for the tool that joins it, and news of that stall stops the child.
+    monkeypatch.setattr("checkrein._vocabulary.limits.DEADLINE_SECONDS", 0)
+    began = []
+
+    async def stop(n: int) -> None:
+        began.append(n)
+        thread = threading.Thread(target=run.cancel)
+        thread.start()
+        thread.join()
+        await anyio.sleep(1)
+
+    child = helper([[call("stop", n=1), call("stop", n=2)]], stop)
+    async with Runtime() as runtime:
+        run = await runtime.start(parent_of(child), "go")
+        assert checked(await run.wait()).reason is StopReason.CANCELLED
+    assert len(began) == 1
