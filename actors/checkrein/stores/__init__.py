@@ -11,6 +11,7 @@ from checkrein.stores._interface import (
     Store,
     StoredRun,
     StoreError,
+    StoreUnavailable,
     TellRequest,
     Write,
 )
@@ -27,6 +28,7 @@ __all__ = [
     "RunStatus",
     "Store",
     "StoreError",
+    "StoreUnavailable",
     "StoredRun",
     "TellRequest",
     "Write",

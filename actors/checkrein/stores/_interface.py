@@ -19,6 +19,13 @@ class StoreError(Exception):
     """A store could not do what it was asked. The message names the cause."""
 
 
+class StoreUnavailable(StoreError):
+    """The store is down or failing over, so the same call may succeed later. Runs wait for it.
+
+    What was asked for may have been done all the same.
+    """
+
+
 class CancelRequest(Struct, frozen=True, gc=False):
     """A cancel left in the store for whoever holds the run."""
 
