@@ -96,6 +96,8 @@ async def test_attributes_follow_the_conventions(sdk):
         "gen_ai.usage.input_tokens": 100,
         "gen_ai.usage.output_tokens": 7,
         "gen_ai.usage.cache_read.input_tokens": 60,
+        "gen_ai.usage.cache_creation.input_tokens": 0,
+        "gen_ai.response.finish_reasons": ("tool_call",),
         "checkrein.turn": 1,
         "checkrein.attempt": 1,
         "checkrein.cost": pytest.approx(114e-6),

@@ -116,6 +116,9 @@ class ModelReplied(_Event, frozen=True):
     input_tokens: int = 0
     """The part of `tokens` that was input."""
     cached_tokens: int = 0
+    cache_written_tokens: int = 0
+    truncated: bool = False
+    """The reply hit its length limit."""
 
 
 class ModelFailed(_Event, frozen=True):
@@ -128,6 +131,9 @@ class ModelFailed(_Event, frozen=True):
     cost: float
     input_tokens: int = 0
     cached_tokens: int = 0
+    cache_written_tokens: int = 0
+    refused: bool = False
+    """The model refused, or the provider's content filter withheld the reply."""
 
 
 class HookVerdict(_Event, frozen=True):

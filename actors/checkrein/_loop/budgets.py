@@ -105,14 +105,15 @@ def bill(price: Price | None, tokens: Tokens | None, input_guess: int, output_ch
     """What an attempt costs. Counts that the provider left out are estimated, never free."""
     if tokens is not None and tokens.input:
         cost = price.of(tokens) if price else 0.0
-        return Bill(tokens.input + tokens.output, cost, tokens.input, tokens.cached)
+        total = tokens.input + tokens.output
+        return Bill(total, cost, tokens.input, tokens.cached, tokens.cache_written)
     written, cost = -(-output_chars // CHARS_PER_TOKEN), 0.0
     if tokens is not None:
         written = max(written, tokens.output)
     if price is not None:
         per_input, per_output = rates(price, input_guess)
         cost = (input_guess * per_input + written * per_output) / 1e6
-    return Bill(input_guess + written, cost, input_guess, 0, True)
+    return Bill(input_guess + written, cost, input_guess, estimated=True)
 
 
 def rates(price: Price, input_tokens: int) -> tuple[float, float]:

@@ -25,6 +25,7 @@ from checkrein.hooks._verdicts import Deny, HandOver, Retry
 from checkrein.models import Reply
 
 _CALL_SHAPED = re.compile(r'<tool_call>|\{\s*"name"\s*:\s*"[\w-]+"\s*,\s*"(arguments|parameters)"')
+_CUT_OFF = "was cut off at the length limit, so nothing in it was run. Be briefer"
 _NAME_CHARS = 200
 _encode = Encoder().encode
 
@@ -76,7 +77,7 @@ def _draft(m: Machine, reply: Reply, paid: Bill) -> Draft:
     state, rules = m.state, m.rules
     text, flaw = reply.text and clean(m, reply.text), None
     if reply.truncated:
-        flaw = "was cut off at the length limit, so nothing in it was run. Be briefer"
+        flaw = _CUT_OFF
     elif len(reply.calls) > limits.CALLS_PER_REPLY:
         flaw = f"had more than {limits.CALLS_PER_REPLY} tool calls, so none was run"
     elif not reply.calls and not text.strip():
@@ -121,6 +122,8 @@ def _accept(m: Machine, draft: Draft) -> None:
             shaped,
             paid.input_tokens,
             paid.cached_tokens,
+            paid.cache_written_tokens,
+            draft.flaw is _CUT_OFF,
         )
     )
     if m.excerpt is not None:

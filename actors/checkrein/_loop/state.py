@@ -145,6 +145,7 @@ class Bill(Struct, frozen=True, gc=False):
     cost: float = 0.0
     input_tokens: int = 0
     cached_tokens: int = 0
+    cache_written_tokens: int = 0
     estimated: bool = False
 
 

@@ -37,9 +37,11 @@ def size(messages: list[Message]) -> int:
     )
 
 
-def note_failure(m: Machine, error: str, paid: Bill) -> None:
-    state, counts = m.state, (paid.tokens, paid.cost, paid.input_tokens, paid.cached_tokens)
-    state.trace.append(events.ModelFailed(m.now, state.turn, state.attempt, error, *counts))
+def note_failure(m: Machine, error: str, paid: Bill, refused: bool = False) -> None:
+    state, cached = m.state, (paid.cached_tokens, paid.cache_written_tokens)
+    counts = paid.tokens, paid.cost, paid.input_tokens, *cached
+    failure = events.ModelFailed(m.now, state.turn, state.attempt, error, *counts, refused)
+    state.trace.append(failure)
 
 
 def notify(

@@ -99,7 +99,7 @@ def judged(m: Machine, request: ModelRequest, report: Judged) -> None:
 def failed(m: Machine, report: ModelFailed) -> None:
     state, error = m.state, transcript.capped(clean(m, report.error))
     billed = report.billed or report.streamed_chars > 0
-    _discard(m, error, billed, report.tokens, report.streamed_chars)
+    _discard(m, error, billed, report.tokens, report.streamed_chars, report.kind == "refused")
     if state.ending is not None:
         return
     asked, seconds = report.retry_after, state.budget.seconds
@@ -166,7 +166,9 @@ def _call(m: Machine, request: ModelRequest, read: int) -> None:
     m.send(CallModel(m.job_id(), request, model.place, read))
 
 
-def _discard(m: Machine, error: str, billed: bool, tokens: Tokens | None, chars: int) -> None:
+def _discard(
+    m: Machine, error: str, billed: bool, tokens: Tokens | None, chars: int, refused: bool = False
+) -> None:
     m.held, m.released = [], ""
     paid = budgets.charge(m, tokens, chars) if billed or tokens else Bill()
-    transcript.note_failure(m, error, paid)
+    transcript.note_failure(m, error, paid, refused)

@@ -47,12 +47,18 @@ def prompt(text: str) -> str:
     return _json([{"role": "user", "parts": [{"type": "text", "content": cut(text)}]}])
 
 
-def reply(text: str, calls: Sequence[ToolCall] = ()) -> str:
+def finish_reason(event: events.ModelReplied | events.ModelFailed) -> str:
+    """In the conventions' words, which are the same for every provider."""
+    if isinstance(event, events.ModelFailed):
+        return "content_filter" if event.refused else "error"
+    return "length" if event.truncated else "tool_call" if event.calls else "stop"
+
+
+def reply(text: str, calls: Sequence[ToolCall] = (), finish: str = "stop") -> str:
     parts: list[dict[str, Any]] = [{"type": "text", "content": cut(text)}] if text else []
     for call in calls[:_CALLS]:
         shown = call.arguments if len(whole := _json(call.arguments)) <= _CHARS else cut(whole)
         parts.append({"type": "tool_call", "id": call.id, "name": call.tool, "arguments": shown})
-    finish = "tool_call" if calls else "stop"
     return _json([{"role": "assistant", "parts": parts, "finish_reason": finish}])
 
 

@@ -217,14 +217,17 @@ class _Watcher(Watcher):
                     n.INPUT_TOKENS: read,
                     n.OUTPUT_TOKENS: written,
                     n.CACHED_TOKENS: event.cached_tokens,
+                    n.CACHE_WRITTEN_TOKENS: event.cache_written_tokens,
                     n.COST: event.cost,
                 }
             )
+        finish = _content.finish_reason(event)
+        call.span.set_attribute(n.FINISH_REASONS, [finish])
         if isinstance(event, events.ModelFailed):
             return call.end("no_reply", event.error)
         call.span.set_attribute(n.ESTIMATED, event.estimated)
         if call.shows_content:
-            call.span.set_attribute(n.OUTPUT, _content.reply(event.text, event.calls))
+            call.span.set_attribute(n.OUTPUT, _content.reply(event.text, event.calls, finish))
         return call.end()
 
 
