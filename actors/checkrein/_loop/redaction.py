@@ -12,7 +12,7 @@ from checkrein._loop.protocol import Vault
 from checkrein._loop.state import Machine
 from checkrein._loop.transcript import capped
 from checkrein._vocabulary import limits
-from checkrein.hooks._redaction import Redaction
+from checkrein.hooks._redaction import LOOK_BACK, Redaction, hidden_span
 from checkrein.models import ToolSpec
 
 PLACEHOLDER = re.compile(r"\[redacted-(\d{1,12})\]")
@@ -116,13 +116,14 @@ def clean_piece(m: Machine, piece: str) -> str:
     """Take a piece of a stream, and give back as much cleaned text as is safe to show."""
     if not m.rules.redactions:
         return clean(m, piece)
-    for cut in range(len(piece), 0, -1):
-        if _is_barrier(m, piece, cut - 1):
-            m.held.append(piece[:cut])
+    recent = m.held.pop() + piece if m.held else piece
+    for cut in range(len(recent), len(recent) - len(piece), -1):
+        if _is_barrier(m, recent, cut - 1):
+            m.held.append(recent[:cut])
             text = flush(m)
-            m.held, m.released = [piece[cut:]], piece[cut - 1]
+            m.held, m.released = [recent[cut:]], recent[cut - 1]
             return text
-    m.held.append(piece)
+    m.held += filter(None, (recent[:-LOOK_BACK], recent[-LOOK_BACK:]))
     return ""
 
 
@@ -168,14 +169,13 @@ def vault_for(m: Machine) -> Vault | None:
 
 def _is_barrier(m: Machine, text: str, place: int) -> bool:
     """Whether no match can span this character."""
-    rules = m.rules.redactions
-    return not any(alphabet.match(text, place) for rule in rules for alphabet in rule.alphabets)
+    return all(rule.is_barrier(text, place) for rule in m.rules.redactions)
 
 
 def _matches(rules: Sequence[Redaction], text: str) -> list[tuple[int, int, list[Redaction]]]:
     """Spans to replace, in order. All patterns see the same text, and overlaps are joined."""
     found = [
-        (*match.span(), rule)
+        (*hidden_span(match), rule)
         for rule in rules
         for pattern in rule.patterns
         for match in pattern.finditer(text)

@@ -1,10 +1,24 @@
 """`hooks.redact`: the patterns whose matches a run must not keep."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Final
 
 from checkrein.hooks._alphabet import alphabet
 from checkrein.hooks._points import Hook
+
+HIDDEN: Final = "checkrein_hidden"
+"""The group with which a ready pattern marks the part of its match to hide."""
+
+LOOK_BACK: Final = 1_500
+"""How many of the characters before a place `Redaction.is_barrier` may need to see."""
+
+BARRIERS: Final[dict[re.Pattern[str], Callable[[str, int], bool]]] = {}
+"""The ready patterns can touch nearly any character, so they find more barriers by context."""
+
+
+def hidden_span(match: re.Match[str]) -> tuple[int, int]:
+    return match.span(HIDDEN if match.lastgroup == HIDDEN else 0)
 
 
 class Redaction(Hook):
@@ -14,6 +28,15 @@ class Redaction(Hook):
         self.patterns = patterns
         self.restore_for = restore_for
         self.alphabets = [alphabet(pattern) for pattern in patterns]
+
+    def is_barrier(self, text: str, place: int) -> bool:
+        """Whether no match can span this character or look past it, whatever text follows."""
+        for pattern, letters in zip(self.patterns, self.alphabets, strict=True):
+            if letters.match(text, place):
+                by_context = BARRIERS.get(pattern)
+                if by_context is None or not by_context(text, place):
+                    return False
+        return True
 
 
 def redact(*patterns: str | re.Pattern[str], restore_for: Iterable[str] = ()) -> Hook:
