@@ -112,7 +112,7 @@ class World:
         self.now += 0.01
         cause, held = self.machine.state.ending, list(self.machine.held_jobs)
         self.stopped |= isinstance(message, p.Cancel | p.Deadline | p.Expire)
-        for command in step(self.machine, message, self.now):
+        for command in step(self.machine, message, self.now, 0):
             assert isinstance(command, p.CancelPaused) or SECRET not in repr(command)  # G7
             if (
                 isinstance(command, p.CallModel | p.Execute)

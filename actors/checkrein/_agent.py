@@ -1,5 +1,6 @@
 """`Agent`: a model, its tools and its policy. It holds no conversation."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
@@ -52,6 +53,7 @@ class Agent(Generic[Output]):
     """A budget on trial: it stops nothing, and the trace notes where it would have."""
 
     _inherited: tuple[Hook, ...] = field(default=(), repr=False)
+    _id: str = field(init=False, repr=False)
     _tools: dict[str, Tool[..., Any]] = field(init=False, repr=False)
     _children: "dict[str, Agent[Any]]" = field(init=False, repr=False)
     _hooks: dict[Point, list[FunctionHook]] = field(init=False, repr=False)
@@ -61,6 +63,7 @@ class Agent(Generic[Output]):
 
     def __post_init__(self) -> None:
         settle = partial(object.__setattr__, self)
+        settle("_id", os.urandom(16).hex())
         settle("hooks", tuple(self.hooks))
         settle("approvers", tuple(self.approvers))
         settle("_tools", tools := _index(self.tools))

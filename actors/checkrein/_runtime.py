@@ -12,6 +12,8 @@ import msgspec
 
 from checkrein import _records, _starting
 from checkrein._actors import telling
+from checkrein._actors.directory import AgentDirectory, AgentFor
+from checkrein._actors.forsaken import CALLER_LEFT
 from checkrein._actors.host import Host
 from checkrein._actors.mailbox import Answer
 from checkrein._actors.run import RunActor
@@ -39,7 +41,9 @@ class Runtime:
     Leaving the block cancels live runs, and keeps paused and durable ones.
 
     Args:
-        agents: Those whose paused runs it may resume, besides those it started.
+        agents: Those whose stored runs it may resume and recover, whoever owns them.
+        agent_for: `agent_for(name, owner)`, sync or async, gives the agent of a stored run, or
+            `None`. It is asked before `agents`, unless this runtime still has the run's own agent.
         store: Where runs, their ledger and their effects are kept. With none, pauses and outcomes
             stay in memory and there is no ledger.
         observers: They are shown every run, as `checkrein_adapters.otel` is.
@@ -55,6 +59,7 @@ class Runtime:
         self,
         agents: Iterable[Agent[Any]] = (),
         *,
+        agent_for: AgentFor | None = None,
         store: Store | None = None,
         observers: Iterable[Observer] = (),
         lease: float = 30,
@@ -73,11 +78,7 @@ class Runtime:
         self._lease = None if store is None else lease
         self._store = MemoryStore() if store is None else store
         require_type("store", self._store, Store)
-        self._agents: dict[str, Agent[Any]] = {}
-        for agent in agents:
-            require_type("Each of agents", agent, Agent)
-            if self._agents.setdefault(agent.name, agent) is not agent:
-                raise ValueError(f"Two agents are named {agent.name!r}")
+        self._agents = AgentDirectory(agents, agent_for, bounded=store is not None)
         self._observers = tuple(observers)
         for observer in self._observers:
             require_type("Each of observers", observer, Observer)
@@ -111,6 +112,8 @@ class Runtime:
     ) -> None:
         assert self._block is not None
         try:
+            self._host.supervisor.post(p.Shutdown())
+            self._host.forsaken.close(interrupted=not isinstance(error, Exception | None))
             await self._block.__aexit__(None, None, None)
         finally:
             self._block = self._open_host = None
@@ -148,8 +151,17 @@ class Runtime:
 
     @property
     def agents(self) -> Mapping[str, Agent[Any]]:
-        """By name, those whose runs it can resume."""
-        return MappingProxyType(self._agents)
+        """By name, those it was given or has started. For a stored run's agent, use `agent_of`."""
+        return MappingProxyType(self._agents.by_name())
+
+    async def agent_of(self, run_id: str) -> Agent[Any] | None:
+        """The agent that a run has, or would go on under here, if any. Raises `UnknownRun`."""
+        require_type("run_id", run_id, str)
+        if (run := self.live(run_id)) is not None:
+            return run.agent
+        if (stored := await timely(self._store.load(run_id))) is None:
+            raise UnknownRun(f"There is no run {run_id!r}")
+        return await self._agents.find(stored.record)
 
     @property
     def accepting(self) -> bool:
@@ -194,7 +206,7 @@ class Runtime:
             try:
                 await run.let_go()
             except BaseException:
-                run.cancel(p.Cancel("", "its caller was cancelled"))
+                run.cancel(CALLER_LEFT)
                 raise
             if run.hold.collided:  # another host was quicker
                 raise _starting.taken(run.id)
@@ -209,18 +221,23 @@ class Runtime:
         """
         state, start = _starting.prepare(self._host, agent, prompt, **options)
         await _starting.enqueue(self._host, agent, state, start)
-        self._agents.setdefault(agent.name, agent)
         return state.run_id
 
     async def run(
         self, agent: Agent[Output], prompt: str, *, deps: object = None, **options: Unpack[Options]
     ) -> Outcome[Output]:
-        """`start`, then wait. If the caller is cancelled, so is the run."""
-        run = await self.start(agent, prompt, deps=deps, **options)
+        """`start`, then wait. If the caller is cancelled, so is the run.
+
+        A durable run is kept instead if that cancellation also ends the runtime, as Ctrl-C does.
+        """
+        host, run = self._host, (await self.start(agent, prompt, deps=deps, **options))._actor
         try:
             return await run.wait()
         except BaseException:
-            run.cancel(reason="its caller was cancelled")
+            if agent.durable and host.is_shared:
+                host.forsaken.add(run)
+            else:
+                run.cancel(CALLER_LEFT)
             raise
 
     async def resume(
@@ -306,8 +323,7 @@ class Runtime:
         require_prompt("text", text)
         if (run := self.live(run_id)) is not None:
             return run.tell(text)
-        host = self._host
-        return await telling.tell(host, run_id, text, partial(host.gate.find_agent, run_id))
+        return await telling.tell(self._host, run_id, text)
 
     async def outcome(self, run_id: str) -> Outcome[Any] | None:
         """How the run stopped, or `None` while it runs. Raises `UnknownRun`.

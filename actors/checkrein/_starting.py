@@ -55,7 +55,10 @@ def prepare(
     if run_id in (".", ".."):
         raise ValueError(f"run_id must not be {run_id!r}, which cannot be part of a URL")
     nonce, budget = os.urandom(16).hex(), budget or agent.budget
-    state = State(run_id or nonce, agent.name, owner, budget, nonce[-10:], host.now(), requester)
+    state = State(
+        run_id or nonce, agent.name, owner, budget, nonce[-10:], host.now(), requester, agent._id
+    )
+    host.agents.started(agent, owner)
     return state, Start(prompt, history, images, reference)
 
 
@@ -76,6 +79,7 @@ async def enqueue(host: Host, agent: Agent[Any], state: State, start: Start) -> 
     write = Write(state.run_id, "", 1, saving.running_record(machine), 0, events)
     if not (await timely(host.store.write([write])))[0].accepted:
         raise taken(state.run_id)
+    host.agents.keep(state.run_id, agent)
 
 
 def taken(run_id: str) -> RunExists:

@@ -2,9 +2,8 @@
 
 import logging
 import math
-from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -13,7 +12,6 @@ from checkrein._actors.mailbox import Actor, Answer
 from checkrein._actors.run import RunActor
 from checkrein._actors.timers import Timer
 from checkrein._actors.waiting import for_the_log, timely
-from checkrein._agent import Agent
 from checkrein._loop import protocol as p
 from checkrein._vocabulary.errors import NotResumable
 
@@ -30,21 +28,19 @@ _LONGEST_GAP = 60.0
 class ApprovalGate(Actor[p.Claim | p.Paused | p.Sweep]):
     """Claims on one run are served in order, in a task that no caller's cancellation can reach."""
 
-    def __init__(self, host: "Host", agents: dict[str, Agent[Any]]) -> None:
+    def __init__(self, host: "Host") -> None:
         super().__init__()
         self._host, self._supervisor = host, host.supervisor
-        self._agents = agents
-        self._namesakes: dict[str, Agent[Any]] = {}
-        """By run: its agent, where that is not the one known by the same name."""
         self._claims: dict[str, list[p.Claim]] = {}
         self._timer: Timer | None = None
         self._sweep_at = math.inf
         self._back_off = _SHORTEST_GAP
+        self._unreadable: set[str] = set()
+        """Overdue runs that are left for a release that can read them."""
 
     def receive(self, message: p.Claim | p.Paused | p.Sweep) -> None:
         if isinstance(message, p.Paused):
-            if self._agents.setdefault(message.agent.name, message.agent) is not message.agent:
-                self._namesakes[message.run_id] = message.agent
+            self._host.agents.keep(message.run_id, message.agent)
             self._sweep_by(message.expires_at)
         elif isinstance(message, p.Sweep):
             self._sweep_at = math.inf
@@ -56,15 +52,10 @@ class ApprovalGate(Actor[p.Claim | p.Paused | p.Sweep]):
             self._claims[message.run_id] = [message]
             self._supervisor.spawn(partial(self._serve, message.run_id))
 
-    def find_agent(self, run_id: str, name: str) -> Agent[Any] | None:
-        return self._namesakes.get(run_id) or self._agents.get(name)
-
     async def _serve(self, run_id: str) -> None:
-        find_agent = partial(self.find_agent, run_id)
         for claim in self._claims[run_id]:  # more may be added meanwhile
             try:
-                result: RunActor | Exception = await claims.settle(self._host, claim, find_agent)
-                self._namesakes.pop(run_id, None)
+                result: RunActor | Exception = await claims.settle(self._host, claim)
             except BaseException as error:
                 result = error if isinstance(error, Exception) else RuntimeError(repr(error))
             if claim.answer is not None:
@@ -89,39 +80,50 @@ class ApprovalGate(Actor[p.Claim | p.Paused | p.Sweep]):
     async def _sweep(self) -> None:
         """End what has expired, and come back when the next run does. A failure backs off."""
         try:
-            soonest = await timely(self._host.store.expiring(_SWEEP_BATCH))
-            now = self._host.now()
-            due = [run_id for expires_at, run_id in soonest if now >= expires_at]
-            ended = await self._expire(due)
+            soonest = await self._expire_all()
         except BaseException as error:
             _log.error("Could not sweep expired approvals: %s", for_the_log(error))
             self._back_off = min(self._back_off * 2, 5 * _LONGEST_GAP)
-            self._sweep_by(self._host.now() + self._back_off)
+            self._sweep_in(self._back_off)
             return
         self._back_off = _SHORTEST_GAP
-        if len(due) < len(soonest):
-            self._sweep_by(max(soonest[len(due)][0], now + _SHORTEST_GAP))
-        elif len(due) == _SWEEP_BATCH and ended:
-            self._sweep_by(now)
+        self._sweep_by(max(soonest, self._host.now() + _SHORTEST_GAP))
         if self._host.is_shared:  # other hosts pause runs too, and may not be there to end them
-            self._sweep_by(now + _LONGEST_GAP)
+            self._sweep_in(_LONGEST_GAP)
 
-    async def _expire(self, run_ids: list[str]) -> int:
-        answers: list[Answer[RunActor]] = [Answer() for _ in run_ids]
-        for run_id, answer in zip(run_ids, answers, strict=True):
-            self.post(p.Claim(run_id, p.Expire(), answer))
-        ended = 0
-        for answer in answers:
-            with suppress(NotResumable):
-                await answer.take()
-                ended += 1
-        return ended
+    async def _expire_all(self) -> float:
+        """Returns when the next run expires. One that cannot be ended holds up no other."""
+        passed, failure = set(self._unreadable), None
+        while not self._supervisor.closing:
+            listed = await timely(self._host.store.expiring(len(passed) + _SWEEP_BATCH))
+            now, ahead = self._host.now(), [run for run in listed if run[1] not in passed]
+            answers = {key: Answer[RunActor]() for at, key in ahead[:_SWEEP_BATCH] if now >= at}
+            for run_id, answer in answers.items():
+                self.post(p.Claim(run_id, p.Expire(), answer))
+            for run_id, answer in answers.items():
+                try:
+                    await answer.take()
+                except Exception as error:
+                    passed.add(run_id)
+                    if not isinstance(error, NotResumable):
+                        failure = error
+                    elif error.why == "incompatible":
+                        self._unreadable.add(run_id)
+            if len(answers) < _SWEEP_BATCH:
+                if failure is not None:
+                    raise failure
+                self._unreadable &= {run_id for _, run_id in listed}
+                return ahead[len(answers)][0] if len(answers) < len(ahead) else math.inf
+        return math.inf
 
     def _sweep_by(self, unix_time: float) -> None:
-        if unix_time < self._sweep_at:
+        """The system clock may jump meanwhile, so no wait is long."""
+        if unix_time < math.inf:
+            self._sweep_in(min(unix_time - self._host.now() + 1e-3, _LONGEST_GAP))  # never early
+
+    def _sweep_in(self, seconds: float) -> None:
+        if (when := self._supervisor.clock() + seconds) < self._sweep_at:
             timers = self._supervisor.timers
             if self._timer is not None:
                 timers.cancel(self._timer)
-            self._sweep_at = unix_time
-            when = unix_time - self._supervisor.backend.epoch + 1e-3  # not before, after rounding
-            self._timer = timers.send_at(when, self, p.Sweep())
+            self._sweep_at, self._timer = when, timers.send_at(when, self, p.Sweep())

@@ -11,6 +11,8 @@ from typing import Any
 
 from anyio.lowlevel import current_token
 
+_CLOCK_TOLERANCE = 0.25
+
 
 class Backend:
     """The event loop on which it was made."""
@@ -39,6 +41,17 @@ class Backend:
                 self.clock = time.monotonic  # the same, without a Python call
         self.epoch: float = time.time() - self.clock()
         """Add it to the clock for Unix time, which then follows a virtual clock too."""
+        self.epoch_is_good_until = self.clock() + _CLOCK_TOLERANCE
+        self._booted = time.time() - time.monotonic()
+
+    def unix_time(self) -> float:
+        """It moves the `epoch` if the system clock was set, or the machine was suspended."""
+        jump, now = time.time() - time.monotonic() - self._booted, self.clock()
+        if abs(jump) > _CLOCK_TOLERANCE:
+            self._booted += jump
+            self.epoch += jump
+        self.epoch_is_good_until = now + _CLOCK_TOLERANCE
+        return now + self.epoch
 
     def wake(self, waiter: Any) -> None:
         if not self.is_asyncio:

@@ -2,7 +2,6 @@
 
 import contextvars
 import math
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -30,9 +29,7 @@ _decode_event = msgspec.json.Decoder(Event).decode
 _Opening = p.Resume | p.Cancel | p.Expire | p.Recover
 
 
-async def settle(
-    host: "Host", claim: p.Claim, find_agent: Callable[[str], Agent[Any] | None]
-) -> RunActor:
+async def settle(host: "Host", claim: p.Claim) -> RunActor:
     """The stretch that the claim leads to. A cancel that loses a race tries again."""
     wanted, run_id = claim.wanted, claim.run_id
     while True:
@@ -47,18 +44,20 @@ async def settle(
         if stored is None and live is None:
             raise NotResumable("unknown", f"There is no run {run_id!r}")
         if stored and isinstance(wanted, p.Resume) and stored.record.owner != claim.owner:
-            raise NotResumable("wrong_owner", f"Run {run_id} has another owner")
+            forgot = "an owner; pass the same owner= to resume that was given to start"
+            has = forgot if claim.owner is None else "another owner"
+            raise NotResumable("wrong_owner", f"Run {run_id} has {has}")
         if stored is None:
             raise _claimed(run_id)
         _require_open(run_id, "ended" if run_id in host.unstored else stored.record.status)
-        agent = find_agent(stored.record.agent)
         if stored.record.status == "paused" and live is not None:  # its pause may yet be overtaken
             await anyio.sleep(0.01)
             continue
         if stored.record.status == "paused" or (stored.orphaned and live is None):
-            if run := await _attempt(host, claim, stored, agent):
+            if run := await _attempt(host, claim, stored):
                 return run
         elif isinstance(wanted, p.Cancel):
+            agent, _ = await _agent_of(host, stored.record)
             reason = _fit_to_store(wanted.reason, stored.record, agent)
             request = CancelRequest(run_id, wanted.by, reason, wanted.finish)
             if await timely(host.store.request_cancel(request)):
@@ -67,11 +66,22 @@ async def settle(
             raise _claimed(run_id)
 
 
-async def _attempt(
-    host: "Host", claim: p.Claim, stored: StoredRun, agent: Agent[Any] | None
-) -> RunActor | None:
+async def _agent_of(host: "Host", record: RunRecord) -> tuple[Agent[Any] | None, NotResumable]:
+    """The run's agent, and what to raise if there is none. A run can be ended without it."""
+    why = (
+        f"Run {record.run_id} needs the agent {record.agent!r}, which this Runtime was not given. "
+        "Pass it as Runtime([agent]) or, if each owner has its own, use Runtime(agent_for=...)"
+    )
+    try:
+        return await host.agents.find(record), NotResumable("incompatible", why)
+    except NotResumable as failure:
+        return None, failure
+
+
+async def _attempt(host: "Host", claim: p.Claim, stored: StoredRun) -> RunActor | None:
     record, wanted = stored.record, claim.wanted
     saved = _read(record).state
+    agent, missing = await _agent_of(host, record)
     state = saved or State(
         record.run_id, record.agent, record.owner, Budget(), "", record.started_at
     )
@@ -91,12 +101,12 @@ async def _attempt(
     elif isinstance(wanted, p.Expire) or (wanted is None and not stored.orphaned):
         return None
     elif waiting and wanted is not None:
-        await entitlement.check(state, wanted, agent)
+        await entitlement.check(state, wanted, agent or missing)
         opening = wanted
     else:
         opening = None
         if saved:
-            entitlement.check_repeat(state, wanted, agent)
+            entitlement.check_repeat(state, wanted, agent or missing)
     goes_on = saved is not None and not isinstance(opening, p.Cancel | p.Expire)
     if goes_on:
         host.supervisor.check_room()
@@ -160,6 +170,7 @@ async def _take(
         stored=replace(stored, record=replace(record, revision=revision), token=token),
     )
     host.unopened.discard(run.id)
+    host.agents.release(run.id)
     run.open(opening, held=isinstance(claim.wanted, p.Resume))
     if (cancel := host.cancelled.get(run.id)) is not None:
         run.cancel(cancel)

@@ -16,7 +16,7 @@ from checkrein._vocabulary.errors import NotResumable
 from checkrein.approvers import Request, Rule
 
 
-async def check(state: State, resume: Resume, agent: Agent[Any] | None) -> None:
+async def check(state: State, resume: Resume, agent: Agent[Any] | NotResumable) -> None:
     pending = {call.id: call for call in checkpoint.pending_calls(state)}
     listed = f"Run {state.run_id} waits for a decision on {', '.join(pending)}"
     if not resume.decisions:
@@ -36,7 +36,7 @@ async def check(state: State, resume: Resume, agent: Agent[Any] | None) -> None:
             await _obey(rule, request)
 
 
-def check_repeat(state: State, resume: Resume | None, agent: Agent[Any] | None) -> None:
+def check_repeat(state: State, resume: Resume | None, agent: Agent[Any] | NotResumable) -> None:
     """A lost host's run takes no new decisions, but those it has may be given again."""
     decided = (event for event in state.trace if isinstance(event, events.ApprovalDecided))
     made = [(event.call_id, event.approved, event.edited) for event in decided]
@@ -52,10 +52,9 @@ def check_repeat(state: State, resume: Resume | None, agent: Agent[Any] | None) 
     _usable(state, agent)
 
 
-def _usable(state: State, agent: Agent[Any] | None) -> Agent[Any]:
-    if agent is None:
-        missing = f"the agent {state.agent!r}, which this Runtime was not given"
-        raise NotResumable("incompatible", f"Run {state.run_id} needs {missing}")
+def _usable(state: State, agent: Agent[Any] | NotResumable) -> Agent[Any]:
+    if isinstance(agent, NotResumable):
+        raise agent
     if state.budget.cost is not None and agent._unpriced():
         why = "has a cost budget, and its model no longer has a price"
         raise NotResumable("incompatible", f"Run {state.run_id} {why}")

@@ -1,15 +1,15 @@
 """The actors that an open runtime has one of."""
 
 import math
-from typing import Any
 
 import anyio
 
 from checkrein._actors.approval_gate import ApprovalGate
+from checkrein._actors.directory import AgentDirectory
+from checkrein._actors.forsaken import ForsakenRuns
 from checkrein._actors.lease_keeper import LeaseKeeper
 from checkrein._actors.ledger_writer import LedgerWriter
 from checkrein._actors.supervisor import Supervisor
-from checkrein._agent import Agent
 from checkrein._loop import protocol as p
 from checkrein.observers import Observer
 from checkrein.stores import MemoryStore, Store, Write
@@ -23,14 +23,14 @@ class Host:
         self,
         supervisor: Supervisor,
         store: Store,
-        agents: dict[str, Agent[Any]],
+        agents: AgentDirectory,
         *,
         lease: float | None,
         patience: float,
         observers: tuple[Observer, ...],
     ) -> None:
         self.supervisor, self.store, self.patience = supervisor, store, patience
-        self.observers = observers
+        self.agents, self.observers = agents, observers
         self.is_shared = lease is not None
         self.own_store = store if lease is None and isinstance(store, MemoryStore) else None
         self.cancelled: dict[str, p.Cancel] = {}
@@ -41,10 +41,11 @@ class Host:
         """Runs that this host may have claimed, and failed to open a stretch for."""
         self.lease = LeaseKeeper(supervisor, store, lease or math.inf)
         self.ledger = LedgerWriter(supervisor, store, self.unstored)
-        self.gate = ApprovalGate(self, agents)
+        self.gate = ApprovalGate(self)
+        self.forsaken = ForsakenRuns(supervisor)
 
     def now(self) -> float:
-        return self.supervisor.clock() + self.supervisor.backend.epoch
+        return self.supervisor.backend.unix_time()
 
     def keep(self, ending: Write) -> None:
         if self.own_store is not None:

@@ -30,12 +30,29 @@ class Actor(ABC, Generic[M]):
         self._draining = True
         try:
             self.receive(message)
-            while self._mailbox:
-                waiting, self._mailbox = self._mailbox, ()
-                for message in waiting:
-                    self.receive(message)
         finally:
-            self._draining = False
+            if self._mailbox:
+                self.drain()
+            else:
+                self._draining = False
+
+    def suspend(self) -> None:
+        """Keep messages in the mailbox until `drain` is called."""
+        self._draining = True
+
+    def drain(self) -> None:
+        """Handle every waiting message. The first exception is raised only after the last."""
+        failure = None
+        while self._mailbox:
+            waiting, self._mailbox = self._mailbox, ()
+            for message in waiting:
+                try:
+                    self.receive(message)
+                except BaseException as error:
+                    failure = failure or error
+        self._draining = False
+        if failure is not None:
+            raise failure
 
     @abstractmethod
     def receive(self, message: M) -> None: ...

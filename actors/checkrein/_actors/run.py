@@ -119,7 +119,7 @@ class RunActor(Actor[p.RunMessage]):
         now, seconds = self.supervisor.clock(), state.budget.seconds
         self.deadline = math.inf if seconds is None else now + seconds - state.seconds
         unix_time = now + self.supervisor.backend.epoch
-        self._machine = Machine(state, agent._rules, unix_time, host.patience, host.is_shared)
+        self._machine = Machine(state, agent._rules, unix_time, host.patience, host.is_shared, now)
         self.hold = Hold(self._machine, stored)
         self._awaited = 1
         self._crew: Crew | None = Crew(self, variables)
@@ -137,12 +137,9 @@ class RunActor(Actor[p.RunMessage]):
         if self.host.observers and self._crew is not None:
             stretch = Stretch(self.state.run_id, self.agent, self.owner, self.state.notes)
             self.audience = self._gather(stretch, self._crew.variables)
-        self._draining = True  # not through `receive`, since nothing may come before it
+        self.suspend()  # not through `receive`, since nothing may come before it
         self._step(opening, self.supervisor.clock())
-        self._draining = False
-        if self._mailbox:
-            first, self._mailbox = self._mailbox[0], self._mailbox[1:]
-            self.post(first)
+        self.drain()
         if self.outcome is None:
             self.supervisor.post(p.Admit(self, needs_place=self.is_root and not self.stop.halted))
 
@@ -181,9 +178,11 @@ class RunActor(Actor[p.RunMessage]):
         self._step(message, now)
 
     def _step(self, message: p.RunMessage, now: float) -> None:
-        machine = self._machine
+        machine, backend = self._machine, self.supervisor.backend
+        if now > backend.epoch_is_good_until:
+            backend.unix_time()
         try:
-            commands = step(machine, message, now + self.supervisor.backend.epoch)
+            commands = step(machine, message, now, backend.epoch)
         except Exception as error:  # its text may be anybody's, so only its place is logged
             place = _place(error)
             _log.error("Internal error in run %r: %s", self.id, place)
@@ -248,7 +247,7 @@ class RunActor(Actor[p.RunMessage]):
     def usage(self) -> Usage:
         if self.outcome is not None:
             return self.outcome.usage
-        usage, since = budgets.usage(self.state), self.host.now() - self._machine.now
+        usage, since = budgets.usage(self.state), self.supervisor.clock() - self._machine.clock
         return replace(usage, seconds=usage.seconds + since)
 
     @property

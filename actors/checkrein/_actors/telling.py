@@ -4,7 +4,6 @@ A message is addressed to one stretch, by its fencing token, so no later holder 
 """
 
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -16,7 +15,7 @@ from checkrein._agent import Agent
 from checkrein._loop import checkpoint
 from checkrein._loop.redaction import blank_out
 from checkrein._vocabulary import limits
-from checkrein._vocabulary.errors import NotRunning, Overloaded, UnknownRun
+from checkrein._vocabulary.errors import NotResumable, NotRunning, Overloaded, UnknownRun
 from checkrein.stores import RunRecord, Store, StoreError, TellRequest
 
 if TYPE_CHECKING:
@@ -25,9 +24,7 @@ if TYPE_CHECKING:
 _HEARD, _STOPPED, _FULL, _WITHDRAWN = "heard", "stopped", "full", "withdrawn"
 
 
-async def tell(
-    host: "Host", run_id: str, text: str, agent_named: Callable[[str], Agent | None]
-) -> None:
+async def tell(host: "Host", run_id: str, text: str) -> None:
     """Returns once the run has the message. Only a `StoreError` leaves that in doubt."""
     store, key = host.store, os.urandom(16).hex()
     while True:
@@ -39,7 +36,10 @@ async def tell(
             raise NotRunning(f"Run {run_id} has {what}, so it cannot be told anything")
         if stored.orphaned or not host.is_shared:
             raise NotRunning(f"Run {run_id} has no host just now, so it cannot be told anything")
-        safe = _redacted(text, record, agent_named(record.agent))
+        agent = None
+        with suppress(NotResumable):
+            agent = await host.agents.find(record)
+        safe = _redacted(text, record, agent)
         if await timely(store.request_tell(TellRequest(key, run_id, stored.token, safe))):
             break
     answer = await _answer(store, key)

@@ -181,7 +181,7 @@ class Action(Struct, eq=False):
         if _is_keyboard_interrupt(result):
             self.leash = None
             self.run.supervisor.post(p.Escalate(KeyboardInterrupt()))
-            self.run.post(p.Cancel("", "KeyboardInterrupt", "nothing"))
+            self.run.post(p.Cancel("", "KeyboardInterrupt", "nothing", shutdown=True))
             return self.halted()
         if isinstance(result, _Refused) or (self.cancelled and not isinstance(result, NotApplied)):
             return self.halted(abandoned=isinstance(result, ThreadStuck))

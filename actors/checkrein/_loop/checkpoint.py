@@ -27,6 +27,14 @@ class Stored(_Version, omit_defaults=True):
     """Alone, for a running run with no checkpoint: text for it must not be stored as it is."""
 
 
+class _Origin(Struct):
+    agent_id: str = ""
+
+
+class _Peek(Struct):
+    state: _Origin | None = None
+
+
 _encode = msgspec.json.Encoder().encode
 
 
@@ -51,6 +59,14 @@ def decode(data: bytes, status: str = "running") -> Stored:
     except (ValueError, RecursionError) as error:
         raise ValueError(f"its record is damaged: {error}") from None
     raise ValueError(f"its record has format version {version}; this checkrein reads {VERSION}")
+
+
+def agent_id(data: bytes) -> str:
+    """`State.agent_id`, without the cost of building the rest. Raises `ValueError`."""
+    try:
+        return (msgspec.json.decode(data, type=_Peek).state or _Origin()).agent_id
+    except RecursionError:
+        raise ValueError("its record nests too deep") from None
 
 
 def _whole(stored: Stored, status: str) -> Stored:

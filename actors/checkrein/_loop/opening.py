@@ -9,6 +9,7 @@ from checkrein._loop import (
     batches,
     budgets,
     checkpoint,
+    denial,
     ending,
     results,
     transcript,
@@ -86,6 +87,8 @@ def admitted(m: Machine) -> None:
 
 
 def judged(m: Machine, job: Consult, report: Judged) -> None:
+    if isinstance(report.verdict, Deny) and not m.state.turn:
+        denial.drop_unseen(m.state)
     if isinstance(report.verdict, Deny | HandOver):
         ending.veto(m, report.verdict)
     elif m.state.ending is None:

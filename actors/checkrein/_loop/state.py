@@ -184,6 +184,8 @@ class State(Struct):
     """Keeps this run's call ids apart from those of other runs."""
     started_at: float
     requester: str | None = None
+    agent_id: str = ""
+    """Tells the `Agent` object that started it from others of the same name."""
     messages: list[Message] = []
     task: tuple[int, int] = (0, 0)
     """The slice of `messages` that holds the prompt and its notices. No summary replaces it."""
@@ -262,6 +264,8 @@ class Machine(Struct):
     """How long a pause waits for its decisions."""
     recorded: bool
     """Whether the store outlives this host, and so must hear of the run before it acts."""
+    clock: float = 0.0
+    """The steady clock at that message."""
     revision: int = 0
     expires_at: float | None = None
     stage: int = Stage.QUEUED

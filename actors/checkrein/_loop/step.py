@@ -31,15 +31,18 @@ from checkrein.hooks._verdicts import Redact, Replace, Rewrite
 from checkrein.models import ModelRequest
 
 
-def step(m: Machine, message: p.RunMessage, now: float) -> list[p.Command]:
-    """Update the machine in place. The same machine, message and time give the same result."""
+def step(m: Machine, message: p.RunMessage, clock: float, epoch: float) -> list[p.Command]:
+    """Update the machine in place. The same machine, message and time give the same result.
+
+    `clock` never jumps, so it measures the run's seconds. `clock + epoch` is Unix time.
+    """
     commands = m.commands = []
     state = m.state
     if state.ending is None or not (m.persisted or m.delivered):
-        state.seconds += now - m.now
+        state.seconds += clock - m.clock
     elif m.stage == Stage.DONE and type(message) is not p.Cancel:
         return commands
-    m.now = now
+    m.clock, m.now = clock, clock + epoch
 
     if (hear := _REPORTS.get(type(message))) is None:
         _MESSAGES[type(message)](m, message)

@@ -3,7 +3,7 @@
 import math
 
 from checkrein import events
-from checkrein._loop import budgets, compaction, ending, transcript
+from checkrein._loop import budgets, compaction, denial, ending, transcript
 from checkrein._loop.protocol import BackOff, CallModel, Consult, Halted, Judged, ModelFailed
 from checkrein._loop.redaction import clean
 from checkrein._loop.state import Bill, Machine
@@ -88,6 +88,8 @@ def ask(m: Machine) -> None:
 
 
 def judged(m: Machine, request: ModelRequest, report: Judged) -> None:
+    if isinstance(report.verdict, Deny):
+        denial.drop_unseen(m.state)
     if isinstance(report.verdict, Deny | HandOver):
         ending.veto(m, report.verdict)
     elif m.state.told:

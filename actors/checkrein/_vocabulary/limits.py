@@ -23,6 +23,11 @@ THREADS_PER_FUNCTION: Final = 256
 THREADS: Final = 2_048
 PROCESSES_PER_TOOL: Final = 32
 
+AGENTS_BY_OWNER: Final = 1_000
+"""The pairs of name and owner for which a runtime remembers the agent that it last started."""
+AGENTS_OF_WAITING_RUNS: Final = 10_000
+"""The paused or queued runs in a store whose own agents a runtime keeps alive."""
+
 WRITES_TO_RETRY: Final = 20_000
 FLUSH_SECONDS: Final = 0.25
 """How long events wait for company before they go to the ledger."""

@@ -1,0 +1,23 @@
+"""What a hook kept from the model must not reach it with the next turn of the conversation."""
+
+from msgspec.structs import replace
+
+from checkrein._loop.state import State
+
+_WITHHELD = {
+    False: "The call succeeded, but its result is withheld.",
+    True: "The call did not succeed, and its result is withheld.",
+}
+
+
+def drop_unseen(state: State) -> None:
+    """A hook does not say which part it objects to, so all that is new to the model goes."""
+    messages = state.messages
+    first = len(messages)
+    while first > state.task[0] and messages[first - 1].role != "assistant":
+        first -= 1
+    messages[first:] = [
+        replace(message, content=_WITHHELD[message.failed], images=())
+        for message in messages[first:]
+        if message.role == "tool"
+    ]
