@@ -3,6 +3,7 @@
 import base64
 import json
 from contextlib import asynccontextmanager, suppress
+from ipaddress import ip_address
 
 import anyio
 import pytest
@@ -159,7 +160,7 @@ async def relay(client, target, server):
 
 async def http_proxy(stream, incoming, server):
     head = await incoming.receive_until(b"\r\n\r\n", 10_000)
-    if not head.endswith(b"proxy-authorization: Basic " + base64.b64encode(b"me:right")):
+    if not head.endswith(b"Proxy-Authorization: Basic " + base64.b64encode(b"me:right")):
         return await stream.send(b"HTTP/1.1 407 No\r\n\r\n")
     await stream.send(b"HTTP/1.1 200 Connection established\r\n\r\n")
     await relay(stream, head.removeprefix(b"CONNECT ").split()[0].decode(), server)
@@ -178,11 +179,15 @@ async def socks_proxy(stream, incoming, server):
     if await incoming.receive_exactly(10) != b"\x01\x02me\x05right":
         return await stream.send(b"\x01\x01")
     await stream.send(b"\x01\x00")
-    *start, size = await incoming.receive_exactly(5)
-    assert start == [5, 1, 0, 3]
-    name, port = await incoming.receive_exactly(size), await incoming.receive_exactly(2)
+    *start, kind = await incoming.receive_exactly(4)
+    assert start == [5, 1, 0]
+    if kind == 3:
+        name = (await incoming.receive_exactly(*await incoming.receive_exactly(1))).decode()
+    else:
+        name = ip_address(await incoming.receive_exactly(4))
+    port = await incoming.receive_exactly(2)
     await stream.send(b"\x05\x00\x00\x01" + bytes(6))
-    await relay(stream, f"{name.decode()}:{int.from_bytes(port)}", server)
+    await relay(stream, f"{name}:{int.from_bytes(port)}", server)
 
 
 PROXIES = [("http", http_proxy), ("https", https_proxy), ("socks5", socks_proxy)]

@@ -8,7 +8,9 @@ from msgspec import Struct
 
 from checkrein_adapters._http.endpoint import parse_url
 from checkrein_adapters._http.settings import header_value
+from checkrein_adapters._http.tokens import KeyFunction
 
+Key = str | KeyFunction | None
 CapField = Literal["max_tokens", "max_completion_tokens"]
 
 
@@ -77,13 +79,25 @@ def with_route(url: httpx2.URL, route: bytes, root: bytes = b"") -> httpx2.URL:
     return url.copy_with(raw_path=path + route + mark + query)
 
 
-def add_key(
-    headers: dict[str, str], name: str, url: httpx2.URL, host: Host, api_key: str | None
-) -> None:
-    """Put `api_key` in the header `name`; or the host's own key, if there is no other proof."""
+def add_key(headers: dict[str, str], name: str, url: httpx2.URL, host: Host, api_key: Key) -> None:
+    """Put `api_key` in the header `name`; or the host's own key, if there is no other proof.
+
+    A function's tokens are left to the transport, which sends them in the Authorization header.
+    """
     if host.public and url.scheme != "https":
         raise ValueError(f"the URL of {url.host} must start with https://, to protect the key")
+    if callable(api_key):
+        if url.userinfo or "authorization" in headers:
+            raise ValueError(
+                "an api_key function needs the Authorization header, so it cannot be combined with "
+                "that header or with a user name in base_url"
+            )
+        return
     if api_key is not None:
+        if not isinstance(api_key, str):
+            raise TypeError(
+                f"api_key must be a str or a function that gives one, not {type(api_key).__name__}"
+            )
         key = header_value("api_key", api_key)
     elif url.userinfo or headers.keys() & {"authorization", "api-key", name}:
         return

@@ -1,16 +1,18 @@
 """A model behind an HTTP API, whatever its wire format."""
 
 import re
+import ssl
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, InitVar, dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import msgspec
 
 from checkrein.models import Model, ModelError, ModelRequest, Price, Reply, ToolSpec
 from checkrein_adapters._formats.history import History
-from checkrein_adapters._formats.hosts import Host
+from checkrein_adapters._formats.hosts import Host, Key
 from checkrein_adapters._formats.reader import ReplyReader
 from checkrein_adapters._http.encoding import encode
 from checkrein_adapters._http.endpoint import Endpoint
@@ -42,7 +44,7 @@ class HttpModel(Model):
     model: InitVar[str]
     _: KW_ONLY
     base_url: InitVar[str | None] = None
-    api_key: InitVar[str | None] = None
+    api_key: InitVar[Key] = None
     price: Price | None = None
     context_window: int | None = None
     retries: int = 2
@@ -53,6 +55,8 @@ class HttpModel(Model):
     echo_reasoning: bool = True
     native_output: bool | None = None
     max_connections: InitVar[int] = 1000
+    connect_timeout: InitVar[float] = 8
+    ssl_context: InitVar[ssl.SSLContext | None] = None
 
     _FORMAT: ClassVar[str]
     """Part of the key in `Message.opaque`. A new layout of that data needs a new name."""
@@ -66,11 +70,13 @@ class HttpModel(Model):
         self,
         model: str,
         base_url: str | None,
-        api_key: str | None,
+        api_key: Key,
         idle_timeout: float,
         headers: Mapping[str, str] | None,
         extra_body: Mapping[str, Any] | None,
         max_connections: int,
+        connect_timeout: float,
+        ssl_context: ssl.SSLContext | None,
     ) -> None:
         require_type("model", model, str)
         if not model.strip():
@@ -82,6 +88,11 @@ class HttpModel(Model):
                 require_count(name, getattr(self, name), least=1)
         require_count("retries", self.retries, least=0)
         require_seconds("idle_timeout", idle_timeout)
+        require_seconds("connect_timeout", connect_timeout)
+        if ssl_context is not None:
+            require_type("ssl_context", ssl_context, ssl.SSLContext)
+            if ssl_context.protocol == ssl.PROTOCOL_TLS_SERVER:
+                raise ValueError("ssl_context is a server's: use ssl.create_default_context()")
         require_type("echo_reasoning", self.echo_reasoning, bool)
         if self.native_output is not None:
             require_type("native_output", self.native_output, bool)
@@ -92,10 +103,17 @@ class HttpModel(Model):
         self._check()
         checked = checked_headers({} if headers is None else headers)
         self._host, self._endpoint = self._locate(base_url, api_key, checked)
+        if ssl_context is not None and self._endpoint.url.scheme != "https":
+            raise ValueError("ssl_context needs a base_url that starts with https://")
         self.provider = self._host.name
         self._key = f"{self._FORMAT}:{self._endpoint.url.netloc.decode()}"
         self._transport = Transport(
-            self._endpoint, idle_timeout=idle_timeout, max_connections=max_connections
+            self._endpoint,
+            key=api_key if callable(api_key) else None,
+            ssl_context=ssl_context,
+            connect_timeout=connect_timeout,
+            idle_timeout=idle_timeout,
+            max_connections=max_connections,
         )
 
     def __repr__(self) -> str:
@@ -114,7 +132,7 @@ class HttpModel(Model):
                 self._add_schema(body, schema)
             if not may_think:
                 del body["thinking"]
-            reader = self._READER(on_text, self._endpoint.secrets, self._key, cap)
+            reader = partial(self._READER, on_text, key=self._key, cap=cap)
             try:
                 reply = await self._transport.post(history.write(request, encode(body)), reader)
             except ModelError as error:
@@ -141,7 +159,7 @@ class HttpModel(Model):
 
     @abstractmethod
     def _locate(
-        self, base_url: str | None, api_key: str | None, headers: dict[str, str]
+        self, base_url: str | None, api_key: Key, headers: dict[str, str]
     ) -> tuple[Host, Endpoint]:
         """Complete the settings from the environment."""
 

@@ -5,6 +5,7 @@ A general client costs over ten times as much CPU for each request, which would 
 
 import select
 import ssl
+from collections.abc import Sequence
 from contextlib import suppress
 
 import anyio
@@ -13,10 +14,16 @@ from anyio.abc import ByteStream, SocketAttribute
 from anyio.streams.tls import TLSAttribute
 
 from checkrein_adapters._http import limits
+from checkrein_adapters._http.endpoint import Endpoint
 
 
 class ProtocolError(Exception):
     """The peer broke off, or does not speak the protocol."""
+
+
+class NotConnected(ProtocolError):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"no answer in {seconds:g} s (connect_timeout)")
 
 
 NETWORK_ERRORS = (
@@ -34,7 +41,6 @@ class Connection:
     def __init__(self, stream: ByteStream) -> None:
         self.idle_since = 0.0
         self._stream = stream
-        self._socket = stream.extra(SocketAttribute.raw_socket)
         self._parser = httptools.HttpResponseParser(self)
         self._reset()
 
@@ -48,12 +54,12 @@ class Connection:
         self._framing_bytes = 0
         self._problem = ""
 
-    async def request(self, *pieces: bytes | bytearray) -> None:
+    async def request(self, endpoint: Endpoint, content: Sequence[bytes | bytearray]) -> None:
         """Send a request, and return once the response's status and headers are in."""
         self._reset()
-        sent = False
+        length, sent = b"%d\r\n\r\n" % sum(map(len, content)), False
         with suppress(anyio.BrokenResourceError):  # A server may answer early, and hang up.
-            await self._stream.send(b"".join(pieces))
+            await self._stream.send(b"".join((endpoint.head, length, *content)))
             sent = True
         while not self.status:
             await self._receive()
@@ -73,28 +79,11 @@ class Connection:
         return data
 
     def is_quiet(self) -> bool:
-        """An idle connection with anything to read has been closed by the server."""
-        if self._socket.fileno() < 0 or self._has_tls_data():
-            return False
-        if not hasattr(select, "poll"):
-            return not select.select([self._socket], [], [], 0)[0]
-        poll = select.poll()
-        poll.register(self._socket.fileno(), select.POLLIN)
-        return not poll.poll(0)
+        return is_quiet(self._stream)
 
     async def aclose(self) -> None:
         with anyio.CancelScope(shield=True), suppress(*NETWORK_ERRORS):
             await self._stream.aclose()
-
-    def _has_tls_data(self) -> bool:
-        """Records that came along with the last response have left the socket already."""
-        if (tls := self._stream.extra(TLSAttribute.ssl_object, None)) is None:
-            return False
-        try:
-            tls.read(1)
-        except ssl.SSLError as error:
-            return not isinstance(error, ssl.SSLWantReadError)
-        return True
 
     async def _receive(self) -> None:
         if self._problem:
@@ -137,3 +126,26 @@ class Connection:
     def on_message_complete(self) -> None:
         if self.status and not self.ended:
             self.ended, self.reusable = True, self._parser.should_keep_alive()
+
+
+def is_quiet(stream: ByteStream) -> bool:
+    """An idle connection with anything to read has been closed by the server."""
+    socket = stream.extra(SocketAttribute.raw_socket)
+    if socket.fileno() < 0 or _has_tls_data(stream):
+        return False
+    if not hasattr(select, "poll"):
+        return not select.select([socket], [], [], 0)[0]
+    poll = select.poll()
+    poll.register(socket.fileno(), select.POLLIN)
+    return not poll.poll(0)
+
+
+def _has_tls_data(stream: ByteStream) -> bool:
+    """Records that came along with the last response have left the socket already."""
+    if (tls := stream.extra(TLSAttribute.ssl_object, None)) is None:
+        return False
+    try:
+        tls.read(1)
+    except ssl.SSLError as error:
+        return not isinstance(error, ssl.SSLWantReadError)
+    return True

@@ -1,81 +1,77 @@
-"""Opens a stream to an endpoint: directly, or through an HTTP or SOCKS proxy."""
+"""Opens a stream to a host. Names are resolved here, since anyio would use the shared threads."""
 
+import ipaddress
+import socket
 import ssl
+from functools import lru_cache
+from itertools import chain, zip_longest
 
 import anyio
-import httpx2
 from anyio.abc import ByteStream
-from anyio.streams.buffered import BufferedByteReceiveStream
-from anyio.streams.tls import TLSStream
 
-from checkrein_adapters._http.connection import Connection, ProtocolError
-from checkrein_adapters._http.endpoint import Endpoint, proxy_credentials
-
-_PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
+from checkrein_adapters._http import limits, tls
+from checkrein_adapters._http.connection import Connection
+from checkrein_adapters._http.endpoint import Endpoint, port_of
+from checkrein_adapters._threads import SharedCall
 
 
-async def dial(endpoint: Endpoint, context: ssl.SSLContext | None) -> Connection:
-    url, proxy = endpoint.url, endpoint.proxy
-    first = proxy or url
-    stream: ByteStream = await anyio.connect_tcp(first.raw_host.decode(), _port(first))
+async def dial(endpoint: Endpoint, context: ssl.SSLContext) -> Connection:
+    host = endpoint.url.raw_host.decode()
+    stream = await connect(host, port_of(endpoint.url))
     try:
-        if proxy and proxy.scheme == "https":
-            stream = await _secure(stream, proxy, context)
-        if proxy and proxy.scheme.startswith("socks"):
-            await _socks_tunnel(stream, proxy, url)
-        elif proxy and url.scheme == "https":
-            await _http_tunnel(stream, proxy, url)
-        if url.scheme == "https":
-            stream = await _secure(stream, url, context)
+        if endpoint.url.scheme == "https":
+            stream = await tls.secure(stream, host, context)
         return Connection(stream)
     except BaseException:
         await anyio.aclose_forcefully(stream)
         raise
 
 
-def _port(url: httpx2.URL) -> int:
-    return _PORTS[url.scheme] if url.port is None else url.port
+async def connect(host: str, port: int) -> ByteStream:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return await _first_to_answer(await _look_up(host, port)(), port)
+    return await anyio.connect_tcp(address, port)
 
 
-async def _secure(stream: ByteStream, url: httpx2.URL, context: ssl.SSLContext | None) -> TLSStream:
-    return await TLSStream.wrap(
-        stream, hostname=url.raw_host.decode(), ssl_context=context, standard_compatible=False
-    )
+@lru_cache(maxsize=256)
+def _look_up(host: str, port: int) -> SharedCall[list[str]]:
+    """A crowd shares one look-up. Its answer is not kept."""
+
+    def addresses() -> list[str]:
+        found = socket.getaddrinfo(host.encode(), port, type=socket.SOCK_STREAM)
+        v6, v4 = (
+            [str(address[0]) for family, *_, address in found if family == wanted]
+            for wanted in (socket.AF_INET6, socket.AF_INET)
+        )
+        return [address for address in chain(*zip_longest(v6, v4)) if address]
+
+    return SharedCall(addresses)
 
 
-async def _http_tunnel(stream: ByteStream, proxy: httpx2.URL, url: httpx2.URL) -> None:
-    target = url.netloc if url.port is not None else b"%b:%d" % (url.netloc, _port(url))
-    tunnel = Connection(stream)
-    await tunnel.request(
-        b"CONNECT %b HTTP/1.1\r\nhost: %b\r\n%b\r\n" % (target, target, proxy_credentials(proxy))
-    )
-    if not 200 <= tunnel.status < 300:
-        raise ProtocolError(f"the proxy answered HTTP {tunnel.status}")
+async def _first_to_answer(addresses: list[str], port: int) -> ByteStream:
+    """As in RFC 8305, each address gets a head start on the next."""
+    streams: list[ByteStream] = []
+    errors: list[OSError] = []
 
-
-async def _socks_tunnel(stream: ByteStream, proxy: httpx2.URL, url: httpx2.URL) -> None:
-    """RFC 1928 and 1929. The proxy resolves the name."""
-    replies = BufferedByteReceiveStream(stream)
-
-    async def ask(question: bytes, expected: int, refusal: str) -> None:
-        await stream.send(question)
-        if (await replies.receive_exactly(2))[1] != expected:
-            raise ProtocolError(f"the SOCKS proxy refused {refusal}")
-
-    def sized(value: bytes) -> bytes:
-        if len(value) > 255:
-            raise ProtocolError("a name or password is too long for SOCKS")
-        return bytes([len(value)]) + value
+    async def attempt(address: str, failed: anyio.Event) -> None:
+        try:
+            streams.append(await anyio.connect_tcp(address, port))
+            attempts.cancel_scope.cancel()
+        except OSError as error:
+            errors.append(error)
+            failed.set()
 
     try:
-        method = 2 if proxy.userinfo else 0
-        await ask(bytes([5, 1, method]), method, "the way of logging in")
-        if proxy.userinfo:
-            login = sized(proxy.username.encode()) + sized(proxy.password.encode())
-            await ask(b"\x01" + login, 0, "the user name or password")
-        address = sized(url.raw_host) + _port(url).to_bytes(2)
-        await ask(b"\x05\x01\x00\x03" + address, 0, "the connection")
-        _, kind, first = await replies.receive_exactly(3)
-        await replies.receive_exactly({1: 3, 4: 15}.get(kind, first) + 2)
-    except anyio.IncompleteRead:
-        raise ProtocolError("the SOCKS proxy hung up") from None
+        async with anyio.create_task_group() as attempts:
+            for address in addresses:
+                attempts.start_soon(attempt, address, failed := anyio.Event())
+                with anyio.move_on_after(limits.HEAD_START_SECONDS):
+                    await failed.wait()
+        if streams:
+            return streams.pop(0)
+        raise errors[-1] if errors else OSError("the name has no address")
+    finally:
+        for stream in streams:
+            await anyio.aclose_forcefully(stream)

@@ -1,11 +1,13 @@
 """Where requests go, and the credentials that they carry."""
 
 import base64
+import copy
 import urllib.request
 from collections.abc import Mapping
 
 import httpx2
 
+from checkrein_adapters._http import no_proxy
 from checkrein_adapters._http.secrets import Secrets
 from checkrein_adapters._http.settings import require_type
 
@@ -15,6 +17,7 @@ _STANDARD_HEADERS = {
     "content-type": "application/json",
     "user-agent": "checkrein",
 }
+_PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
 
 
 def parse_url(name: str, text: str, schemes: tuple[str, ...] = ("http", "https")) -> httpx2.URL:
@@ -26,6 +29,10 @@ def parse_url(name: str, text: str, schemes: tuple[str, ...] = ("http", "https")
     except (httpx2.InvalidURL, ValueError):
         pass  # Its message quotes the URL, so it must not become the context of ours.
     raise ValueError(f"{name} must be a valid URL that starts with http:// or https://")
+
+
+def port_of(url: httpx2.URL) -> int:
+    return _PORTS[url.scheme] if url.port is None else url.port
 
 
 class Endpoint:
@@ -44,33 +51,33 @@ class Endpoint:
             headers = {**headers, "authorization": f"Basic {_basic(url)}"}
         self.url = url.copy_with(userinfo=b"", fragment=None)
         self.proxy = _proxy_for(url)
-        self.secure = "https" in (url.scheme, self.proxy and self.proxy.scheme)
         self.headers = {**_STANDARD_HEADERS, **(public or {}), **headers}
         self.head = self._head()
         """Every request starts so, up to the value of its `content-length`."""
 
-        private = [*headers.items(), *_private_parts(url)]
+        self._private = [*headers.items(), *_private_parts(url)]
         if self.proxy:
-            private += _private_parts(self.proxy)
-        self.secrets = Secrets(private)
+            self._private += _private_parts(self.proxy)
+        self.secrets = Secrets(self._private)
 
     def __str__(self) -> str:
         return self.secrets.scrub_reply(str(self.url.copy_with(query=None)))
 
+    def with_token(self, token: str) -> "Endpoint":
+        """A copy that sends this bearer token, and still keeps the previous one secret."""
+        bearer, previous = f"Bearer {token}", self.headers.get("authorization", "")
+        new = copy.copy(self)
+        if bearer != previous:
+            new.headers = {**self.headers, "authorization": bearer}
+            new.head = new._head()
+            tokens = [("authorization", bearer), ("authorization", previous)]
+            new.secrets = Secrets([*self._private, *tokens])
+        return new
+
     def _head(self) -> bytes:
-        url, proxy = self.url, self.proxy
-        headers = {"host": url.netloc.decode(), **self.headers}
+        headers = {"host": self.url.netloc.decode(), **self.headers}
         lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items()).encode()
-        target = url.raw_path
-        if proxy and proxy.scheme.startswith("http") and url.scheme == "http":
-            target = b"http://" + url.netloc + target
-            lines += proxy_credentials(proxy)
-        return b"POST %b HTTP/1.1\r\n%bcontent-length: " % (target, lines)
-
-
-def proxy_credentials(proxy: httpx2.URL) -> bytes:
-    """A header line, if the proxy needs one."""
-    return f"proxy-authorization: Basic {_basic(proxy)}\r\n".encode() if proxy.userinfo else b""
+        return b"POST %b HTTP/1.1\r\n%bcontent-length: " % (self.url.raw_path, lines)
 
 
 def _basic(url: httpx2.URL) -> str:
@@ -90,7 +97,13 @@ def _private_parts(url: httpx2.URL) -> list[tuple[str, str]]:
 def _proxy_for(url: httpx2.URL) -> httpx2.URL | None:
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or any(map(urllib.request.proxy_bypass, (url.netloc.decode(), url.host))):
+    if not proxy:
+        return None
+    for host in url.host, url.raw_host.decode():
+        if no_proxy.exempts(proxies.get("no", ""), url.scheme, host, port_of(url)):
+            return None
+    # The system's own settings count too, on macOS and Windows.
+    if any(map(urllib.request.proxy_bypass, (url.netloc.decode(), url.host))):
         return None
     return parse_url(
         f"The proxy in {url.scheme.upper()}_PROXY or ALL_PROXY",

@@ -25,3 +25,7 @@ TRAILING_BYTES: Final = 64 * 1024
 """What may follow the last event before the connection is closed instead of reused."""
 
 KEEP_ALIVE_SECONDS: Final = 30.0
+HEAD_START_SECONDS: Final = 0.25
+"""How long one of a host's addresses is tried alone."""
+TOKEN_SECONDS: Final = 60.0
+"""How long a token is reused. The clouds' libraries renew theirs minutes before they expire."""

@@ -1,7 +1,8 @@
 """One attempt at a model call: post, read within the idle limit, and release the connection."""
 
+import re
 import ssl
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import anyio
@@ -9,41 +10,72 @@ import anyio
 from checkrein.models import ModelError, Reply
 from checkrein_adapters._http import failures, limits
 from checkrein_adapters._http.body import Body, Reader
-from checkrein_adapters._http.connection import NETWORK_ERRORS, Connection
+from checkrein_adapters._http.connection import NETWORK_ERRORS
 from checkrein_adapters._http.endpoint import Endpoint
-from checkrein_adapters._http.pools import Pool, Pools
+from checkrein_adapters._http.pools import AnyConnection, Connector, Pool, Pools
+from checkrein_adapters._http.secrets import Secrets
+from checkrein_adapters._http.tokens import KeyFunction, TokenSource
+
+_CERTIFICATE_REFUSED = re.compile(r"ALERT_\w*(CERTIFICATE|UNKNOWN_CA)")
 
 
 class Transport:
-    def __init__(self, endpoint: Endpoint, *, idle_timeout: float, max_connections: int) -> None:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        *,
+        key: KeyFunction | None,
+        ssl_context: ssl.SSLContext | None,
+        connect_timeout: float,
+        idle_timeout: float,
+        max_connections: int,
+    ) -> None:
         self._endpoint = endpoint
         self._idle_timeout = idle_timeout
-        self._pools = Pools(endpoint, max_connections)
+        self._pools = Pools(Connector(endpoint, ssl_context, connect_timeout), max_connections)
+        seconds = min(connect_timeout, idle_timeout)
+        self._tokens = None if key is None else TokenSource(key, endpoint, seconds)
 
-    async def post(self, content: Sequence[bytes | bytearray], reader: Reader) -> Reply:
-        """Return the reader's reply, or raise a `ModelError` that holds no credential."""
-        attempt = _Attempt(self._endpoint, self._idle_timeout, reader)
+    async def post(
+        self,
+        content: Sequence[bytes | bytearray],
+        new_reader: Callable[[Secrets], Reader],
+        *,
+        renew: bool = True,
+    ) -> Reply:
+        """Return the reader's reply, or raise a `ModelError` that holds no credential.
+
+        With `renew`, a token that the server refuses is replaced and the request sent again.
+        """
+        endpoint, tokens, attempt = self._endpoint, self._tokens, None
         pool = self._pools.enter()
         try:
             await pool.slots.acquire()
             try:
+                if tokens:  # Only now, since a token could expire in the queue.
+                    endpoint = await tokens.endpoint()
+                reader = new_reader(endpoint.secrets)
+                attempt = _Attempt(endpoint, self._idle_timeout, reader)
                 await attempt.run(pool, content)
             finally:
                 pool.slots.release()
             return reader.reply()
         except ModelError as error:
-            message = self._endpoint.secrets.scrub_error(str(error)[: limits.ERROR_BYTES])
+            message = endpoint.secrets.scrub_error(str(error)[: limits.ERROR_BYTES])
             if len(message) > limits.MESSAGE_CHARS:
                 message = message[: limits.MESSAGE_CHARS] + "..."
             failure = ModelError(
                 " ".join(message.split()),
                 kind=error.kind,
                 retry_after=error.retry_after,
-                tokens=reader.tokens,
-                billed=error.billed or attempt.accepted,
+                tokens=reader.tokens if attempt else None,
+                billed=error.billed or bool(attempt and attempt.accepted),
             )
         finally:
             self._pools.leave(pool)
+        if tokens and renew and attempt and attempt.status == 401:
+            tokens.refused(endpoint)
+            return await self.post(content, new_reader, renew=False)
         # Raised out here so that it has no context: the errors behind it are not scrubbed.
         raise failure
 
@@ -53,6 +85,7 @@ class Transport:
 
 class _Attempt:
     def __init__(self, endpoint: Endpoint, idle_timeout: float, reader: Reader) -> None:
+        self.status = 0
         self.accepted = False
         self._endpoint = endpoint
         self._idle_timeout = idle_timeout
@@ -64,9 +97,8 @@ class _Attempt:
         try:
             with anyio.CancelScope(deadline=anyio.current_time() + self._idle_timeout) as idle:
                 connection = await pool.take()
-                await connection.request(
-                    endpoint.head, b"%d\r\n\r\n" % sum(map(len, content)), *content
-                )
+                await connection.request(endpoint, content)
+                self.status = connection.status
                 await self._read(connection, idle)
         except NETWORK_ERRORS as error:
             if not self._reader.complete:
@@ -81,7 +113,7 @@ class _Attempt:
             raise ModelError(problem, kind="transient")
         raise ModelError("the stream ended before the reply was complete", kind="transient")
 
-    async def _read(self, connection: Connection, idle: anyio.CancelScope) -> None:
+    async def _read(self, connection: AnyConnection, idle: anyio.CancelScope) -> None:
         if not 200 <= connection.status < 300:
             idle.deadline = float("inf")
             text = await _read_rest(connection, limits.ERROR_BYTES, min(self._idle_timeout, 5))
@@ -104,7 +136,7 @@ class _Attempt:
             await _read_rest(connection, limits.TRAILING_BYTES, limits.TRAILING_SECONDS)
 
 
-async def _read_rest(connection: Connection, size: int, seconds: float) -> bytes:
+async def _read_rest(connection: AnyConnection, size: int, seconds: float) -> bytes:
     rest = bytearray()
     with anyio.move_on_after(seconds), suppress(*NETWORK_ERRORS):
         while len(rest) < size and (chunk := await connection.read()):
@@ -118,7 +150,8 @@ def _connection_failure(endpoint: Endpoint, error: BaseException) -> ModelError:
         causes.append(cause.exceptions[0] if isinstance(cause, ExceptionGroup) else cause)
     hopeless = any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes)
     deepest = next((c for c in reversed(causes) if isinstance(c, OSError) and str(c)), error)
-    return ModelError(
-        f"the connection to {endpoint} failed: {type(deepest).__name__}: {deepest}",
-        kind="permanent" if hopeless else "transient",
-    )
+    way = " through its proxy" if endpoint.proxy else ""
+    problem = f"the connection to {endpoint}{way} failed: {type(deepest).__name__}: {deepest}"
+    if isinstance(deepest, ssl.SSLError) and _CERTIFICATE_REFUSED.search(str(deepest)):
+        return ModelError(f"{problem}; the server wants a valid client certificate (ssl_context)")
+    return ModelError(problem, kind="permanent" if hopeless else "transient")

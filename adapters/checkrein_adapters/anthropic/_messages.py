@@ -44,7 +44,7 @@ class AnthropicMessages(HttpModel):
                 raise ValueError(f"max_tokens includes thinking, so it must be over {thinking}")
 
     def _locate(
-        self, base_url: str | None, api_key: str | None, headers: dict[str, str]
+        self, base_url: str | None, api_key: hosts.Key, headers: dict[str, str]
     ) -> tuple[hosts.Host, Endpoint]:
         url = hosts.configured_url(base_url, "ANTHROPIC_BASE_URL")
         url = url or httpx2.URL("https://api.anthropic.com")

@@ -21,12 +21,13 @@ async def follow(
     owner: str | None = None,
 ) -> Outcome:
     """The last outcome, which is a pause only if nobody decided. Raises `NotResumable`."""
+    thread = anyio.CapacityLimiter(1)  # Tools can fill the shared one.
     while True:
         interrupts.guard(run)
         async with run.events() as feed:
             async for event in feed:
                 # In a thread, so that a slow reader of the output cannot hold up the run.
-                await anyio.to_thread.run_sync(timeline.show, event)
+                await anyio.to_thread.run_sync(timeline.show, event, limiter=thread)
         outcome = await run.wait()
         if outcome.reason is not StopReason.AWAITING_APPROVAL:
             return outcome

@@ -12,12 +12,13 @@ from mcp import types
 
 from checkrein import Tool
 from checkrein_adapters._http.settings import require_seconds
+from checkrein_adapters._threads import until_done
 from checkrein_adapters.mcp import _limits as limits
 from checkrein_adapters.mcp._line import Address, Failed
 from checkrein_adapters.mcp._remote import Remote
 from checkrein_adapters.mcp._stdio import Command
 from checkrein_adapters.mcp._supervisor import CLOSED, Supervisor
-from checkrein_adapters.mcp._thread import LoopThread, Stopped, until_done
+from checkrein_adapters.mcp._thread import LoopThread, Stopped
 from checkrein_adapters.mcp._tools import Vet, make_tools
 
 

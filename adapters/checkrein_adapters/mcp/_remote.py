@@ -39,7 +39,7 @@ class Remote:
     async def open(self, line: Line) -> AsyncIterator[tuple[Any, Any]]:
         url, via, context, proxy = self._endpoint.url, self._endpoint.proxy, tls.UNUSED, None
         if url.scheme == "https" or (via and via.scheme == "https"):
-            context = await tls.shared_context(anyio.CapacityLimiter(1))
+            context = await tls.shared_context()
         if via:
             proxy = httpx2.Proxy(via, ssl_context=context if via.scheme == "https" else None)
         watched = _Watched(httpx2.AsyncHTTPTransport(context, limits=_POOL, proxy=proxy), line)

@@ -12,11 +12,7 @@ import sys
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, wait
-from contextlib import suppress
 from typing import Any, TypeVar
-
-import anyio
-from anyio.lowlevel import current_token
 
 from checkrein_adapters.mcp import _limits as limits
 
@@ -94,21 +90,6 @@ class LoopThread:
         await asyncio.sleep(0)  # work that was submitted just before the stop takes its first step
         await self._finish()
         await asyncio.gather(*self._work, return_exceptions=True)
-
-
-async def until_done(future: Future[Any]) -> None:
-    """Wait on asyncio or trio, without a worker thread."""
-    done, loop = anyio.Event(), current_token().native_token
-    native: Any = loop
-    is_asyncio = isinstance(loop, asyncio.AbstractEventLoop)
-    call_soon = native.call_soon_threadsafe if is_asyncio else native.run_sync_soon
-
-    def wake(_: object) -> None:
-        with suppress(RuntimeError):  # the loop has finished
-            call_soon(done.set)
-
-    future.add_done_callback(wake)
-    await done.wait()
 
 
 @atexit.register

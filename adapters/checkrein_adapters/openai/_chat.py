@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, get_args
 
 from checkrein.models import ModelRequest
-from checkrein_adapters._formats.hosts import CapField, Host
+from checkrein_adapters._formats.hosts import CapField, Host, Key
 from checkrein_adapters._formats.model import HttpModel, declared
 from checkrein_adapters._http.endpoint import Endpoint
 from checkrein_adapters._http.settings import require_type
@@ -21,6 +21,7 @@ class OpenAIChat(HttpModel):
         model: The provider's name for the model.
         base_url: The URL before `/chat/completions`. Default: `OPENAI_BASE_URL`, else OpenAI.
         api_key: Default: the host's own variable, such as `OPENAI_API_KEY`. `""` sends none.
+            A function, sync or async, gives the current bearer token.
         price: Needed for a cost budget.
         context_window: The tokens that the model can take, to shorten a conversation in time.
         retries: How often the runtime repeats a call after a transient failure.
@@ -32,6 +33,8 @@ class OpenAIChat(HttpModel):
         native_output: Have the provider enforce the agent's output schema, where the schema
             allows. Default: only at OpenAI, Azure and Anthropic.
         max_connections: Calls in flight on one event loop; more wait their turn.
+        connect_timeout: Seconds to make a connection, and for a call of an `api_key` function.
+        ssl_context: For a client certificate, or a private certificate authority.
         max_tokens_field: The request field for `max_tokens`. Default: chosen by host.
         drop_tools: Where calls are forbidden, leave the tools out instead of sending
             `tool_choice: "none"`. Default: only for Ollama, which ignores that field.
@@ -53,7 +56,7 @@ class OpenAIChat(HttpModel):
             require_type("drop_tools", self.drop_tools, bool)
 
     def _locate(
-        self, base_url: str | None, api_key: str | None, headers: dict[str, str]
+        self, base_url: str | None, api_key: Key, headers: dict[str, str]
     ) -> tuple[Host, Endpoint]:
         return locate(b"/chat/completions", base_url, api_key, headers)
 

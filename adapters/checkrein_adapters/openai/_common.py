@@ -9,10 +9,13 @@ from checkrein.models import Tokens
 from checkrein_adapters._formats import hosts
 from checkrein_adapters._formats.reader import count
 from checkrein_adapters._http.endpoint import Endpoint
+from checkrein_adapters._http.settings import header_value
+
+_ACCOUNT = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
 
 
 def locate(
-    route: bytes, base_url: str | None, api_key: str | None, headers: dict[str, str]
+    route: bytes, base_url: str | None, api_key: hosts.Key, headers: dict[str, str]
 ) -> tuple[hosts.Host, Endpoint]:
     url = hosts.configured_url(base_url, "OPENAI_BASE_URL") or _default_url(api_key)
     host = hosts.host_at(url, hosts.OPENAI)
@@ -22,7 +25,7 @@ def locate(
             host = hosts.AZURE
     if host is not hosts.AZURE:
         hosts.add_key(headers, "authorization", url, host, api_key)
-        return host, Endpoint(hosts.with_route(url, route), headers)
+        return host, Endpoint(hosts.with_route(url, route), headers, _account(host, headers))
 
     if "/openai/deployments/" in url.path and "api-version" not in url.params:
         raise ValueError("the URL of an Azure deployment must end in ?api-version=...")
@@ -30,7 +33,16 @@ def locate(
     return host, Endpoint(hosts.with_route(url, route, b"/openai/v1"), headers)
 
 
-def _default_url(api_key: str | None) -> httpx2.URL:
+def _account(host: hosts.Host, headers: dict[str, str]) -> dict[str, str]:
+    """These go with `OPENAI_API_KEY`. Where that is not set, they go with any key for OpenAI."""
+    key = os.environ.get("OPENAI_API_KEY", "").strip()
+    if not (headers.get("authorization") == f"Bearer {key}" if key else host is hosts.OPENAI):
+        return {}
+    ids = {name: header_value(var, os.environ.get(var, "")) for name, var in _ACCOUNT.items()}
+    return {name: value for name, value in ids.items() if value}
+
+
+def _default_url(api_key: hosts.Key) -> httpx2.URL:
     has_openai_key = bool(os.environ.get("OPENAI_API_KEY"))
     if not has_openai_key and (azure := hosts.configured_url(None, "AZURE_OPENAI_ENDPOINT")):
         return azure

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from checkrein.models import ModelError, ModelRequest
 from checkrein_adapters._formats.history import visible
-from checkrein_adapters._formats.hosts import Host
+from checkrein_adapters._formats.hosts import Host, Key
 from checkrein_adapters._formats.model import HttpModel, declared
 from checkrein_adapters._http.endpoint import Endpoint
 from checkrein_adapters._http.settings import require_count, require_type
@@ -37,7 +37,7 @@ class OpenAIResponses(HttpModel):
         require_type("extra_body['text']", self._fields.get("text", {}), dict)
 
     def _locate(
-        self, base_url: str | None, api_key: str | None, headers: dict[str, str]
+        self, base_url: str | None, api_key: Key, headers: dict[str, str]
     ) -> tuple[Host, Endpoint]:
         return locate(b"/responses", base_url, api_key, headers)
 
