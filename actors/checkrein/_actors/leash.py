@@ -12,6 +12,7 @@ from typing import Any
 
 import anyio
 
+from checkrein._actors import subprocesses
 from checkrein._actors.backend import Backend
 
 _REASON = "checkrein interrupted this call"
@@ -30,6 +31,7 @@ class Leash:
         "_backend",
         "_forced",
         "_owes",
+        "_processes",
         "_task",
         "_throws",
         "broken",
@@ -44,6 +46,7 @@ class Leash:
         self._task = backend.current_task()
         self._forced = self._owes = False
         self._throws = 0
+        self._processes: tuple[subprocesses.Subprocess, ...] = ()
         self.outer = backend.new_scope()
         self.inner = backend.new_scope()
         self.pulled = False
@@ -55,6 +58,10 @@ class Leash:
     def pull(self, *, force: bool = False) -> None:
         """Cancel the task's current await. Code behind a shield of its own gets it afterwards."""
         is_first, self.pulled, self._forced = not self.pulled, True, force
+        if self._backend.is_asyncio:
+            self._note_processes(self._task.get_coro())
+        elif self._task.child_nurseries:
+            self._note_processes(self._task.coro)
         if is_first and not force and self._backend.is_asyncio and self._is_plainly_waiting():
             self.felt = self._owes = self._task.cancel(_REASON)
             return
@@ -78,6 +85,16 @@ class Leash:
         """After leaving its scopes."""
         if self._owes:
             self._task.uncancel()
+        self._release_processes()
+
+    def _note_processes(self, coroutine: object) -> None:
+        """Before the code unwinds, while its frames still hold them."""
+        self._processes += tuple(subprocesses.held_by(self._task, coroutine))
+
+    def _release_processes(self) -> None:
+        processes, self._processes = self._processes, ()
+        for process in processes:
+            process.release()
 
     async def _interrupt_nursery(self) -> None:
         """Behind the shield, a trio nursery would absorb a cancellation and carry on."""
@@ -102,10 +119,13 @@ class Leash:
         self._throws += self._forced
         if self._throws < _OWN_TIMEOUTS and self._is_own_timeout(thrown):
             return error, True
+        if not self.felt:
+            self._note_processes(coroutine)
         self.felt = True
         has_tasks = bool(getattr(self._task, "child_nurseries", None))
         if self._throws > _THROWS and not has_tasks:
             self.broken = True
+            self._release_processes()
             _keep_for_ever(coroutine)
             raise Interrupted
         return Interrupted() if self._forced or has_tasks else error, self._forced

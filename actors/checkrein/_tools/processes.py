@@ -21,10 +21,16 @@ from checkrein._vocabulary.conversation import Image
 from checkrein._vocabulary.errors import NotApplied, describe
 
 _CHILD = (
-    "import pickle, sys; setup = pickle.load(sys.stdin.buffer); sys.path[:] = setup['sys_path']; "
-    "from checkrein._tools.processes import serve; serve(setup)"
+    "import pickle, sys; setup, call = pickle.load(sys.stdin.buffer); "
+    "sys.path[:] = setup['sys_path']; "
+    "from checkrein._tools.processes import serve; serve(setup, call)"
 )
+_BEGUN = b"begun\n"
+"""The child's last word before it calls the tool. Without it, nothing was done."""
+_NOT_STARTED = "The tool's process could not start"
 _loading_main = False
+_lifelines: set[int] = set()
+"""The host's ends of the pipes whose closing tells each child that the host has gone."""
 
 
 class ChildFailed(Exception):
@@ -56,34 +62,43 @@ class ProcessCall:
         if _loading_main:
             raise RuntimeError("put the script's start-up under `if __name__ == '__main__':`")
         call = _dump((function, args, kwargs))
-        self._request = pickle.dumps(_setup(with_main=b"__main__" in call)) + call
+        self._request = pickle.dumps((_setup(with_main=b"__main__" in call), call))
         self._lock = threading.Lock()
         self._group: int | None = None
         self._killed = False
 
     def run(self) -> tuple[str, bool, tuple[Image, ...]]:
-        line = b""
-        with (
-            suppress(BrokenPipeError),
-            subprocess.Popen(
+        try:
+            child = subprocess.Popen(
                 [sys.executable, "-c", _CHILD],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 start_new_session=True,
-            ) as child,
-        ):
+            )
+        except Exception as error:
+            raise NotApplied(f"{_NOT_STARTED}: {describe(error)}") from error
+        line, began = b"", False
+        with suppress(BrokenPipeError), child:
             assert child.stdin and child.stdout
             self._group = child.pid
+            _lifelines.add(child.stdin.fileno())
             try:
                 if not self._killed:
                     child.stdin.write(self._request)
                     child.stdin.flush()
                     line = child.stdout.readline()
+                    if began := line.endswith(_BEGUN):
+                        line = child.stdout.readline()
             finally:
+                _lifelines.discard(child.stdin.fileno())
                 self.kill()  # with whatever it left running
         if not line.endswith(b"\n"):
+            if not began:
+                raise NotApplied(f"{_NOT_STARTED}: it ended with status {child.returncode}")
             raise ChildFailed(f"The tool's process ended with status {child.returncode}")
         result = msgspec.json.decode(line, type=_Result)
+        if not began:
+            raise NotApplied(f"{_NOT_STARTED}: {result.text}")
         if result.raised:
             raise NotApplied(result.text) if result.not_applied else ChildFailed(result.text)
         return result.text, result.is_json, result.images
@@ -97,21 +112,21 @@ class ProcessCall:
                     os.killpg(group, signal.SIGKILL)
 
 
-def serve(setup: dict[str, Any]) -> None:
-    """The child's side: read one call, make it, write one line."""
+def serve(setup: dict[str, Any], call: bytes) -> None:
+    """The child's side: load one call, say that it begins, make it, write one line."""
     from multiprocessing.spawn import prepare
 
     global _loading_main
     results = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what the tool prints must not mix with the result
-    host = os.dup(0)
     try:
+        _die_with_host(os.dup(0))
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         _loading_main = True
         prepare(setup)
-        function, args, kwargs = pickle.load(sys.stdin.buffer)
+        function, args, kwargs = pickle.loads(call)
         _loading_main = False
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        threading.Thread(target=_die_with_host, args=(host,), daemon=True).start()
+        os.write(results.fileno(), _BEGUN)
         value = function(*args, **kwargs)
         if inspect.iscoroutine(value):
             import anyio
@@ -129,8 +144,31 @@ def serve(setup: dict[str, Any]) -> None:
 
 
 def _die_with_host(pipe: int) -> None:
+    """Have this process group killed when the host's end of the pipe closes."""
+    if sys.platform == "linux":  # the kernel does it, so code that holds the GIL cannot delay it
+        import fcntl
+
+        fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(pipe, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
+    else:
+        threading.Thread(target=_watch_host, args=(pipe,), daemon=True).start()
+
+
+def _watch_host(pipe: int) -> None:
     os.read(pipe, 1)
     os.killpg(0, signal.SIGKILL)
+
+
+def _drop_lifelines() -> None:
+    """A fork of the host must not keep the host's tools alive."""
+    while _lifelines:
+        with open(os.devnull, "wb") as nothing:
+            os.dup2(nothing.fileno(), _lifelines.pop(), inheritable=False)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_drop_lifelines)
 
 
 def _setup(*, with_main: bool) -> dict[str, Any]:
