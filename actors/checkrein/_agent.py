@@ -13,7 +13,7 @@ from checkrein._loop.redaction import blank_out, blank_out_schema, blank_out_spe
 from checkrein._loop.state import Candidate, Rules
 from checkrein._loop.transcript import estimate
 from checkrein._tools.output import OutputType
-from checkrein._tools.tool import Tool
+from checkrein._tools.tool import NeedsApproval, Tool
 from checkrein._vocabulary.budget import Budget, LoopGuard, SpendLimit, require_amount
 from checkrein._vocabulary.conversation import Image, Message
 from checkrein._vocabulary.outcome import Outcome, Output
@@ -88,7 +88,7 @@ class Agent(Generic[Output]):
         *,
         name: str | None = None,
         description: str | None = None,
-        approval: bool = False,
+        approval: NeedsApproval = False,
         max_calls: int | None = None,
     ) -> Tool[..., Any]:
         """A tool that hands this agent a task, within the caller's budget, deadline and policy."""
@@ -151,6 +151,7 @@ class Agent(Generic[Output]):
             for name, tool in self._tools.items()
             if (traits := tool._traits).plain
             and not (traits.alone or traits.approval or traits.max_calls or traits.cost)
+            and traits.needs_approval is None
             and not (tool._agent or name in modes or hides or "before_tool" in self._hooks)
         }
         return Rules(

@@ -6,8 +6,9 @@ from typing import Any, TypedDict
 
 import msgspec
 
+from checkrein._actors.delivery import Delivery
 from checkrein._actors.host import Host
-from checkrein._actors.waiting import timely
+from checkrein._actors.waiting import for_a_while, patiently, timely
 from checkrein._agent import Agent, require_id, require_type
 from checkrein._loop import opening, saving
 from checkrein._loop.protocol import Start
@@ -63,7 +64,7 @@ def prepare(
 
 
 async def require_free(host: Host, run_id: str) -> None:
-    stored = await timely(host.store.load(run_id))
+    stored = await patiently(lambda: timely(host.store.load(run_id)), for_a_while())
     if stored is not None or host.supervisor.live(run_id) or run_id in host.unstored:
         raise taken(run_id)
 
@@ -77,7 +78,8 @@ async def enqueue(host: Host, agent: Agent[Any], state: State, start: Start) -> 
     opening.start(machine, start)
     events = list(map(msgspec.json.encode, state.trace))
     write = Write(state.run_id, "", 1, saving.running_record(machine), 0, events)
-    if not (await timely(host.store.write([write])))[0].accepted:
+    delivery = Delivery(host.store, write)
+    if not (await patiently(lambda: timely(delivery.attempt()), for_a_while())).accepted:
         raise taken(state.run_id)
     host.agents.keep(state.run_id, agent)
 

@@ -134,9 +134,9 @@ BREAKS = [
     Break(
         "G5",
         "an approval covers whatever a hook makes of the call",
-        "_loop.vetting",
-        "covered = ruling.tool == call.tool and arguments.same(approved, text)",
-        "covered = ruling.tool == call.tool",
+        "_loop.approvals",
+        "ruling.tool == call.tool and arguments.same(approved, ruling.arguments)",
+        "ruling.tool == call.tool",
         "approvals before_tool",
     ),
     Break(
@@ -207,8 +207,8 @@ BREAKS = [
         "G6",
         "another run's business key is ignored",
         "_loop.effects",
-        "if call.business_key is not None:",
-        "if False:",
+        "call.known_as or call.business_key:",
+        "call.known_as:",
         "order",
     ),
     Break(

@@ -9,6 +9,7 @@ from checkrein._actors.lanes import Crew
 from checkrein._actors.mailbox import Actor, Answer
 from checkrein._actors.recorder import Recorder
 from checkrein._actors.run import WORKERS, RunActor, StopFlag
+from checkrein._actors.worker import Action
 from checkrein._loop import budgets, checkpoint
 from checkrein._loop import protocol as p
 from checkrein.observers import Stretch
@@ -80,7 +81,7 @@ class _Forwarder(Recorder):
 
     __slots__ = ()
 
-    async def write(self, job: p.StoreJob) -> Receipt:
+    async def write(self, job: p.StoreJob, action: Action) -> Receipt:
         run, record = self.crew.run, job.record
         assert isinstance(run, ChildActor)
         kept = ("paused", "running") if run.job.durable else ("paused",)

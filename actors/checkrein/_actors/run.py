@@ -30,6 +30,7 @@ from checkrein._vocabulary import limits
 from checkrein._vocabulary.budget import Usage
 from checkrein._vocabulary.errors import NotRunning, Overloaded
 from checkrein._vocabulary.outcome import Outcome
+from checkrein._vocabulary.reasons import StopReason
 from checkrein.observers import Stretch
 from checkrein.stores import StoredRun
 
@@ -253,6 +254,17 @@ class RunActor(Actor[p.RunMessage]):
     @property
     def is_over(self) -> bool:
         return self._crew is None
+
+    @property
+    def is_durable(self) -> bool:
+        return (self._machine.root or self._machine).rules.durable
+
+    @property
+    def is_cancelled(self) -> bool:
+        """By somebody, and not by the runtime's shutdown."""
+        end = self.state.ending
+        by_id = end and end.reason is StopReason.CANCELLED and not self.supervisor.closing
+        return bool(by_id or self.stop.cancel)
 
     @property
     def is_watched(self) -> bool:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from checkrein._actors.mailbox import Answer
-from checkrein._actors.waiting import for_the_log, timely
+from checkrein._actors.waiting import OUTAGES, for_a_while, for_the_log, patiently, timely
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.budget import SpendLimit
 from checkrein._vocabulary.errors import describe
@@ -48,9 +48,8 @@ class Reservation:
             try:
                 allowed = self._limit._allowed(run.owner)
                 self._account = self._limit._account(run.owner, run.host.now())
-                self._asked = Answer()
-                run.supervisor.spawn(partial(self._ask, allowed, self._asked))
-                balance = await self._asked.take()
+                may_wait = (lambda _: True) if run.is_durable else for_a_while()
+                balance = await patiently(partial(self._reserve, allowed), may_wait)
             except Exception as error:
                 detail = f"The spend limit could not be checked: {describe(error)}"
                 raise Unpaid(detail, fault=True) from None
@@ -73,6 +72,12 @@ class Reservation:
             self._run.supervisor.spawn(partial(self._charge, cost, asked, tried))
         return tried
 
+    async def _reserve(self, allowed: float) -> Balance:
+        """The key makes it safe to repeat."""
+        self._asked = Answer()
+        self._run.supervisor.spawn(partial(self._ask, allowed, self._asked))
+        return await self._asked.take()
+
     async def _ask(self, allowed: float, answer: Answer[Balance]) -> None:
         run = self._run
         seconds = min(run.deadline - run.supervisor.clock(), limits.HOLD_SECONDS) + 60
@@ -86,13 +91,16 @@ class Reservation:
 
     async def _charge(self, cost: float, asked: Answer[Balance], tried: anyio.Event) -> None:
         await asked.given()
-        for left in reversed(range(_CHARGE_TRIES)):
+        supervisor, failures = self._run.supervisor, 0
+        lapses_at = supervisor.clock() + limits.HOLD_SECONDS
+        while True:
             try:
                 return await timely(self._run.host.store.charge(self._account, self._key, cost))
             except Exception as error:
-                if not left or self._run.supervisor.closing:
+                failures += 1
+                may_pass = isinstance(error, OUTAGES) and supervisor.clock() < lapses_at
+                if supervisor.closing or (failures >= _CHARGE_TRIES and not may_pass):
                     return _log.error("A reservation was not settled: %s", for_the_log(error))
             finally:
                 tried.set()
-            await anyio.sleep(2 ** (_CHARGE_TRIES - left) / 4)
-        return None
+            await anyio.sleep(2 ** min(failures, _CHARGE_TRIES - 1) / 4)

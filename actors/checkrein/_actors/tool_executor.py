@@ -8,7 +8,7 @@ from typing import Any
 import anyio
 import msgspec
 
-from checkrein._actors import validation
+from checkrein._actors import precedents, validation
 from checkrein._actors.hook_runner import consult
 from checkrein._actors.spending import Reservation
 from checkrein._actors.worker import Action, Worker
@@ -131,10 +131,24 @@ async def _vet(job: p.Vet, action: Action) -> p.Report:
         ruling = _validate(job, action, call_id, name, text)
         if job.remaining is not None and ruling.fingerprint:
             ruling = await _judge(job, action, call_id, ruling)
+        if ruling.fingerprint:
+            ruling = _last_look(job, action, ruling)
         rulings.append(ruling)
         if ends_run(ruling.veto):
             break
     return p.Vetted(job.id, rulings)
+
+
+def _last_look(job: p.Vet, action: Action, ruling: p.Ruling) -> p.Ruling:
+    """For what depends on the call as the hooks have left it."""
+    rules = action.run.agent._rules
+    traits, vault = rules.tools[ruling.tool], None if ruling.tool in rules.children else job.vault
+    if traits.needs_approval is not None and ruling.ask is None:
+        action.name, action.in_hook = f"{ruling.tool}.approval", False
+        ruling = validation.gate(ruling, traits.needs_approval, vault)
+    if job.past.effects or job.past.declined:
+        ruling = precedents.recognise(ruling, traits, job.past, vault)
+    return ruling
 
 
 def _validate(job: p.Vet, action: Action, call_id: str, name: str, text: str) -> p.Ruling:

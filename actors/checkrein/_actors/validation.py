@@ -1,5 +1,6 @@
 """The first look at a call, before any hook's: is it permitted, known and well formed?"""
 
+from collections.abc import Callable
 from hashlib import blake2b
 
 import msgspec
@@ -35,6 +36,17 @@ def rule(rules: Rules, name: str, text: str, problem: str | None, vault: Vault |
         raise TypeError(f"a business key must be non-empty text, not {type(key).__name__}")
     digest = blake2b(f"{name} {key}".encode(), digest_size=16).hexdigest()
     return Ruling(name, text, fingerprint, digest, ask)
+
+
+def gate(ruling: Ruling, needs_approval: Callable[[str], object], vault: Vault | None) -> Ruling:
+    """Only `False` spares the call a person's decision."""
+    reason = f"{ruling.tool} needs approval"
+    try:
+        if needs_approval(restore(ruling.tool, ruling.arguments, vault)) is False:
+            return ruling
+    except Exception as error:
+        reason += f", since its approval function raised {describe(error)}"
+    return msgspec.structs.replace(ruling, ask=reason)
 
 
 def why(error: Exception) -> str:

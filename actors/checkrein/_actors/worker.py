@@ -98,6 +98,11 @@ class Action(Struct, eq=False):
 
     # --- For `Worker.perform` ---
 
+    @property
+    def is_given_up(self) -> bool:
+        """The run no longer waits for this job."""
+        return self._reported
+
     def begin(self, name: str, *, in_hook: bool = False) -> None:
         """The check before every action (G2, G3). Nothing may await between it and the call."""
         run = self.run

@@ -96,7 +96,8 @@ def write_next(m: Machine) -> None:
         if wanted.checkpoint is not None:
             child = _child(m, job)
             child.checkpoint, child.decisions, child.journal = wanted.checkpoint, (), []
-        if m.checkpointing or (wanted.intent is not None and not m.revision):
+        is_first = wanted.intent is not None and not m.revision
+        if m.checkpointing or is_first or saving.frees_a_key(m, wanted.results):
             record = saving.running_record(m)
     m.send(p.WriteFor(m.job_id(), record, wanted.intent, wanted.results, answer=wanted.answer))
 

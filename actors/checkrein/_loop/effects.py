@@ -14,8 +14,8 @@ from checkrein.stores import EffectRecord
 
 
 def idempotency_key(m: Machine, call: Call) -> str:
-    if call.business_key is not None:
-        return call.business_key
+    if key := call.known_as or call.business_key:
+        return key
     each_is_new = m.rules.tools[call.tool].repeat == "allowed"
     name = f"{m.state.run_id} {call.id if each_is_new else call.fingerprint}"
     return blake2b(name.encode(), digest_size=16).hexdigest()
@@ -50,10 +50,12 @@ def intend(m: Machine, call: Call) -> None:
 def found(m: Machine, call: Call, earlier: EffectRecord) -> None:
     """The journal has this effect already, from another run with the same business key."""
     if earlier.status == "applied":
-        m.state.applied[earlier.key] = Applied(clean(m, unnumbered(earlier.result)))
+        result = clean(m, unnumbered(earlier.result)) or "not available to this run."
+        m.state.applied[earlier.key] = Applied(result)
         refuse_repeat(m, call)
     else:
-        detail = f"Run {earlier.run_id} began this {call.tool}, and its result is not known"
+        who = f"Run {earlier.run_id}" if earlier.run_id else "Another run"
+        detail = f"{who} began this {call.tool}, and its result is not known"
         budgets.refuse(m, call, detail)
         ending.stop(m, StopReason.EFFECT_UNKNOWN, detail)
 
@@ -77,13 +79,14 @@ def mark(m: Machine, call: Call, status: EffectStatus, result: str = "") -> None
     state.effects[-1] = replace(state.effects[-1], status=status)
     if status == "applied" and m.rules.tools[call.tool].repeat == "never":
         state.applied[idempotency_key(m, call)] = Applied(result)
-    m.unsaved += (_record(m, call, status, result),)
+    m.unsaved += (replace(_record(m, call, status, result), key=state.effects[-1].key),)
 
 
 def flush(m: Machine) -> None:
     """Send what the journal lacks, one write at a time so that they land in order."""
     if not any(isinstance(job, Record | Save | WriteFor) for job in m.jobs.values()):
-        record = saving.running_record(m) if m.checkpointing and not m.detached else None
+        needs_record = m.checkpointing or saving.frees_a_key(m, m.unsaved)
+        record = saving.running_record(m) if needs_record and not m.detached else None
         m.send(Record(m.job_id(), record, None, m.unsaved))
         m.changed = False
         m.unsaved = ()

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, final
 from msgspec import Struct
 
 from checkrein._vocabulary.budget import Budget, Usage
-from checkrein._vocabulary.conversation import Image, Message
+from checkrein._vocabulary.conversation import Image, Message, ToolCall
 from checkrein._vocabulary.decisions import Decision
 from checkrein._vocabulary.outcome import Effect, Outcome, PendingCall
 from checkrein.events import Event, TextDelta
@@ -123,6 +123,13 @@ class BackOff(Job, frozen=True):
     jitter: bool
 
 
+class Past(Struct, frozen=True):
+    """What was done and declined in earlier stretches, perhaps under other signatures."""
+
+    effects: tuple[Effect, ...] = ()
+    declined: tuple[ToolCall, ...] = ()
+
+
 class Vet(Job, frozen=True):
     """Validate calls, each `(id, tool, arguments)`, and put them to the `before_tool` hooks."""
 
@@ -131,6 +138,7 @@ class Vet(Job, frozen=True):
     """Why the arguments of some could not be read."""
     vault: Vault | None
     remaining: Budget | None
+    past: Past
 
 
 class ToolJob(Job, frozen=True):
@@ -259,6 +267,10 @@ class Ruling(Struct, frozen=True, gc=False):
     ask: str | None = None
     problem: str | None = None
     veto: Deny | HandOver | None = None
+    known_as: str | None = None
+    """The journal's key for the same effect, from an earlier stretch."""
+    declined: bool = False
+    """A person declined the same call in an earlier stretch."""
 
 
 class Vetted(Report, frozen=True):

@@ -5,12 +5,14 @@ its next model call, so that a crash neither loses an approval nor uses it twice
 is dropped before the run acts again, since going back to it would undo spending.
 """
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from checkrein._loop import checkpoint
 from checkrein._loop.protocol import Save, StoreJob
 from checkrein._loop.state import Machine
-from checkrein.stores import RunRecord
+from checkrein.stores import EffectRecord, RunRecord
 
 
 def progress(m: Machine) -> None:
@@ -75,6 +77,12 @@ def stopped_record(m: Machine, *, paused: bool) -> RunRecord:
         m.expires_at if paused else None,
         data,
     )
+
+
+def frees_a_key(m: Machine, results: Sequence[EffectRecord]) -> bool:
+    """Such a write needs a record, whose revision keeps a late copy from marking the next try."""
+    may_go_on = m.recorded and m.state.ending is None
+    return may_go_on and any(result.status == "failed" for result in results)
 
 
 def is_writing(m: Machine) -> bool:

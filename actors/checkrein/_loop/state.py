@@ -14,6 +14,7 @@ from checkrein._loop.protocol import (
     Finish,
     Intend,
     Job,
+    Past,
     Vault,
 )
 from checkrein._tools.tool import Traits
@@ -82,6 +83,8 @@ class Approval(Struct):
     approved_by: str | None = None
     edit: str | None = None
     """The approver's own arguments, until they have been vetted."""
+    defaults: dict[str, str] | None = None
+    """A digest of each of the tool's defaults, as they were at the question. 0.1 kept none."""
 
 
 class Child(Struct):
@@ -114,6 +117,8 @@ class Call(Struct, gc=False):
     effect: bool = False
     alone: bool = False
     business_key: str | None = None
+    known_as: str | None = None
+    """See `Ruling.known_as`."""
     approval: Approval | None = None
     questions: int = 0
     edited: bool = False
@@ -297,6 +302,7 @@ class Machine(Struct):
     """As an instance of the output type."""
     root: "Machine | None" = None
     """For a sub-agent: the run that keeps the tree's placeholders and counts of calls."""
+    past: Past = Past()
     relayed: tuple[ChildWrite, ...] = ()
     draft: Draft | None = None
     vetted: bool = False

@@ -78,6 +78,12 @@ def _intender(m: Machine, job: p.Intend) -> Call:
     return m.call(job.intent.call_id)
 
 
+def _admitted(m: Machine, message: p.Admitted) -> None:
+    if m.state.turns:
+        vetting.recall(m)
+    opening.admitted(m)
+
+
 def _deadline(m: Machine, message: p.Deadline) -> None:
     if not m.overdue:
         ending.put_off(m) if message.crowded and m.state.ending is None else ending.hurry(m)
@@ -180,7 +186,7 @@ _MESSAGES: dict[type, Callable[[Machine, Any], None]] = {
     p.Start: opening.start,
     p.Resume: opening.resume,
     p.Expire: lambda m, _: opening.expire(m),
-    p.Admitted: lambda m, _: opening.admitted(m),
+    p.Admitted: _admitted,
     p.Tell: _tell,
     p.Cancel: ending.cancel,
     p.Recover: recovery.recover,

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from checkrein import events
-from checkrein._loop import arguments, budgets, effects, ending, results, turns
-from checkrein._loop.protocol import Ruling, Vet, Vetted
+from checkrein._loop import approvals, arguments, budgets, effects, ending, results, turns
+from checkrein._loop.protocol import Past, Ruling, Vet, Vetted
 from checkrein._loop.redaction import clean, clean_json, restore, vault_for
-from checkrein._loop.state import Approval, Call, Machine
+from checkrein._loop.state import Call, Machine
 from checkrein._tools.tool import Traits
+from checkrein._vocabulary.conversation import ToolCall
 
 _NONE: dict[str, Callable[[str], str]] = {}
 
@@ -38,7 +39,7 @@ def _ask_worker(m: Machine, calls: list[Call]) -> None:
     problems = {call.id: call.problem for call in calls if call.problem is not None}
     remaining = budgets.remaining(m.state) if "before_tool" in m.rules.points else None
     m.vetted = False
-    m.send(Vet(m.job_id(), asked, problems, vault_for(m), remaining))
+    m.send(Vet(m.job_id(), asked, problems, vault_for(m), remaining, (m.root or m).past))
 
 
 def finished(m: Machine, job: Vet, report: Vetted) -> None:
@@ -98,7 +99,7 @@ def _reject(m: Machine, call: Call, ruling: Ruling) -> str | None:
     if ruling.veto is not None:
         budgets.refuse(m, call, f"denied by policy: {clean(m, ruling.veto.reason)}")
     elif call.approval and call.approval.edit:
-        _ask(m, call, f"The edited arguments were not accepted: {problem}")
+        approvals.ask(m, call, f"The edited arguments were not accepted: {problem}")
     else:
         budgets.refuse(m, call, problem)
         return problem
@@ -107,35 +108,38 @@ def _reject(m: Machine, call: Call, ruling: Ruling) -> str | None:
 
 def _adopt(m: Machine, call: Call, ruling: Ruling, traits: Traits) -> None:
     """Make a valid call what the hooks made of it. An approval covers only what was approved."""
-    approval, covered, text = call.approval, False, ruling.arguments
+    approval, change, text = call.approval, None, ruling.arguments
     if approval is not None:
-        approved = approval.edit or call.arguments
-        call.edited = call.edited or not arguments.same(approved, call.arguments)
-        covered = ruling.tool == call.tool and arguments.same(approved, text)
+        change = approvals.what_changed(m, call, approval, ruling)
+        call.edited = call.edited or not arguments.same(
+            approval.edit or call.arguments, call.arguments
+        )
         approval.edit = None
     if call.child and not (ruling.tool == call.tool and arguments.same(text, call.arguments)):
         call.child = None  # what it has begun is no longer what is asked of it
     call.tool, call.arguments, call.fingerprint = ruling.tool, text, ruling.fingerprint
     if traits.alone or call.alone:
         call.effect, call.alone = traits.repeat is not None, traits.alone
-        call.business_key = ruling.business_key
-    if covered:
+        call.business_key, call.known_as = ruling.business_key, ruling.known_as
+    if approval is not None and change is None:
         return
-    if call.fingerprint in (m.root or m).state.declined:
+    if ruling.declined or call.fingerprint in (m.root or m).state.declined:
         why = "a person has declined this very call."
         budgets.refuse(m, call, why)
         results.count_failure(m, call, why)
-    elif approval is not None:
-        _ask(m, call, "The call was changed by a hook after it was approved")
+    elif change is not None:
+        approvals.ask(m, call, change)
     elif (traits.approval or ruling.ask is not None) and not (
         call.effect and effects.is_applied(m, call)
     ):
-        _ask(m, call, clean(m, ruling.ask or f"{call.tool} needs approval"))
+        approvals.ask(m, call, clean(m, ruling.ask or f"{call.tool} needs approval"))
 
 
-def _ask(m: Machine, call: Call, reason: str) -> None:
-    call.questions += 1
-    question = call.id if call.questions == 1 else f"{call.id}_v{call.questions}"
-    call.approval = Approval(question, reason)
-    shown = arguments.as_dict(call.arguments)
-    m.state.trace.append(events.ApprovalRequested(m.now, question, call.tool, shown, reason))
+def recall(m: Machine) -> None:
+    """Note what earlier stretches did. A deploy may have changed their calls' fingerprints."""
+    declined = (
+        ToolCall(event.call_id, event.tool, event.arguments)
+        for event in m.state.trace
+        if type(event) is events.ApprovalDecided and not event.approved
+    )
+    m.past = Past(tuple(m.state.effects), tuple(declined))

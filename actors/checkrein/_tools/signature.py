@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, time
+from decimal import Decimal
 from functools import partial
 from hashlib import blake2b
 from types import SimpleNamespace, UnionType
@@ -16,6 +17,7 @@ from msgspec.structs import asdict
 
 from checkrein._tools import pydantic_types
 from checkrein._tools.canonical import canonical, encode_sorted
+from checkrein._tools.rendering import plain
 from checkrein._vocabulary.context import Context
 
 _Parameter = inspect.Parameter
@@ -135,6 +137,13 @@ class Signature:
             values[name] = values[name].root
         return values
 
+    def with_defaults(self, arguments: str) -> dict[str, Any]:
+        """What the function would get, as JSON values but for decimals."""
+        values: dict[str, Any] = msgspec.to_builtins(
+            self._values(arguments), builtin_types=(Decimal,), enc_hook=plain
+        )
+        return values
+
     def bind(self, arguments: str, context: object) -> tuple[list[Any], dict[str, Any]]:
         """Fresh positional and keyword arguments for the function."""
         values = self._values(arguments)
@@ -158,6 +167,11 @@ class GivenSchema:
     def fingerprint(self, arguments: str, *, careful: bool = False) -> str:
         self._validate(msgspec.json.decode(arguments))
         return _digest(self._hash, canonical(msgspec.json.decode(arguments)))
+
+    def with_defaults(self, arguments: str) -> dict[str, Any]:
+        parts = self.schema.get("properties", {}).items()
+        defaults = {k: v["default"] for k, v in parts if isinstance(v, dict) and "default" in v}
+        return defaults | msgspec.json.decode(arguments, type=dict)
 
     def bind(self, arguments: str, context: object) -> tuple[list[Any], dict[str, Any]]:
         return [msgspec.json.decode(arguments), context], {}

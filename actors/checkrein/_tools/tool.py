@@ -4,12 +4,13 @@ import copy
 import inspect
 import re
 from collections.abc import Awaitable, Callable
-from functools import partial
+from functools import cache, partial
 from types import MethodType
 from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from msgspec import Struct
 
+from checkrein._tools.defaults import defaults_of
 from checkrein._tools.docstrings import read_docstring
 from checkrein._tools.processes import require_portable
 from checkrein._tools.signature import GivenSchema, Signature, is_async, origin, underlying
@@ -22,6 +23,8 @@ P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 Repeat = Literal["never", "allowed", "safe"]
 Verify = Callable[[ToolCall, Context[Any]], bool | Awaitable[bool | None] | None]
+
+NeedsApproval = bool | Callable[[dict[str, Any]], bool]
 
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -37,6 +40,7 @@ class Traits(Struct, frozen=True):
     repeat: Repeat | None = None
     """`None` for a tool that is not an effect."""
     approval: bool = False
+    """Each call needs it."""
     polling: bool = False
     timeout: float | None = None
     retries: int | None = None
@@ -46,6 +50,10 @@ class Traits(Struct, frozen=True):
     max_calls: int | None = None
     alone: bool = False
     """It is an effect, or a sub-agent that has one."""
+    needs_approval: Callable[[str], object] | None = None
+    """Decides for one call, given its arguments."""
+    defaults: Callable[[], dict[str, str]] = dict
+    """See `defaults_of`."""
 
 
 class _Rules(TypedDict, total=False):
@@ -53,7 +61,7 @@ class _Rules(TypedDict, total=False):
     repeat: Repeat | None
     key: Callable[[dict[str, Any]], str] | None
     verify: Verify | None
-    approval: bool
+    approval: NeedsApproval
     polling: bool
     timeout: float | None
     retries: int | None
@@ -79,7 +87,7 @@ class Tool(Generic[P, R]):
         repeat: Repeat | None = None,
         key: Callable[[dict[str, Any]], str] | None = None,
         verify: Verify | None = None,
-        approval: bool = False,
+        approval: NeedsApproval = False,
         polling: bool = False,
         timeout: float | None = None,
         retries: int | None = None,
@@ -108,6 +116,8 @@ class Tool(Generic[P, R]):
         for label, amount in ("max_calls", max_calls), ("concurrency", concurrency):
             if amount is not None:
                 require_amount(f"{label} of tool {name!r}", amount, whole=True, least=1)
+        if callable(approval) and is_async(approval):
+            raise TypeError(f"approval of tool {name!r} must not be async; use a before_tool hook")
         if isolation not in (None, "process"):
             raise ValueError(f"isolation of tool {name!r} must be 'process' or None")
 
@@ -131,7 +141,7 @@ class Tool(Generic[P, R]):
             key,
             plain,
             (repeat or "never") if effect else None,
-            approval,
+            bool(approval) and not callable(approval),
             polling,
             timeout,
             retries,
@@ -140,6 +150,8 @@ class Tool(Generic[P, R]):
             self._signature.context is not None,
             max_calls,
             effect,
+            partial(_ask, approval, self._signature) if callable(approval) else None,
+            cache(partial(defaults_of, function, self._signature.schema)),
         )
         self.name: str = name
         self.spec = ToolSpec(name, description, self._signature.schema)
@@ -202,7 +214,8 @@ def tool(function: Any = None, /, **options: Unpack[_Options]) -> Any:
             "allowed" makes each request a new effect; "safe" may also retry an unknown result.
         key: For "never" effects. Maps the arguments to a business key that holds across runs.
         verify: For effects. `verify(call, ctx)` finds out whether an unknown one was applied.
-        approval: A person must approve each call.
+        approval: A person must approve each call, or those for which `approval(arguments)`
+            gives anything but `False`.
         polling: The loop guard ignores it.
         timeout: Seconds for one call.
         retries: Outranks `Budget.tool_retries`.
@@ -212,6 +225,12 @@ def tool(function: Any = None, /, **options: Unpack[_Options]) -> Any:
         isolation: "process" runs each call in a process of its own, which can be killed.
     """
     return partial(Tool, **options) if function is None else Tool(function, **options)
+
+
+def _ask(
+    approval: Callable[[dict[str, Any]], bool], signature: Signature | GivenSchema, arguments: str
+) -> object:
+    return approval(signature.with_defaults(arguments))
 
 
 def _check_effect(name: str, effect: bool, repeat: object, key: object, verify: object) -> None:

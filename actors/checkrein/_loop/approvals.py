@@ -1,0 +1,41 @@
+"""Asking a person about a call, and what their answer covers (G5)."""
+
+from hashlib import blake2b
+
+from checkrein import events
+from checkrein._loop import arguments
+from checkrein._loop.protocol import Ruling
+from checkrein._loop.redaction import clean
+from checkrein._loop.state import Approval, Call, Machine
+
+
+def ask(m: Machine, call: Call, reason: str) -> None:
+    call.questions += 1
+    question = call.id if call.questions == 1 else f"{call.id}_v{call.questions}"
+    traits = m.rules.tools.get(call.tool)
+    defaults = {path: _digest(text) for path, text in traits.defaults().items()} if traits else {}
+    call.approval = Approval(question, reason, defaults=defaults)
+    shown = arguments.as_dict(call.arguments)
+    m.state.trace.append(events.ApprovalRequested(m.now, question, call.tool, shown, reason))
+
+
+def what_changed(m: Machine, call: Call, approval: Approval, ruling: Ruling) -> str | None:
+    """Why the call as it would run now is not the one that the person was asked about."""
+    approved = approval.edit or call.arguments
+    if not (ruling.tool == call.tool and arguments.same(approved, ruling.arguments)):
+        return "The call was changed by a hook after it was approved"
+    given, today = arguments.as_dict(approved), m.rules.tools[call.tool].defaults()
+    used = {path: text for path, text in today.items() if path not in given}
+    if approval.defaults is not None:
+        changed = [path for path in used if approval.defaults.get(path) != _digest(used[path])]
+    else:  # the fingerprint includes the defaults, but says nothing of an edit's
+        is_known = arguments.same(approved, call.arguments)
+        changed = [] if is_known and ruling.fingerprint == call.fingerprint else list(used)
+    if not changed:
+        return None
+    values = ", ".join(f"{path}={used[path]}" for path in changed)
+    return clean(m, f"The tool's defaults may have changed. It would now run with {values}")
+
+
+def _digest(text: str) -> str:
+    return blake2b(text.encode(), digest_size=8).hexdigest()
