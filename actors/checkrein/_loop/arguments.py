@@ -30,7 +30,8 @@ def parse(text: str) -> dict[str, Any]:
         if value is None:
             return {}
         raise ValueError("the arguments must be a JSON object")
-    if len(text) > 2 * limits.ARGUMENT_DEPTH and _too_deep(value):
+    depth = limits.ARGUMENT_DEPTH
+    if len(text) > 2 * depth and text.count("[") + text.count("{") > depth and _too_deep(value):
         raise ValueError(_TOO_DEEP)
     return value
 

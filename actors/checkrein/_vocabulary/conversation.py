@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
@@ -88,14 +89,21 @@ def checked_history(history: Iterable[Message]) -> tuple[Message, ...]:
         if not isinstance(message, Message):
             raise TypeError(f"history[{index}] must be a Message, not {type(message).__name__}")
         try:
-            text = json.dumps(msgspec.to_builtins(replace(message, images=())), ensure_ascii=False)
-            plain = msgspec.json.decode(text.encode(errors="replace"), type=Message)
+            plain = _plain(replace(message, images=()))
             copy.append(replace(plain, images=checked_images(message.images)))
         except (msgspec.MsgspecError, TypeError, ValueError, RecursionError) as error:
             raise ValueError(f"history[{index}] is not a valid Message: {error}") from None
     _answer_waiting(copy)
     _require_paired(copy)
     return tuple(copy)
+
+
+def _plain(message: Message) -> Message:
+    if not message.calls and message.opaque is None:
+        with suppress(UnicodeEncodeError):  # several times quicker, but it takes no half character
+            return msgspec.json.decode(msgspec.json.encode(message), type=Message)
+    text = json.dumps(msgspec.to_builtins(message), ensure_ascii=False)
+    return msgspec.json.decode(text.encode(errors="replace"), type=Message)
 
 
 def _answer_waiting(history: list[Message]) -> None:
