@@ -115,7 +115,7 @@ class RunQueue:
             raise NotResumable("incompatible", f"Run {run_id} needs {missing}")
         if not decisions:
             raise NotResumable("wrong_call", f"No decision was given for run {run_id}")
-        sent = [_fit_to_send(agent, decision) for decision in decisions]
+        sent = await anyio.to_thread.run_sync(lambda: [_fit_to_send(agent, d) for d in decisions])
         if (size := len(msgspec.json.encode(sent))) > _DECISION_BYTES:
             raise ValueError(f"The decisions take {size} bytes; the limit is {_DECISION_BYTES}")
         try:
@@ -189,11 +189,14 @@ def _fit_to_send(agent: Agent[Any], decision: Approve | Decline) -> dict[str, An
     return sent
 
 
-def _is_redacted(agent: Agent[Any], value: object) -> bool:
-    if isinstance(value, dict | list):
-        parts = [*value, *value.values()] if isinstance(value, dict) else value
-        return any(_is_redacted(agent, part) for part in parts)
-    return value is not None and agent.redact(str(value)) != str(value)
+def _is_redacted(agent: Agent[Any], value: object, key: str = "") -> bool:
+    """As in a run, a value is seen both alone and beside its key."""
+    if isinstance(value, dict):
+        return any(_is_redacted(agent, k) or _is_redacted(agent, v, k) for k, v in value.items())
+    if isinstance(value, list):
+        return any(_is_redacted(agent, item, key) for item in value)
+    views = (str(value), f'"{key}":"{value}"', f'"{key}": "{value}"')
+    return value is not None and any(agent.redact(view) != view for view in views)
 
 
 def _is_not_found(error: Exception) -> bool:
