@@ -58,7 +58,7 @@ def _halves(text: str) -> tuple[str, str]:
     return text[: len(text) // 2], text[len(text) // 2 :]
 
 
-def _named(type: str, **fields: Any) -> bytes:
+def named(type: str, **fields: Any) -> bytes:
     return f"event: {type}\n".encode() + event({"type": type, **fields})
 
 
@@ -138,15 +138,15 @@ class Responses(Chat):
     params, cap = ResponseCreateParamsStreaming, "max_output_tokens"
 
     def events(self, reply: Reply, body: dict) -> Iterator[Any]:
-        yield _named("response.created", response={"status": "in_progress", "output": []})
+        yield named("response.created", response={"status": "in_progress", "output": []})
         items = [
             self._item(part, f"{len(body['input'])}_{n}") for n, part in enumerate(reply.parts)
         ]
         for part, item in zip(reply.parts, items, strict=True):
-            yield _named("response.output_item.added", item={"type": item["type"]})
+            yield named("response.output_item.added", item={"type": item["type"]})
             for half in _halves(part) if isinstance(part, str) else ():
-                yield _named("response.output_text.delta", delta=half)
-            yield _named("response.output_item.done", item=item)
+                yield named("response.output_text.delta", delta=half)
+            yield named("response.output_item.done", item=item)
         details = {"cached_tokens": CACHED, "cache_write_tokens": WRITTEN}
         usage = {"input_tokens": INPUT, "output_tokens": OUTPUT, "input_tokens_details": details}
         response: dict = {"status": "completed", "output": items, "usage": usage, "error": None}
@@ -155,7 +155,7 @@ class Responses(Chat):
         elif reason := {"length": "max_output_tokens", "refusal": "content_filter"}.get(reply.end):
             response |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
         if reply.end:
-            yield _named(f"response.{response['status']}", response=response)
+            yield named(f"response.{response['status']}", response=response)
 
     def _item(self, part: str | Call | Thought, number: str) -> dict:
         if isinstance(part, str):
@@ -224,20 +224,20 @@ class Messages(Responses):
     def events(self, reply: Reply, body: dict) -> Iterator[Any]:
         usage = {"cache_read_input_tokens": CACHED, "cache_creation_input_tokens": WRITTEN}
         usage |= {"input_tokens": INPUT - CACHED - WRITTEN, "output_tokens": 1}
-        yield _named("message_start", message={"content": [], "usage": usage})
-        yield _named("ping")
+        yield named("message_start", message={"content": [], "usage": usage})
+        yield named("ping")
         for index, part in enumerate(reply.parts):
             block, deltas = self._block(part, self._before(body, len(body["messages"])))
-            yield _named("content_block_start", index=index, content_block=block)
-            yield from (_named("content_block_delta", index=index, delta=each) for each in deltas)
-            yield _named("content_block_stop", index=index)
+            yield named("content_block_start", index=index, content_block=block)
+            yield from (named("content_block_delta", index=index, delta=each) for each in deltas)
+            yield named("content_block_stop", index=index)
         if reply.end == "error":
-            yield _named("error", error={"type": "overloaded_error", "message": "Overloaded"})
+            yield named("error", error={"type": "overloaded_error", "message": "Overloaded"})
         elif reply.end:
             names = {"stop": "end_turn", "calls": "tool_use", "length": "max_tokens"}
             delta = {"stop_reason": names.get(reply.end, reply.end)}
             usage = {"output_tokens": OUTPUT, "input_tokens": None}
-            yield from (_named("message_delta", delta=delta, usage=usage), _named("message_stop"))
+            yield from (named("message_delta", delta=delta, usage=usage), named("message_stop"))
 
     def _before(self, body: dict, index: int) -> Any:
         return body.get("system"), body.get("tools"), body["messages"][:index]
@@ -324,7 +324,9 @@ class MockProvider(MockOpenAI):
         """What the model is told, in a request, that it has said."""
         return list(format_of(self.requests[number]).said(self.requests[number].body))
 
-    def agent(self, format: Chat, *, model: dict | None = None, **options: Any) -> Agent:
-        built = format.model("mock", **{"base_url": self.url, "api_key": "", **(model or {})})
+    def agent(
+        self, format: Chat, *, name: str = "mock", model: dict | None = None, **options: Any
+    ) -> Agent:
+        built = format.model(name, **{"base_url": self.url, "api_key": "", **(model or {})})
         options = {"tools": [get_weather], "budget": Budget(seconds=60), **options}
         return Agent("forecaster", model=built, **options)

@@ -10,16 +10,20 @@ from msgspec.structs import replace
 
 from checkrein import Image, Message, ToolCall
 from checkrein.models import ModelRequest, Reply
+from checkrein_adapters._formats.dialects import Dialect
 from checkrein_adapters._formats.hosts import Host
+from checkrein_adapters._formats.images import SentImages
 from checkrein_adapters._formats.schemas import strict
+from checkrein_adapters._formats.tools import Tools
 from checkrein_adapters._http.encoding import encode
 
 Entry = dict[str, Any]
 
 EMPTY = "(empty)"
 NO_OUTPUT = "(no output)"
+RESULTS_READ = "(I have read the results.)"
+"""An assistant message between tool results and a user message, if the dialect `alternates`."""
 
-_USABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
@@ -31,13 +35,18 @@ class History(ABC):
     """
 
     FIELD: ClassVar[str] = "messages"
+    RESULTS_HAVE_A_ROLE: ClassVar[bool] = True
+    """Tool results are entries of their own, not part of a user message."""
 
-    def __init__(self, host: Host, key: str, echo_reasoning: bool) -> None:
+    def __init__(self, host: Host, key: str, dialect: Dialect) -> None:
         self.host = host
+        self.dialect = dialect
+        """That of the last request."""
         self.entries: list[Entry] = []
         """Those being written, until they are encoded."""
         self._key = key
-        self._echo_reasoning = echo_reasoning
+        self._tools: Tools | None = None
+        self._images = SentImages()
         self._instructions = ""
         self._seen: Sequence[Message] = ()
         self._encoded = bytearray()
@@ -48,22 +57,27 @@ class History(ABC):
         self._just_dropped = False
         self._schema: tuple[object, dict[str, Any] | None] = None, None
 
-    def write(self, request: ModelRequest, fields: bytes) -> Sequence[bytes | bytearray]:
+    def write(
+        self, request: ModelRequest, fields: bytes, dialect: Dialect, tools: Tools
+    ) -> Sequence[bytes | bytearray]:
         """The request's body, in pieces: the JSON object `fields`, with the conversation added."""
         messages = request.messages
-        if not self._goes_on(request):
+        if dialect != self.dialect or tools is not self._tools or not self._goes_on(request):
+            self.dialect, self._tools = dialect, tools
             self._restart(request)
         start, self._seen = len(self._seen), ()  # If this fails, the next request starts over.
         for index in range(start, len(messages)):
             message = messages[index]
+            if message.images:
+                message = self._images.of(message)
             if message.role == "user":
                 self.add_user(message)
             elif message.role == "tool":
                 self.add_result(message, self._sent_as.get(message.call_id, message.call_id or ""))
             elif message.calls or visible(message.content):
                 kept = message.opaque.get(self._key) if message.opaque else None
-                reasoning = self._echo_reasoning and index >= self._reasoning_from
-                self.add_assistant(message, kept, reasoning)
+                reasoning = dialect.echo_reasoning and index >= self._reasoning_from
+                self.add_assistant(tools.as_sent(message), kept, reasoning)
         self.end()
         if self.entries:
             self._encoded += b"," * bool(self._encoded) + encode(self.entries)[1:-1]
@@ -78,6 +92,12 @@ class History(ABC):
             return False
         self._just_dropped, self._seen = True, ()
         return True
+
+    def drop_images(self, rejection: str) -> bool:
+        """Leave out the images that a rejection is about. Returns whether there were any."""
+        if dropped := self._images.drop(self._seen, rejection):
+            self._seen = ()
+        return dropped
 
     def noted(self, reply: Reply) -> Reply:
         """New reasoning is bound to the request as sent, so its reply records what was left out."""
@@ -97,10 +117,8 @@ class History(ABC):
 
     def id_for(self, call: ToolCall, theirs: str) -> str:
         """The provider's id if it is usable and unique, else the runtime's, else a new one."""
-        chosen, attempts = theirs, 0
-        while chosen in self._taken or not _USABLE_ID.fullmatch(chosen):
-            chosen = f"call{len(self._taken) + attempts:05}" if attempts else call.id
-            attempts += 1
+        ids = self.dialect.ids_for(name_of(call), theirs, call.id, len(self._taken))
+        chosen = next(id for id in ids if id not in self._taken)
         self._taken.add(chosen)
         self._sent_as[call.id] = chosen
         return chosen
@@ -147,6 +165,11 @@ class History(ABC):
 
 def visible(text: str) -> str | None:
     return text if text and not text.isspace() else None
+
+
+def opens_with_a_reply(request: ModelRequest) -> bool:
+    said = (m for m in request.messages if m.role != "assistant" or m.calls or visible(m.content))
+    return next((message.role for message in said), None) == "assistant"
 
 
 def name_of(call: ToolCall) -> str:

@@ -9,11 +9,14 @@ from functools import partial
 from typing import Any, ClassVar
 
 import msgspec
+from msgspec.structs import replace
 
 from checkrein.models import Model, ModelError, ModelRequest, Price, Reply, ToolSpec
+from checkrein_adapters._formats.dialects import Dialect
 from checkrein_adapters._formats.history import History
 from checkrein_adapters._formats.hosts import Host, Key
 from checkrein_adapters._formats.reader import ReplyReader
+from checkrein_adapters._formats.tools import ToolCache
 from checkrein_adapters._http.encoding import encode
 from checkrein_adapters._http.endpoint import Endpoint
 from checkrein_adapters._http.settings import (
@@ -48,7 +51,7 @@ class HttpModel(Model):
     price: Price | None = None
     context_window: int | None = None
     retries: int = 2
-    idle_timeout: InitVar[float] = 120
+    idle_timeout: InitVar[float] = 300
     max_tokens: int | None = 4096
     headers: InitVar[Mapping[str, str] | None] = None
     extra_body: InitVar[Mapping[str, Any] | None] = None
@@ -107,6 +110,8 @@ class HttpModel(Model):
             raise ValueError("ssl_context needs a base_url that starts with https://")
         self.provider = self._host.name
         self._key = f"{self._FORMAT}:{self._endpoint.url.netloc.decode()}"
+        self._dialect = Dialect.guess(model, self._HISTORY.RESULTS_HAVE_A_ROLE, self.echo_reasoning)
+        self._tools = ToolCache()
         self._transport = Transport(
             self._endpoint,
             key=api_key if callable(api_key) else None,
@@ -120,7 +125,8 @@ class HttpModel(Model):
         return f"<{type(self).__name__} {self.name!r} at {self._endpoint}>"
 
     async def reply(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
-        history = self._history(request)
+        history, tools = self._history(request), self._tools.of(declared(request))
+        request = replace(request, declared=tools.specs)
         cap = self.max_tokens
         if cap is None or (request.max_tokens is not None and request.max_tokens < cap):
             cap = request.max_tokens
@@ -133,10 +139,15 @@ class HttpModel(Model):
             if not may_think:
                 del body["thinking"]
             reader = partial(self._READER, on_text, key=self._key, cap=cap)
+            content = history.write(request, encode(body), self._dialect, tools)
             try:
-                reply = await self._transport.post(history.write(request, encode(body)), reader)
+                reply = await self._transport.post(content, reader)
             except ModelError as error:
                 # A rejection costs nothing. Each of these mends the request once, and for good.
+                if self._adapt(history, error):
+                    if not error.billed:
+                        continue
+                    error.kind = "transient"  # The runtime charges for it, and then asks again.
                 if error.billed or error.kind != "permanent":
                     raise
                 if _STALE_REASONING.search(str(error)) and history.drop_reasoning():
@@ -148,7 +159,7 @@ class HttpModel(Model):
                 else:
                     raise
             else:
-                return history.noted(reply)
+                return tools.as_meant(history.noted(reply))
 
     async def aclose(self) -> None:
         await self._transport.aclose()
@@ -171,10 +182,20 @@ class HttpModel(Model):
     def _add_schema(self, body: dict[str, Any], schema: dict[str, Any]) -> None:
         """Hold the answer to a strict schema, unless `extra_body` chose a format."""
 
+    def _adapt(self, history: History, error: ModelError) -> bool:
+        """Learn from an error how to write the conversation. Returns whether that has changed."""
+        if error.kind in ("refused", "malformed"):
+            return False
+        reason = str(error)  # It may be transient: llama.cpp gives a template's error as a 500.
+        self._dialect = self._dialect.after(reason)
+        if history.dialect.after(reason) != history.dialect:
+            return True
+        return error.kind != "transient" and history.drop_images(reason)
+
     def _history(self, request: ModelRequest) -> History:
         scratch = {} if request.scratch is None else request.scratch
         if (history := scratch.get(self)) is None:
-            history = scratch[self] = self._HISTORY(self._host, self._key, self.echo_reasoning)
+            history = scratch[self] = self._HISTORY(self._host, self._key, self._dialect)
         return history
 
     def _fixed_fields(self, extra_body: Mapping[str, Any]) -> dict[str, Any]:

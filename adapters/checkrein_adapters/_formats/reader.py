@@ -10,6 +10,8 @@ from checkrein.models import ModelError, RawCall, Reply, Tokens
 from checkrein_adapters._http import failures, limits
 from checkrein_adapters._http.secrets import Secrets
 
+_CONTEXT_FULL = {"model_context_window_exceeded", "model_length", "context_length_exceeded"}
+
 
 class ReplyReader(ABC):
     """A `_http.body.Reader`. `key` is its place in `Reply.opaque`, `cap` the length asked for."""
@@ -24,6 +26,8 @@ class ReplyReader(ABC):
         self._key = key
         self._cap = cap
         self._finish = ""
+        self._began = False
+        """The model has done work, which is billed whatever follows."""
         self._start()
 
     @property
@@ -35,9 +39,14 @@ class ReplyReader(ABC):
             self.closed = True
             return False
         try:
-            return self._read_event(data)
+            progress = self._read_event(data)
         except failures.UNREADABLE as error:
             raise _unreadable(error) from None
+        except ModelError as error:
+            error.billed |= self._began
+            raise
+        self._began |= progress
+        return progress
 
     def read_document(self, data: bytes) -> None:
         try:
@@ -71,6 +80,12 @@ class ReplyReader(ABC):
     def _result(self, text: str, calls: Sequence[RawCall], truncated: bool, kept: Any) -> Reply:
         opaque = {self._key: kept} if kept else None
         return Reply(self._secrets.scrub_reply(text), calls, self.tokens, truncated, opaque)
+
+
+def require_context(ending: str) -> None:
+    """A reply that was cut off by a full context needs room, not a request to be briefer."""
+    if ending in _CONTEXT_FULL:
+        raise ModelError(f"the reply filled the model's context ({ending})", kind="overflow")
 
 
 def _unreadable(error: Exception) -> ModelError:

@@ -19,6 +19,8 @@ BRACKETS: Final = 500_000
 KEPT_VALUES: Final = 2_000_000
 """JSON values in one reply that are kept to be sent back."""
 
+KEPT_ALIVE_TIMEOUTS: Final = 2
+"""A reply that sends only keep-alives, as one that thinks may, gets so many idle timeouts."""
 RETRY_AFTER_SECONDS: Final = 120.0
 TRAILING_SECONDS: Final = 0.5
 TRAILING_BYTES: Final = 64 * 1024

@@ -61,15 +61,19 @@ class Transport:
                 pool.slots.release()
             return reader.reply()
         except ModelError as error:
+            headers = _decoded(attempt.headers) if attempt else {}
+            failures.add_wait(error, headers)
             message = endpoint.secrets.scrub_error(str(error)[: limits.ERROR_BYTES])
-            if len(message) > limits.MESSAGE_CHARS:
-                message = message[: limits.MESSAGE_CHARS] + "..."
+            ids = endpoint.secrets.scrub_error(failures.request_ids(headers))
+            if len(message) > (room := limits.MESSAGE_CHARS - len(ids)):
+                message = message[:room] + "..."
+            accepted = attempt and attempt.accepted and not isinstance(error, failures.RateLimited)
             failure = ModelError(
-                " ".join(message.split()),
+                " ".join((message + ids).split()),
                 kind=error.kind,
                 retry_after=error.retry_after,
                 tokens=reader.tokens if attempt else None,
-                billed=error.billed or bool(attempt and attempt.accepted),
+                billed=error.billed or bool(accepted),
             )
         finally:
             self._pools.leave(pool)
@@ -87,6 +91,7 @@ class _Attempt:
     def __init__(self, endpoint: Endpoint, idle_timeout: float, reader: Reader) -> None:
         self.status = 0
         self.accepted = False
+        self.headers: dict[bytes, bytes] = {}
         self._endpoint = endpoint
         self._idle_timeout = idle_timeout
         self._reader = reader
@@ -114,26 +119,33 @@ class _Attempt:
         raise ModelError("the stream ended before the reply was complete", kind="transient")
 
     async def _read(self, connection: AnyConnection, idle: anyio.CancelScope) -> None:
+        self.headers = connection.headers
         if not 200 <= connection.status < 300:
             idle.deadline = float("inf")
             text = await _read_rest(connection, limits.ERROR_BYTES, min(self._idle_timeout, 5))
-            headers = {k.decode(): v.decode("latin-1") for k, v in connection.headers.items()}
-            raise failures.from_status(connection.status, headers, text)
+            raise failures.from_status(connection.status, _decoded(self.headers), text)
         self.accepted = True
         if (encoding := connection.headers.get(b"content-encoding", b"")) not in (b"", b"identity"):
             name = encoding.decode("latin-1")
             raise ModelError(f"the server compressed its reply ({name}) though asked not to")
 
-        body, progress = Body(self._reader), True
+        body, progress, latest = Body(self._reader), True, 0.0
         while not self._reader.closed:
             # Moving a deadline is dear, so it is done only before a wait.
-            if progress and not (connection.has_body or connection.ended):
-                idle.deadline, progress = anyio.current_time() + self._idle_timeout, False
+            if not (connection.has_body or connection.ended):
+                now = anyio.current_time()
+                if progress:
+                    latest, progress = now + self._idle_timeout * limits.KEPT_ALIVE_TIMEOUTS, False
+                idle.deadline = min(now + self._idle_timeout, latest)
             if not (chunk := await connection.read()):
                 return body.end()
             progress |= body.feed(chunk)
         if not connection.ended:  # Only then is it fit for reuse.
             await _read_rest(connection, limits.TRAILING_BYTES, limits.TRAILING_SECONDS)
+
+
+def _decoded(headers: dict[bytes, bytes]) -> dict[str, str]:
+    return {name.decode("latin-1"): value.decode("latin-1") for name, value in headers.items()}
 
 
 async def _read_rest(connection: AnyConnection, size: int, seconds: float) -> bytes:

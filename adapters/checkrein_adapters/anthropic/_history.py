@@ -8,20 +8,27 @@ from checkrein_adapters._formats import layout
 from checkrein_adapters._formats.history import (
     EMPTY,
     NO_OUTPUT,
+    RESULTS_READ,
     Entry,
     History,
     in_base64,
     name_of,
+    opens_with_a_reply,
     visible,
 )
 
 
 class MessagesHistory(History):
+    RESULTS_HAVE_A_ROLE = False
+
     def begin(self, request: ModelRequest) -> None:
-        if request.messages and request.messages[0].role == "assistant":
+        if opens_with_a_reply(request):
             self._add("user", _text(EMPTY))
 
     def add_user(self, message: Message) -> None:
+        last = self.entries[-1]["content"][-1] if self.entries else {}
+        if self.dialect.alternates and last.get("type") == "tool_result":
+            self._add("assistant", _text(RESULTS_READ))
         self._add("user", _content(message) or _text(EMPTY))
 
     def add_result(self, message: Message, call_id: str) -> None:

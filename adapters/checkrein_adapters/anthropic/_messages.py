@@ -67,7 +67,7 @@ class AnthropicMessages(HttpModel):
                 {
                     "name": spec.name,
                     "description": spec.description,
-                    "input_schema": {"type": "object", **spec.parameters},
+                    "input_schema": spec.parameters,
                 }
                 for spec in specs
             ]

@@ -13,11 +13,12 @@ from checkrein_adapters._formats.reader import (
     arguments_text,
     count,
     fail_with,
+    require_context,
     require_room,
 )
 
 _FINISHED = {"end_turn", "stop_sequence", "tool_use"}
-_TRUNCATED = {"max_tokens", "model_context_window_exceeded", "pause_turn"}
+_TRUNCATED = {"max_tokens", "pause_turn"}
 _COUNTS = (
     "input_tokens",
     "cache_read_input_tokens",
@@ -34,6 +35,8 @@ class _Block(Struct, gc=False):
     thinking: str | None = None
     signature: str | None = None
     data: str | None = None
+    content: Raw = Raw()
+    encrypted_content: str | None = None
     id: str | None = None
     name: str | None = None
     input: Raw = Raw()
@@ -65,6 +68,7 @@ class _Open(Struct):
     pieces: list[str]
     signature: list[str]
     arguments: str
+    encrypted: str | None = None
 
 
 _decode_event = msgspec.json.Decoder(_Event).decode
@@ -76,10 +80,13 @@ class MessagesReader(ReplyReader):
         self._blocks: list[_Open] = []
         self._by_index: dict[int, _Open] = {}
         self._counts: dict[str, int] = {}
+        self._compactions: list[Any] = []
+        """The usage of each compaction by the server, which the other counts leave out."""
 
     def reply(self) -> Reply:
         if self._finish == "refusal":
             raise ModelError("the model refused", kind="refused")
+        require_context(self._finish)
         if self._finish not in _FINISHED and self._finish not in _TRUNCATED:
             reason = self._finish or "missing"
             raise ModelError(f"the reply ended with stop_reason {reason}", kind="transient")
@@ -97,6 +104,10 @@ class MessagesReader(ReplyReader):
                 parts.append(Part("reasoning", fields={"type": block.type, **signed}))
             elif block.type == "redacted_thinking":
                 parts.append(Part("reasoning", fields={"type": block.type, "data": block.data}))
+            elif block.type == "compaction" and content:
+                proof = {"signature": "".join(each.signature), "encrypted_content": each.encrypted}
+                fields = {"type": block.type, "content": content, **proof}
+                parts.append(Part("reasoning", fields={k: v for k, v in fields.items() if v}))
         return self._result(text, calls, self._finish in _TRUNCATED, layout.pack(parts))
 
     def _read_event(self, data: bytes) -> bool:
@@ -136,7 +147,11 @@ class MessagesReader(ReplyReader):
         return each
 
     def _extend(self, each: _Open, delta: _Block) -> bool:
-        if piece := delta.text or delta.thinking or delta.partial_json:
+        piece = delta.text or delta.thinking or delta.partial_json
+        if each.block.type == "compaction":
+            piece = arguments_text(delta.content)
+            each.encrypted = delta.encrypted_content or each.encrypted
+        if piece:
             each.pieces.append(piece)
             if each.block.type == "text":
                 self._show(piece)
@@ -149,11 +164,21 @@ class MessagesReader(ReplyReader):
         for name in _COUNTS:
             if (number := count(usage, name)) is not None:
                 self._counts[name] = number
+                self._began |= number > 0
+        if isinstance(usage, dict) and isinstance(steps := usage.get("iterations"), list):
+            self._compactions = [
+                step
+                for step in steps
+                if isinstance(step, dict) and step.get("type") == "compaction"
+            ]
 
     def _end(self, stop_reason: str | None, usage: Any) -> None:
         self._finish = stop_reason or self._finish
         self._count(usage)
-        fresh, cached, written, output = (self._counts.get(name, 0) for name in _COUNTS)
+        fresh, cached, written, output = (
+            self._counts.get(name, 0) + sum(count(each, name) or 0 for each in self._compactions)
+            for name in _COUNTS
+        )
         # The output count at the start says nothing of a reply that ends without one.
         if count(usage, "output_tokens") is not None and (input := fresh + cached + written):
             self.tokens = Tokens(input, output, cached, written)

@@ -7,10 +7,12 @@ from checkrein.models import ModelRequest
 from checkrein_adapters._formats.history import (
     EMPTY,
     NO_OUTPUT,
+    RESULTS_READ,
     Entry,
     History,
     data_url,
     name_of,
+    opens_with_a_reply,
     visible,
 )
 from checkrein_adapters._http.encoding import encode
@@ -23,6 +25,8 @@ class ChatHistory(History):
         """A tool message cannot hold images, so they follow the last result."""
         if visible(request.instructions):
             self.entries.append({"role": "system", "content": request.instructions})
+        if self.dialect.alternates and opens_with_a_reply(request):
+            self.entries.append({"role": "user", "content": EMPTY})
 
     def add_user(self, message: Message) -> None:
         self.end()
@@ -41,7 +45,7 @@ class ChatHistory(History):
         replay = Replay.unpack(message, kept)
         if not reasoning:
             replay.forget_reasoning()
-        stand_ins = self._echo_reasoning and bool(message.calls)
+        stand_ins = self.dialect.echo_reasoning and bool(message.calls)
         entry: Entry = {"role": "assistant", "content": visible(message.content)}
         if message.calls:
             entry["tool_calls"] = calls = self._calls(message, replay)
@@ -51,6 +55,8 @@ class ChatHistory(History):
             entry["reasoning_content"] = replay.reasoning_content
         elif stand_ins and self.host.default_reasoning is not None:
             entry["reasoning_content"] = self.host.default_reasoning
+        if replay.reasoning:
+            entry["reasoning"] = replay.reasoning
         if replay.reasoning_details:
             entry["reasoning_details"] = replay.reasoning_details
         self._add(entry)
@@ -62,6 +68,8 @@ class ChatHistory(History):
 
     def _add(self, entry: Entry) -> None:
         """Join neighbours of one role, because many chat templates insist on alternation."""
+        if self.entries and (self.entries[-1]["role"], entry["role"]) == ("tool", "user"):
+            self._close_results()
         if self.entries and self.entries[-1]["role"] == entry["role"]:
             first, second = self.entries.pop()["content"], entry["content"]
             if isinstance(first, list) or isinstance(second, list):
@@ -69,6 +77,13 @@ class ChatHistory(History):
             else:
                 entry["content"] = "\n\n".join(filter(None, (first, second)))
         self.entries.append(entry)
+
+    def _close_results(self) -> None:
+        if self.dialect.alternates:
+            asked = next((e for e in reversed(self.entries) if e["role"] == "assistant"), {})
+            # A server that wants this field with the calls may want it in every message.
+            blank = {"reasoning_content": ""} if "reasoning_content" in asked else {}
+            self.entries.append({"role": "assistant", "content": RESULTS_READ, **blank})
 
     def _calls(self, message: Message, replay: Replay) -> list[Entry]:
         entries = []

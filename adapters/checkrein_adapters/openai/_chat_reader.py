@@ -1,7 +1,7 @@
 """Builds a `Reply` from the chunks of a chat completion, and judges how it ended."""
 
 from checkrein.models import ModelError, RawCall, Reply
-from checkrein_adapters._formats.reader import ReplyReader, fail_with
+from checkrein_adapters._formats.reader import ReplyReader, fail_with, require_context
 from checkrein_adapters._http import failures
 from checkrein_adapters.openai._allowance import Allowance
 from checkrein_adapters.openai._chat_calls import Calls
@@ -14,7 +14,7 @@ _FINISHED = {
     *("stop", "tool_calls", "function_call"),
     *("eos", "eos_token", "end_turn", "stop_sequence", "tool_call", "tool_use"),
 }
-_TRUNCATED = {"length", "max_tokens", "model_length"}
+_TRUNCATED = {"length", "max_tokens"}
 _REFUSED = ("content_filter", "refusal", "safety", "recitation", "prohibited_content")
 
 
@@ -33,6 +33,7 @@ class ChatReader(ReplyReader):
             [CallReplay(call.id, call.extra_content) for call in self._calls.all],
             self._reasoning.content(),
             self._reasoning.details(),
+            self._reasoning.text(),
         )
         calls = [RawCall(call.name, call.arguments) for call in self._calls.all]
         return self._result("".join(self._text), calls, truncated, replay.pack())
@@ -101,6 +102,7 @@ class ChatReader(ReplyReader):
             raise ModelError(f"the provider withheld the reply ({self._finish})", kind="refused")
         if "malformed_function_call" in finish:
             raise ModelError("the provider could not parse the tool call", kind="malformed")
+        require_context(finish)
         if finish in _FINISHED or finish in _TRUNCATED:
             return finish in _TRUNCATED
         if finish:

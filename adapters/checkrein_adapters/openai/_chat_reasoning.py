@@ -10,6 +10,7 @@ _STREAMED_FIELD = {"reasoning.text": "text", "reasoning.summary": "summary"}
 class Reasoning:
     def __init__(self) -> None:
         self._content: list[str] | None = None
+        self._text: list[str] = []
         self._blocks: list[list[Any]] = []
         """For each block of `reasoning_details`, the pieces that it came in."""
 
@@ -18,6 +19,8 @@ class Reasoning:
         if delta.reasoning_content is not None:
             self._content = self._content or []
             self._content.append(delta.reasoning_content)
+        if isinstance(delta.reasoning, str):
+            self._text.append(delta.reasoning)
         for piece in delta.reasoning_details or ():
             if not whole and self._blocks and _continues(self._blocks[-1][-1], piece):
                 self._blocks[-1].append(piece)
@@ -27,6 +30,9 @@ class Reasoning:
 
     def content(self) -> str | None:
         return None if self._content is None else "".join(self._content)
+
+    def text(self) -> str:
+        return "".join(self._text)
 
     def details(self) -> list[Any]:
         return [_join(pieces) for pieces in self._blocks]

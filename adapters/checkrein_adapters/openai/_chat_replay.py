@@ -19,6 +19,7 @@ class Replay(Struct, omit_defaults=True):
     """One for each of the message's calls, in order."""
     reasoning_content: str | None = None
     reasoning_details: list[Any] = []
+    reasoning: str = ""
 
     def pack(self) -> Any:
         require_shallow([*self.reasoning_details, *(call.extra_content for call in self.calls)])
@@ -36,4 +37,4 @@ class Replay(Struct, omit_defaults=True):
 
     def forget_reasoning(self) -> None:
         self.calls = [CallReplay(call.id) for call in self.calls]
-        self.reasoning_content, self.reasoning_details = None, []
+        self.reasoning_content, self.reasoning_details, self.reasoning = None, [], ""

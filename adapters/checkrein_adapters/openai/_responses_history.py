@@ -3,14 +3,17 @@
 from typing import Any
 
 from checkrein import Message
+from checkrein.models import ModelRequest
 from checkrein_adapters._formats import layout
 from checkrein_adapters._formats.history import (
     EMPTY,
     NO_OUTPUT,
+    RESULTS_READ,
     Entry,
     History,
     data_url,
     name_of,
+    opens_with_a_reply,
     visible,
 )
 from checkrein_adapters._http.encoding import encode
@@ -19,7 +22,13 @@ from checkrein_adapters._http.encoding import encode
 class ResponsesHistory(History):
     FIELD = "input"
 
+    def begin(self, request: ModelRequest) -> None:
+        if self.dialect.alternates and opens_with_a_reply(request):
+            self.add_user(Message("user", EMPTY))
+
     def add_user(self, message: Message) -> None:
+        if self.dialect.alternates and self.entries and "output" in self.entries[-1]:
+            self.entries.append({"type": "message", "role": "assistant", "content": RESULTS_READ})
         content = _content(message) or [{"type": "input_text", "text": EMPTY}]
         if self.entries and self.entries[-1].get("role") == "user":
             self.entries[-1]["content"] += content  # Many chat templates insist on alternation.

@@ -13,6 +13,7 @@ from checkrein_adapters._formats.reader import (
     ReplyReader,
     arguments_text,
     fail_with,
+    require_context,
     require_room,
     require_shallow,
 )
@@ -87,6 +88,7 @@ class ResponsesReader(ReplyReader):
             raise ModelError(f"the model refused: {refusal}", kind="refused")
         if self._reason == "content_filter":
             raise ModelError("the provider withheld the reply (content_filter)", kind="refused")
+        require_context(self._reason)
         truncated = self._finish == "incomplete" and self._reason in _TRUNCATED
         if not truncated and self._finish != "completed":
             status = f"{self._finish or 'no status'} {self._reason}"
@@ -131,7 +133,8 @@ class ResponsesReader(ReplyReader):
         if not self._streamed:
             self._show(self._text.getvalue())
         self._reason = (response.incomplete_details or _Details()).reason or ""
-        self._finish, self.closed = response.status or status, True
+        self._finish = response.status or status
+        self.closed = self._finish != "failed"  # Azure gives the reason in the next event.
 
     def _take(self, raw: Raw) -> None:
         require_room(len(self._parts), "items")
