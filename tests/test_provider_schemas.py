@@ -5,12 +5,13 @@ import json
 import re
 from typing import Any
 
-import jsonschema
+import jsonschema_rs
 import msgspec
 import pytest
 
 from checkrein import Message, ToolCall, events
 from checkrein.models import ModelRequest, ToolSpec
+from mcp_support import offer, peers  # noqa: F401
 from mock_formats import FORMATS, Call, MockProvider, Reply
 from test_openai_support import executed, run, traced
 
@@ -43,7 +44,7 @@ def complaints(node):
 class Picky(MockProvider):
     def faults(self, request):
         schema = schema_in(request)
-        jsonschema.Draft202012Validator.check_schema(schema)
+        jsonschema_rs.meta.validate(schema)
         choices = ["a choice at the top level"] * bool(schema.keys() & {"anyOf", "oneOf", "allOf"})
         return [*super().faults(request), *complaints(schema), *choices]
 
@@ -73,7 +74,7 @@ async def test_every_array_has_items_and_arguments_are_validated_as_before(forma
     with Picky(*(Reply(Call(json.dumps(a), name="f")) for a in (bad, good)), ANSWER) as server:
         outcome = await run(server.agent(format, tools=[f]))
     assert (outcome.output, server.rejected, executed(outcome)) == ("Sunny.", [], [good])
-    sent = jsonschema.Draft202012Validator(schema_in(server.requests[0]))
+    sent = jsonschema_rs.Draft202012Validator(schema_in(server.requests[0]))
     verdicts = [sent.is_valid(a) for a in (good, bad, good | {"c": [1, "x", 2]})]
     assert verdicts == [True, False, False]
 
@@ -121,6 +122,16 @@ async def test_a_tool_gets_its_own_names_and_the_model_only_ever_sees_ones_that_
     assert server.said(1)[0].arguments == server.said(2)[0].arguments == call.written
 
 
+async def test_an_mcp_server_gets_its_own_names_back(format, peers):  # noqa: F811
+    peer = peers("stdio")
+    schema = {"type": "object", "properties": {"$filter": TEXT}, "required": ["$filter"]}
+    peer.lists(offer("find", schema, readOnlyHint=True))
+    with Picky(Reply(Call('{"filter": "new"}', name="find")), ANSWER) as server:
+        outcome = await run(server.agent(format, tools=peer.client().tools()))
+    assert (outcome.output, server.rejected) == ("Sunny.", [])
+    assert [call["arguments"] for call in peer.saw("tools/call")] == [{"$filter": "new"}]
+
+
 TEXT = {"type": "string"}
 LONG = "n" * 70
 AWKWARD = {
@@ -156,7 +167,7 @@ async def test_names_are_changed_at_any_depth_without_collisions_and_never_in_fr
     assert sent["required"] == ["filter_2"]
     assert sent["properties"]["filter_2"]["description"] == 'Which. This stands for "$filter".'
     assert "城市" in sent["properties"]["parameter"]["description"]
-    jsonschema.validate(seen, sent)
+    assert jsonschema_rs.is_valid(sent, seen)
 
 
 @pytest.mark.parametrize("written", ['{"$filter":"a"}', '{"$filter":"a","filter_2":"b"}', '{"fi'])
