@@ -257,7 +257,7 @@ def circular():
         ({"at": Point(1), "to": Street(name="K")}, '{"at":{"x":1},"to":{"name":"K"}}'),
         (ValueError("odd"), '"odd"'),
         (["caf\udce9"], '["caf?"]'),
-        (circular(), "[[...]]"),
+        (circular(), '["[circular reference]"]'),
     ],
     ids=range(5),
 )

@@ -17,7 +17,7 @@ from checkrein._loop import protocol as p
 from checkrein._loop.ending import ends_run
 from checkrein._loop.redaction import restore
 from checkrein._tools.processes import ChildFailed, ProcessCall
-from checkrein._tools.rendering import render
+from checkrein._tools.rendering import Rendering, call_and_render, render
 from checkrein._tools.signature import is_async
 from checkrein._tools.tool import Tool
 from checkrein._vocabulary import limits
@@ -64,7 +64,8 @@ async def _execute(job: p.ToolJob, action: Action, tool: Tool[..., Any]) -> p.Re
     args, kwargs = tool._signature.bind(real, context)
     if tool._is_async and tool._concurrency is None and not tool._isolated:
         action.begin(job.tool)
-        text, is_json, images = render(await tool._function(*args, **kwargs))
+        value = await tool._function(*args, **kwargs)
+        text, is_json, images = render(value) or await Rendering(value, _stopped(action))
     else:
         text, is_json, images = await _call(action, tool, args, kwargs)
     return p.ToolReturned(job.id, "returned", text, is_json, images)
@@ -83,9 +84,15 @@ async def _call(action: Action, tool: Tool[..., Any], args: Any, kwargs: Any) ->
         return await in_thread(process.run, share=share, kill=process.kill)
     function = partial(tool._function, *args, **kwargs)
     if not tool._is_async:
-        return render(await in_thread(function, share=most or limits.THREADS_PER_FUNCTION))
+        whole = partial(call_and_render, function, _stopped(action))
+        return await in_thread(whole, share=most or limits.THREADS_PER_FUNCTION)
     action.begin(name)
-    return render(await function())
+    value = await function()
+    return render(value) or await Rendering(value, _stopped(action))
+
+
+def _stopped(action: Action) -> Callable[[], bool]:
+    return lambda: action.cancelled
 
 
 async def _execute_within_limit(job: p.ToolJob, action: Action, tool: Tool[..., Any]) -> p.Report:

@@ -1,6 +1,8 @@
 """A reply with no calls is the answer. For `Agent(output=T)` it must first prove to be a `T`."""
 
 import re
+from contextlib import suppress
+from itertools import islice
 
 import msgspec
 
@@ -8,10 +10,13 @@ from checkrein._loop import arguments, ending, transcript, turns
 from checkrein._loop.protocol import Parse, Parsed
 from checkrein._loop.redaction import clean, clean_json
 from checkrein._loop.state import Machine
+from checkrein._tools import slips
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.reasons import StopReason
 
-_FENCE = re.compile(r"```[A-Za-z]*")
+_FENCE = re.compile(r"(`{3,}|~{3,})(?: ?json[5c]?|[a-z]*)", re.I)
+_THOUGHT_ENDS = re.compile(r"</(?:think|thinking|thought|reasoning)>|\[/THINK]|◁/think▷", re.I)
+_THOUGHTS = 16
 
 
 def announce(m: Machine) -> None:
@@ -23,19 +28,33 @@ def announce(m: Machine) -> None:
 def given(m: Machine, text: str, detail: str) -> None:
     if m.rules.output_schema is None or m.state.told:
         return _finish(m, text, detail)
-    json = text.strip()
-    if (fence := _FENCE.match(json)) and json.endswith("```"):
-        json = json[fence.end() : -3]
-    try:
-        msgspec.json.decode(json)
-        arguments.parse(f'{{"value":{json}}}')
-    except (ValueError, RecursionError):
+    if (json := _json_in(text)) is None:
         return _reject(
             m,
             f"it is not valid JSON of at most {limits.ARGUMENT_CHARS} characters "
             f"and {limits.ARGUMENT_DEPTH - 1} levels",
         )
+    if slips.suspected(json):
+        value = msgspec.json.decode(json)
+        if (better := slips.mended(value, m.rules.output_schema)) is not value:
+            json = msgspec.json.encode(better).decode()
     return m.send(Parse(m.job_id(), clean_json(m, json)))
+
+
+def _json_in(text: str) -> str | None:
+    """The whole reply, or all that follows its thinking, so never anything inside a thought.
+
+    Only the end of a thought is looked for, since some chat templates write its start themselves.
+    """
+    for start in 0, *(tag.end() for tag in islice(_THOUGHT_ENDS.finditer(text), _THOUGHTS)):
+        json = text[start:].strip()
+        if (fence := _FENCE.match(json)) and json.endswith(fence[1]):
+            json = json[fence.end() : -len(fence[1])]
+        with suppress(ValueError, RecursionError):
+            arguments.parse(f'{{"value":{json}}}')
+            msgspec.json.decode(json)
+            return json
+    return None
 
 
 def parsed(m: Machine, job: Parse, report: Parsed) -> None:

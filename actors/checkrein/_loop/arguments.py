@@ -15,7 +15,7 @@ _TOO_DEEP = f"the arguments nest more than {limits.ARGUMENT_DEPTH} deep"
 
 
 def parse(text: str) -> dict[str, Any]:
-    """Blank and null mean no arguments. Anything broken raises `ValueError`; none is repaired."""
+    """Blank and null mean no arguments. Broken JSON raises `ValueError`, and is not repaired."""
     if len(text) > limits.ARGUMENT_CHARS:
         raise ValueError(f"the arguments are over {limits.ARGUMENT_CHARS} characters long")
     try:
@@ -29,6 +29,8 @@ def parse(text: str) -> dict[str, Any]:
     if type(value) is not dict:
         if value is None:
             return {}
+        if type(value) is str and value.lstrip().startswith("{"):  # they were encoded twice
+            return parse(value)
         raise ValueError("the arguments must be a JSON object")
     depth = limits.ARGUMENT_DEPTH
     if len(text) > 2 * depth and text.count("[") + text.count("{") > depth and _too_deep(value):

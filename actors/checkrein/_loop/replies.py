@@ -19,6 +19,7 @@ from checkrein._loop import (
 from checkrein._loop.protocol import CallModel, Consult, Judged, ModelReplied, Publish
 from checkrein._loop.redaction import clean, clean_value
 from checkrein._loop.state import Bill, Call, Draft, Machine
+from checkrein._tools import slips
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.conversation import Message, ToolCall
 from checkrein.hooks._verdicts import Deny, HandOver, Retry
@@ -94,6 +95,8 @@ def _draft(m: Machine, reply: Reply, paid: Bill) -> Draft:
             given = arguments.parse(raw.arguments)
         except ValueError as error:
             given, problem = {}, str(error)
+        if slips.suspected(raw.arguments) and tool in rules.tools:
+            given = rules.tools[tool].mend(given)
         if rules.redactions and (kept := clean_value(m, given)) != given:
             given, opaque = kept, None
         calls.append(ToolCall(call_id, tool, given))

@@ -10,13 +10,14 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import reduce
+from functools import partial, reduce
 from importlib import import_module
 from typing import Any
 
+import anyio
 import msgspec
 
-from checkrein._tools.rendering import render
+from checkrein._tools.rendering import Rendering, call_and_render
 from checkrein._vocabulary.conversation import Image
 from checkrein._vocabulary.errors import NotApplied, describe
 
@@ -127,12 +128,8 @@ def serve(setup: dict[str, Any], call: bytes) -> None:
         function, args, kwargs = pickle.loads(call)
         _loading_main = False
         os.write(results.fileno(), _BEGUN)
-        value = function(*args, **kwargs)
-        if inspect.iscoroutine(value):
-            import anyio
-
-            value = anyio.run(lambda: value)
-        result = _Result(*render(value))
+        value = call_and_render(partial(function, *args, **kwargs), bool)
+        result = _Result(*(anyio.run(value.finish) if isinstance(value, Rendering) else value))
     except NotApplied as error:
         result = _Result(str(error), raised=True, not_applied=True)
     except BaseException as error:

@@ -17,7 +17,7 @@ from msgspec.structs import asdict
 
 from checkrein._tools import pydantic_types
 from checkrein._tools.canonical import canonical, encode_sorted
-from checkrein._tools.rendering import plain
+from checkrein._tools.forms import plain
 from checkrein._vocabulary.context import Context
 
 _Parameter = inspect.Parameter

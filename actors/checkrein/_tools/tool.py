@@ -14,6 +14,7 @@ from checkrein._tools.defaults import defaults_of
 from checkrein._tools.docstrings import read_docstring
 from checkrein._tools.processes import require_portable
 from checkrein._tools.signature import GivenSchema, Signature, is_async, origin, underlying
+from checkrein._tools.slips import mended_call
 from checkrein._vocabulary.budget import require_amount
 from checkrein._vocabulary.context import Context
 from checkrein._vocabulary.conversation import ToolCall
@@ -27,6 +28,11 @@ Verify = Callable[[ToolCall, Context[Any]], bool | Awaitable[bool | None] | None
 NeedsApproval = bool | Callable[[dict[str, Any]], bool]
 
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_INSTEAD = {
+    str: "To name a tool, write @tool(name=...)",
+    dict: "For a JSON Schema, use Tool.from_schema",
+    list: "Unpack it, as in tools=[*some, *others]",
+}
 
 
 class Traits(Struct, frozen=True):
@@ -54,6 +60,8 @@ class Traits(Struct, frozen=True):
     """Decides for one call, given its arguments."""
     defaults: Callable[[], dict[str, str]] = dict
     """See `defaults_of`."""
+    mend: Callable[[dict[str, Any]], dict[str, Any]] = dict
+    """The arguments without a model's slips. Only if it finds one does it call `fingerprint`."""
 
 
 class _Rules(TypedDict, total=False):
@@ -100,7 +108,8 @@ class Tool(Generic[P, R]):
         if isinstance(function, Tool):
             raise TypeError(f"{function.name!r} is a tool already; wrap the plain function")
         if not callable(function):
-            raise TypeError(f"A tool must be callable, not {function!r}")
+            advice = _INSTEAD.get(type(function), "Pass the function itself")
+            raise TypeError(f"A tool must be callable, not {function!r}. {advice}")
         target = underlying(function)
         name = name if name is not None else getattr(target, "__name__", type(target).__name__)
         if not TOOL_NAME.fullmatch(name):
@@ -108,7 +117,7 @@ class Tool(Generic[P, R]):
         if isinstance(target, Tool):
             raise TypeError(f"Wrapping the tool {name!r} would drop its rules; wrap its function")
         if inspect.isgeneratorfunction(target) or inspect.isasyncgenfunction(target):
-            raise TypeError(f"Tool {name!r} is a generator; a tool returns one result")
+            raise TypeError(f"Tool {name!r} is a generator; return a list instead of yielding")
         _check_effect(name, effect, repeat, key, verify)
         for label, amount in ("timeout", timeout), ("retries", retries), ("cost", cost):
             if amount is not None:
@@ -152,6 +161,7 @@ class Tool(Generic[P, R]):
             effect,
             partial(_ask, approval, self._signature) if callable(approval) else None,
             cache(partial(defaults_of, function, self._signature.schema)),
+            partial(mended_call, self._signature.schema, self._signature.fingerprint),
         )
         self.name: str = name
         self.spec = ToolSpec(name, description, self._signature.schema)

@@ -21,6 +21,17 @@ _SIGNATURES = {
     b"GIF89a": "image/gif",
     b"WEBPVP8": "image/webp",
 }
+_NOT_IMAGES = (
+    (
+        rb".{0,1024}?%PDF-",
+        ": it is a PDF. Put its text in the prompt, or render each page as a PNG and pass those",
+    ),
+    (rb"data:|iVBOR|/9j/|R0lGOD|UklGR", ": it is base64 text. Decode it with base64.b64decode"),
+    (rb"https?://", ": it is an address. Download the file, and pass its bytes"),
+    (rb".{0,1024}?<svg", ": it is an SVG. Pass it as text, or convert it to PNG"),
+    (rb"....ftyp(hei|mif|avi)", ": it is a HEIC or AVIF. Convert it to JPEG"),
+    (rb"II\*\x00|MM\x00\*|BM", ": it is a TIFF or BMP. Convert it to PNG"),
+)
 
 
 class Image(Struct, frozen=True, gc=False):
@@ -30,11 +41,15 @@ class Image(Struct, frozen=True, gc=False):
 
     def __post_init__(self) -> None:
         if not isinstance(self.data, bytes):
-            raise TypeError(f"Image takes a file's bytes, not {type(self.data).__name__}")
+            raise TypeError(
+                f"Image takes a file's bytes, not {type(self.data).__name__}. "
+                "For a file, write Image(Path(name).read_bytes())"
+            )
+        if not self.media_type:
+            found = (advice for mark, advice in _NOT_IMAGES if re.match(mark, self.data, re.S))
+            raise ValueError(f"The image is not a PNG, JPEG, GIF or WebP file{next(found, '')}")
         if (size := len(self.data)) > limits.IMAGE_BYTES:
             raise ValueError(f"The image has {size} bytes; the limit is {limits.IMAGE_BYTES}")
-        if not self.media_type:
-            raise ValueError("The image is not a PNG, JPEG, GIF or WebP file")
 
     @property
     def media_type(self) -> str:
@@ -73,6 +88,8 @@ class Message(Struct, frozen=True, gc=False, omit_defaults=True, repr_omit_defau
 
 
 def checked_images(images: Iterable[Image]) -> tuple[Image, ...]:
+    if isinstance(images, Image):
+        raise TypeError("images takes a list; write images=[image]")
     copy = tuple(images)
     for image in copy:
         if not isinstance(image, Image):
@@ -84,10 +101,15 @@ def checked_images(images: Iterable[Image]) -> tuple[Image, ...]:
 
 def checked_history(history: Iterable[Message]) -> tuple[Message, ...]:
     """A copy that can be stored and sent: well typed, with exactly one result for each call."""
+    if hasattr(history, "messages"):
+        raise TypeError("history takes messages; write history=outcome.messages")
     copy = []
     for index, message in enumerate(history):
         if not isinstance(message, Message):
-            raise TypeError(f"history[{index}] must be a Message, not {type(message).__name__}")
+            raise TypeError(
+                f"history[{index}] must be a Message, not {type(message).__name__}. Pass "
+                "history=outcome.messages, or a list such as [Message('user', 'Hello')]"
+            )
         try:
             plain = _plain(replace(message, images=()))
             copy.append(replace(plain, images=checked_images(message.images)))

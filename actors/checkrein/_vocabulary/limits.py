@@ -4,6 +4,11 @@ from typing import Final
 
 PROMPT_CHARS: Final = 10_000_000
 RESULT_CHARS: Final = 50_000
+TABLE_CELLS: Final = 50_000
+"""Of a larger table or array only both ends are read, since a result could not hold more."""
+LAZY_ITEMS: Final = 100_000
+LAZY_CHARS: Final = 10_000_000
+"""What the generators and awaitables in one result may give."""
 IMAGE_BYTES: Final = 20_000_000
 IMAGES_PER_MESSAGE: Final = 100
 ARGUMENT_CHARS: Final = 1_000_000

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from checkrein._tools.rendering import plain
+from checkrein._tools.forms import plain
 from checkrein._vocabulary.limits import CHARS_PER_TOKEN
 from checkrein.models import Model, ModelRequest, Price, RawCall, Reply
 

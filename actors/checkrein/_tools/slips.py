@@ -1,0 +1,61 @@
+"""Two slips of a model that can mean only one thing, and so are mended instead of sent back.
+
+They are `null` for what may be left out but may not be null, and an object or an array that was
+written as a string of JSON where no string is allowed.
+"""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from checkrein._tools.schemas import Place, Schema, kind_of
+from checkrein._vocabulary import limits
+
+suspected = re.compile(r'null|"(?: |\\[nrt])*+[\[{]').search
+"""Finds nothing in most JSON text, which then needs no closer look."""
+
+
+def mended(value: Any, schema: Schema) -> Any:
+    """The value without its slips, or that very value if it has none."""
+    try:
+        better = _mend(value, Place(schema), 1)
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        return value  # it would nest too deep, or a given schema is malformed
+    return value if better == value else better
+
+
+def mended_call(schema: Schema, validate: Callable[[str], object], given: dict[str, Any]) -> Any:
+    """What a tool's own checks accept is no slip, so it keeps its form and its fingerprint."""
+    if (better := mended(given, schema)) is not given:
+        with suppress(Exception, SystemExit):
+            validate(msgspec.json.encode(given).decode())
+            return given
+    return better
+
+
+def _mend(value: Any, place: Place, depth: int) -> Any:
+    if type(value) is str and "string" not in place.kinds:
+        with suppress(ValueError):
+            if kind_of(inside := msgspec.json.decode(value)) in place.kinds & {"object", "array"}:
+                value = inside
+    if type(value) not in (dict, list):
+        return value
+    if depth > limits.ARGUMENT_DEPTH:
+        raise ValueError("too deep")
+    if type(value) is list:
+        return [
+            _mend(item, place.item(index), depth + 1) if _may_slip(item) else item
+            for index, item in enumerate(value)
+        ]
+    return {
+        key: _mend(value[key], inner, depth + 1)
+        for key, (inner, optional) in place.members(value).items()
+        if not (value[key] is None and optional and "null" not in inner.kinds)
+    }
+
+
+def _may_slip(item: object) -> bool:
+    return item.lstrip()[:1] in ("{", "[") if type(item) is str else type(item) in (dict, list)
