@@ -51,6 +51,8 @@ class Agent(Generic[Output]):
     """Shorten a conversation that outgrows the model's context, instead of failing."""
     observe: Budget | None = None
     """A budget on trial: it stops nothing, and the trace notes where it would have."""
+    notices: bool = True
+    """Tell the model its limits, and when they run low. They hold either way."""
 
     _inherited: tuple[Hook, ...] = field(default=(), repr=False)
     _id: str = field(init=False, repr=False)
@@ -160,7 +162,7 @@ class Agent(Generic[Output]):
             instructions=self.instructions,
             tools={name: tool._traits for name, tool in self._tools.items()},
             specs=specs,
-            fixed_tokens=estimate(len(self.instructions) + len(msgspec.json.encode(specs))),
+            fixed_tokens=estimate(self.instructions, msgspec.json.encode(specs).decode()),
             points=frozenset(self._hooks),
             modes=modes,
             routine=routine,
@@ -175,6 +177,7 @@ class Agent(Generic[Output]):
             observe=self.observe,
             output_schema=blank_out_schema(redactions, self._output and self._output.schema),
             compact=self.compact,
+            notices=self.notices,
             children={name: child._rules for name, child in self._children.items()},
         )
 

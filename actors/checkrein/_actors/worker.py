@@ -22,6 +22,7 @@ from checkrein._vocabulary import limits
 from checkrein._vocabulary.budget import Budget
 from checkrein._vocabulary.context import Context
 from checkrein._vocabulary.errors import NotApplied, describe
+from checkrein._vocabulary.weight import weight
 
 if TYPE_CHECKING:
     from checkrein._actors.run import RunActor
@@ -121,7 +122,7 @@ class Action(Struct, eq=False):
 
     def on_text(self, text: str) -> None:
         """A model's text is only worth a message once somebody reads; they get it from the top."""
-        self.streamed_chars += len(text)
+        self.streamed_chars += len(text) if text.isascii() else weight(text)
         if not self.shown:
             unshown = self._unshown = self._unshown or []
             unshown.append(text)

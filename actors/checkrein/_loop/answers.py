@@ -19,12 +19,6 @@ _THOUGHT_ENDS = re.compile(r"</(?:think|thinking|thought|reasoning)>|\[/THINK]|â
 _THOUGHTS = 16
 
 
-def announce(m: Machine) -> None:
-    m.state.structured = True
-    schema = msgspec.json.encode(m.rules.output_schema).decode()
-    transcript.notify(m, "output", f"Give your final answer as JSON only, by this schema: {schema}")
-
-
 def given(m: Machine, text: str, detail: str) -> None:
     if m.rules.output_schema is None or m.state.told:
         return _finish(m, text, detail)

@@ -7,8 +7,11 @@ from checkrein._loop import transcript
 from checkrein._loop.state import Bill, Call, Machine, State
 from checkrein._vocabulary.budget import Budget, Limit, Usage
 from checkrein._vocabulary.limits import CHARS_PER_TOKEN
+from checkrein._vocabulary.weight import weight
 from checkrein.models import Price, Reply, Tokens
 
+LIMITS, WARNING, USED_UP = "Limits for this task: ", "Budget warning: ", "The budget of "
+"""How the notices begin. Stored histories hold these words, so they must stay."""
 SHORTEST_REPLY = 16
 """Providers refuse a lower cap."""
 _REPORT_TOKENS = 150
@@ -39,7 +42,7 @@ def remaining(state: State) -> Budget:
 
 
 def used_up(state: State, limit: Limit) -> str:
-    return f"The budget of {_amount(getattr(state.budget, limit), limit)} ran out"
+    return f"{USED_UP}{_amount(getattr(state.budget, limit), limit)} ran out"
 
 
 def reserve(m: Machine, call: Call, cost: float) -> Limit | None:
@@ -95,9 +98,12 @@ def take_call(m: Machine, call: Call, tool: str) -> bool:
 
 
 def length(reply: Reply) -> int:
-    chars = len(reply.text)
+    """Its weight. Only an estimate needs it, so a reply that was counted is not looked at."""
+    if reply.tokens is not None and reply.tokens.input:
+        return 0
+    chars = weight(reply.text)
     for raw in reply.calls:
-        chars += len(raw.tool) + len(raw.arguments)
+        chars += len(raw.tool) + weight(raw.arguments)
     return chars
 
 
@@ -173,7 +179,7 @@ def opening_notice(budget: Budget, has_tools: bool) -> str:
         for name in _UNITS
         if (most := getattr(budget, name)) is not None and (has_tools or name != "tool_calls")
     ]
-    return f"Limits for this task: {', '.join(amounts)}." if amounts else ""
+    return f"{LIMITS}{', '.join(amounts)}." if amounts else ""
 
 
 @lru_cache(maxsize=256)
@@ -207,7 +213,7 @@ def _warn(m: Machine, limit: Limit) -> None:
     if limit not in m.state.warned:
         m.state.warned += (limit,)
         left = _amount(getattr(remaining(m.state), limit), limit)
-        transcript.notify(m, "warning", f"Budget warning: only {left} remaining. Finish soon.")
+        transcript.notify(m, "warning", f"{WARNING}only {left} remaining. Finish soon.")
 
 
 def _amount(number: float, limit: Limit) -> str:

@@ -7,11 +7,12 @@ is replaced by a shorter one, or goes into the summary together with its call.
 from msgspec.structs import replace
 
 from checkrein import events
-from checkrein._loop import arguments, transcript
+from checkrein._loop import arguments, notices, transcript
 from checkrein._loop.redaction import clean
 from checkrein._loop.state import Machine, State
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.conversation import Message
+from checkrein._vocabulary.weight import weight
 from checkrein.models import ModelRequest
 
 _NEARLY_FULL = 0.8
@@ -63,10 +64,11 @@ def summarised(m: Machine, summary: str) -> None:
     note = Message("user", f"Notes on the conversation so far:\n{summary}", notice=True)
     if not summary.strip() or transcript.size([note]) >= transcript.size(old := _old(state)):
         return
-    task = state.messages[first:last]
+    prompt, *told = state.messages[first:last]
+    task, state.stale = [prompt, *notices.standing(state), *told], ()
     if recent <= first:
         state.task = (1, 1 + len(task))
-        kept = [note, *state.messages[recent:]]
+        kept = [note, *task, *state.messages[last:]]
     else:
         state.task = (0, len(task))
         kept = [*task, note, *state.messages[recent:]]
@@ -99,7 +101,7 @@ def _clear(m: Machine, least: float) -> bool:
 
 def _is_long(result: str) -> bool:
     """Short ones stay: they free little, and say what was done, refused or left unknown."""
-    return len(result) - len(transcript.edit_note(result)) > _SHORTEST // 2
+    return weight(result.removeprefix(transcript.edit_note(result))) > _SHORTEST // 2
 
 
 def _summarise(m: Machine, least: float, window: int) -> bool:
@@ -110,7 +112,11 @@ def _summarise(m: Machine, least: float, window: int) -> bool:
     if m.summarised or not old or share * state.context_tokens < least:
         return False
     m.summarised = True
-    m.excerpt = _excerpt(m, max(window * limits.CHARS_PER_TOKEN // 2, _SHORTEST))
+    chars = most = max(window * limits.CHARS_PER_TOKEN // 2, _SHORTEST)
+    m.excerpt = _excerpt(m, chars)
+    while (found := weight(m.excerpt.content)) > most * 1.2:  # it is denser than prose
+        chars = min(chars, len(m.excerpt.content)) * most // found
+        m.excerpt = _excerpt(m, chars)
     return True
 
 

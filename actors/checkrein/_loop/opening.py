@@ -4,13 +4,13 @@ from msgspec.structs import replace
 
 from checkrein import events
 from checkrein._loop import (
-    answers,
     arguments,
     batches,
     budgets,
     checkpoint,
     denial,
     ending,
+    notices,
     results,
     transcript,
     turns,
@@ -33,8 +33,9 @@ def start(m: Machine, message: Start) -> None:
     if m.rules.redactions:
         state.redacts = True
         skip_placeholders_in(m, f"{message.history} {message.prompt}")
-    for earlier in message.history:
-        transcript.append(state, _cleaned(m, earlier), len(str(earlier.calls or "")))
+    untold = notices.due(m)
+    if message.history:
+        notices.take_history(state, [_cleaned(m, earlier) for earlier in message.history], untold)
     prompt = clean(m, message.prompt)
     state.trace.append(
         events.RunStarted(
@@ -48,11 +49,10 @@ def start(m: Machine, message: Start) -> None:
         )
     )
     transcript.append(state, Message("user", prompt, images=message.images))
-    if limits := budgets.opening_notice(state.budget, bool(m.rules.tools)):
-        transcript.notify(m, "limits", limits)
-    if m.rules.output_schema is not None:
-        answers.announce(m)
+    for text, kind in untold.items():
+        transcript.notify(m, kind, text)
     state.task = len(message.history), len(state.messages)
+    state.structured = m.rules.output_schema is not None
     m.change = StateChange("start", None, prompt)
     m.changed, m.checkpointing = m.recorded, m.recorded and m.rules.durable
 

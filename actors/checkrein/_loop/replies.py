@@ -22,6 +22,7 @@ from checkrein._loop.state import Bill, Call, Draft, Machine
 from checkrein._tools import slips
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.conversation import Message, ToolCall
+from checkrein._vocabulary.weight import weight
 from checkrein.hooks._verdicts import Deny, HandOver, Retry
 from checkrein.models import Reply
 
@@ -101,7 +102,7 @@ def _draft(m: Machine, reply: Reply, paid: Bill) -> Draft:
             given, opaque = kept, None
         calls.append(ToolCall(call_id, tool, given))
         batch.append(Call(call_id, tool, json := _encode(given).decode(), problem))
-        chars += len(json)
+        chars += weight(json)
     if opaque is not None and (text != reply.text or clean_value(m, opaque) != opaque):
         opaque = None  # signed reasoning cannot be edited, so it goes if anything beside it was
     message = Message("assistant", text, tuple(calls), None, False, False, opaque)

@@ -71,6 +71,7 @@ class Rules(Struct, frozen=True):
     observe: Budget | None
     output_schema: dict[str, Any] | None
     compact: bool
+    notices: bool
     children: "dict[str, Rules]"
     """By tool name, the sub-agents, with the policy that they inherit."""
 
@@ -194,6 +195,8 @@ class State(Struct):
     messages: list[Message] = []
     task: tuple[int, int] = (0, 0)
     """The slice of `messages` that holds the prompt and its notices. No summary replaces it."""
+    stale: tuple[int, ...] = ()
+    """The places of the notices in its history that no longer hold, and are not sent."""
     structured: bool = False
     """The answer is JSON."""
     trace: list[Event] = []

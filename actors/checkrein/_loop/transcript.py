@@ -6,7 +6,9 @@ from checkrein import events
 from checkrein._loop.state import Bill, Call, Machine, State, Status
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.conversation import Image, Message
+from checkrein._vocabulary.weight import weight
 
+NoticeKind = Literal["limits", "output", "warning", "report", "nudge", "correction"]
 _TOKENS_PER_MESSAGE = 4
 _OVERHEAD = (_TOKENS_PER_MESSAGE + 1) * limits.CHARS_PER_TOKEN - 1
 """In characters, rounding up."""
@@ -14,14 +16,14 @@ _EDITED, _EDIT_END = "A person changed the arguments to ", ".\nResult: "
 _CUT = " more characters]"
 
 
-def estimate(chars: int) -> int:
-    return -(-chars // limits.CHARS_PER_TOKEN)
+def estimate(*texts: str) -> int:
+    return -(-sum(map(weight, texts)) // limits.CHARS_PER_TOKEN)
 
 
 def append(state: State, message: Message, extra_chars: int = 0) -> None:
     state.messages.append(message)
     state.context_tokens += (
-        len(message.content) + extra_chars + _OVERHEAD
+        weight(message.content) + extra_chars + _OVERHEAD
     ) // limits.CHARS_PER_TOKEN
     if message.images:
         state.context_tokens += len(message.images) * limits.TOKENS_PER_IMAGE
@@ -31,7 +33,7 @@ def size(messages: list[Message]) -> int:
     """The estimated tokens of these messages."""
     return sum(
         _TOKENS_PER_MESSAGE
-        + estimate(len(message.content) + len(str(message.calls or "")))
+        + estimate(message.content, str(message.calls or ""))
         + len(message.images) * limits.TOKENS_PER_IMAGE
         for message in messages
     )
@@ -44,11 +46,9 @@ def note_failure(m: Machine, error: str, paid: Bill, refused: bool = False) -> N
     state.trace.append(failure)
 
 
-def notify(
-    m: Machine,
-    kind: Literal["limits", "output", "warning", "report", "nudge", "correction"],
-    text: str,
-) -> None:
+def notify(m: Machine, kind: NoticeKind, text: str) -> None:
+    if not m.rules.notices and kind in ("warning", "report"):
+        return
     append(m.state, Message("user", text, notice=True))
     m.state.trace.append(events.Notice(m.now, kind, text))
 

@@ -3,7 +3,7 @@
 import math
 
 from checkrein import events
-from checkrein._loop import budgets, compaction, denial, ending, transcript
+from checkrein._loop import budgets, compaction, denial, ending, notices, transcript
 from checkrein._loop.protocol import BackOff, CallModel, Consult, Halted, Judged, ModelFailed
 from checkrein._loop.redaction import clean
 from checkrein._loop.state import Bill, Machine
@@ -68,7 +68,7 @@ def ask(m: Machine) -> None:
     if length < budgets.SHORTEST_REPLY:
         return ending.exhaust(m, state.exhausted or limit)
     request = ModelRequest(
-        state.messages[:],
+        notices.without_stale(state) if state.stale else state.messages[:],
         m.instructions,
         () if state.exhausted else rules.specs,
         rules.specs,

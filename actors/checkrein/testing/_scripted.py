@@ -9,6 +9,7 @@ import msgspec
 
 from checkrein._tools.forms import plain
 from checkrein._vocabulary.limits import CHARS_PER_TOKEN
+from checkrein._vocabulary.weight import weight
 from checkrein.models import Model, ModelRequest, Price, RawCall, Reply
 
 _Step = str | RawCall | Sequence[RawCall] | Reply | Exception
@@ -61,8 +62,9 @@ class ScriptedModel(Model):
             raise step.with_traceback(None)
         reply = _reply(step)
         if text := reply.text:
-            if request.max_tokens is not None and len(text) > request.max_tokens * CHARS_PER_TOKEN:
-                text = text[: request.max_tokens * CHARS_PER_TOKEN]
+            most = request.max_tokens
+            while most is not None and (found := weight(text)) > most * CHARS_PER_TOKEN:
+                text = text[: len(text) * most * CHARS_PER_TOKEN // found]
                 reply = Reply(text, truncated=True)
             for start in range(0, len(text), _PIECE):
                 on_text(text[start : start + _PIECE])
