@@ -15,7 +15,7 @@ pytestmark = VIRTUAL
 NOISE = random.Random(0).randbytes(3000)
 SAMPLES = {  # with the tokens that the model here counts for each character
     "English": ("A pipe has burst, please send somebody soon. ", 0.25),
-    "Chinese": ("水管爆裂了，请尽快派人来修理。", 1),
+    "Chinese": ("水管爆裂了。请尽快派人来修理。", 1),
     "Japanese": ("水道管が破裂しました。すぐに来てください。", 1),
     "Korean": ("수도관이 터졌어요. 빨리 와 주세요. ", 1),
     "Thai": ("ท่อน้ำแตก กรุณาส่งคนมาซ่อม ", 1),
@@ -80,11 +80,9 @@ async def test_no_size_of_text_overshoots_by_half_and_one_that_fits_is_answered(
             assert outcome.usage.tokens <= 3000, (place, tokens)
 
 
-@pytest.mark.parametrize(
-    "pattern", ["水 ", "a" * 99 + "水" * 100, "a" * 200_000 + "水" * 200_000], ids=len
-)
-async def test_a_long_mixed_text_is_judged_by_all_of_it(pattern):
-    text = pattern * (400_000 // len(pattern))
+@pytest.mark.parametrize("stretch", [1, 100, 200_000])
+async def test_a_long_mixed_text_is_judged_by_all_of_it(stretch):
+    text = ("a" * stretch + "水" * stretch) * (200_000 // stretch)
     outcome = await play(make(["ok"]), text)
     assert outcome.usage.tokens == pytest.approx(250_000, rel=0.1)
 

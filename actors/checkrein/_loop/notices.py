@@ -41,9 +41,13 @@ def take_history(state: State, history: list[Message], untold: Due) -> None:
     if limits and "limits" in untold.values():
         first, last = limits[0], limits[-1]
         kept.add(first)  # even if it is outdated, since all that is cached comes after it
-        if untold.pop(ours[last], None) and any(ours[place] != ours[first] for place in limits):
-            kept.add(last)
-    kept |= {p for p, text in ours.items() if text.startswith(_SCHEMA) and untold.pop(text, None)}
+        if ours[last] in untold:
+            del untold[ours[last]]
+            kept.add(last if any(ours[place] != ours[first] for place in limits) else first)
+    for place, text in ours.items():
+        if untold.get(text) == "output":
+            kept.add(place)
+            del untold[text]
     state.stale = tuple(place for place in ours if place not in kept)
     for place, message in enumerate(history):
         if place in ours and place not in kept:
