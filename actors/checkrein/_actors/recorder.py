@@ -87,7 +87,7 @@ async def _deliver(write: Write, action: Action) -> Receipt:
     is_durable, is_brief = _waits_out_outages(run), for_a_while()
 
     def may_wait(pause: float) -> bool:
-        return not (action.is_given_up or run.is_cancelled) and (is_durable or is_brief(pause))
+        return not (action.is_given_up or run.is_cut_short) and (is_durable or is_brief(pause))
 
     if is_durable:
         return await patiently(lambda: timely(delivery.attempt()), may_wait)

@@ -260,11 +260,11 @@ class RunActor(Actor[p.RunMessage]):
         return (self._machine.root or self._machine).rules.durable
 
     @property
-    def is_cancelled(self) -> bool:
-        """By somebody, and not by the runtime's shutdown."""
+    def is_cut_short(self) -> bool:
+        """It was cancelled or has crashed, and not because the runtime is shutting down."""
         end = self.state.ending
-        by_id = end and end.reason is StopReason.CANCELLED and not self.supervisor.closing
-        return bool(by_id or self.stop.cancel)
+        is_abrupt = end is not None and end.reason in (StopReason.CANCELLED, StopReason.CRASHED)
+        return self.stop.cancel is not None or (is_abrupt and not self.supervisor.closing)
 
     @property
     def is_watched(self) -> bool:

@@ -36,7 +36,7 @@ class Service:
         max_streams: Event streams that one identity may have open in this process.
         heartbeat: Seconds between the comments that keep a stream's connection open.
         trusted_origins: Other sites, as `https://host`, whose pages may change things here.
-        options: For the `Runtime`.
+        options: For the `Runtime`. Its `agent_for` also chooses the agent of a new run.
     """
 
     def __init__(
@@ -66,6 +66,7 @@ class Service:
         self._site = Site(
             runtime,
             dict(runtime.agents),
+            options.get("agent_for"),
             Views(runtime),
             authenticate,
             deps,

@@ -17,7 +17,7 @@ from checkrein_adapters.service._visit import Visit
 async def start_run(visit: Visit, body: _wire.NewRun, headers: _wire.StartHeaders) -> _wire.Run:
     """Start a run. It is in the store when this answers."""
     site, caller = visit.site, visit.identity
-    agent = visit.agent(body.agent)
+    agent = await visit.agent(body.agent)
     budget = _narrowed(agent.budget, body.budget)
     run_id, reference = os.urandom(16).hex(), None
     if headers.key:

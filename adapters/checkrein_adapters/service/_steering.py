@@ -33,10 +33,11 @@ async def cancel_run(visit: Visit, body: _wire.Cancellation) -> _wire.Run:
 async def cancel_agent(visit: Visit, body: _wire.Cancellation) -> _wire.Cancelled:
     """Cancel every running and paused run of an agent that the caller can see."""
     runtime, owner = visit.site.runtime, visit.owner()
-    agent = visit.agent(visit.request.path_params["name"])
-    here, reached, reason = set[str](), set[str](), agent.redact(body.reason)
+    name, here, reached = visit.request.path_params["name"], set[str](), set[str]()
+    agent = None if visit.site.agent_for else await visit.agent(name)  # else each owner has its own
+    reason = agent.redact(body.reason) if agent else ""
     for run in runtime.live_runs():  # first, and even if the store is down
-        if run.agent.name == agent.name and visit.sees(run.owner):
+        if run.agent.name == name and visit.sees(run.owner):
             run.cancel(by=visit.identity.name, reason=body.reason, finish=body.finish)
             here.add(run.id)
             if len(here) % _limits.CALLS_AT_ONCE == 0:
@@ -51,11 +52,12 @@ async def cancel_agent(visit: Visit, body: _wire.Cancellation) -> _wire.Cancelle
 
     async def cancel(record: RunRecord) -> None:
         with suppress(UnknownRun, NotResumable):  # pruned, or in another release's format
-            if record.status == "paused" or not await leave_for_its_host(record.run_id):
+            needs_its_agent = record.status == "paused" or (body.reason and agent is None)
+            if needs_its_agent or not await leave_for_its_host(record.run_id):
                 await _cancel(visit, record.run_id, body)
             reached.add(record.run_id)
 
-    read = partial(runtime.store.runs, agent=agent.name, owner=owner, data=False)
+    read = partial(runtime.store.runs, agent=name, owner=owner, data=False)
     for status in _OPEN * 2:  # twice, since a run can pause or resume while the other list is read
         before = None
         while page := await read(status=status, before=before, limit=_limits.RUNS_PER_READ):

@@ -25,6 +25,7 @@ class Site:
 
     runtime: Runtime
     agents: Mapping[str, Agent[Any]]
+    agent_for: Callable[[str, str | None], Any] | None
     views: Views
     authenticate: Authenticate
     deps: Deps | None
@@ -80,7 +81,15 @@ class Visit:
     async def run(self) -> RunRecord:
         return (await self.stored()).record
 
-    def agent(self, name: str) -> Agent[Any]:
+    async def agent(self, name: str) -> Agent[Any]:
+        """The one for the caller's owner, as the runtime would choose it for a stored run."""
+        found = self.site.agent_for and self.site.agent_for(name, self.identity.owner)
+        if (own := await found if inspect.isawaitable(found) else found) is not None:
+            if not (isinstance(own, Agent) and own.name == name):
+                raise TypeError(
+                    "agent_for must give None, or an Agent of the name that it is given"
+                )
+            return own
         if name not in self.site.agents:
             known = ", ".join(self.site.agents)
             raise Refusal("unknown_agent", f"There is no agent {name!r}. There are: {known}")
