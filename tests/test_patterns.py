@@ -1,13 +1,19 @@
 """The ready redactions. Whatever looks like a key is put together here, at run time."""
 
+# ruff: noqa: RUF001
+
 import base64
 import random
 import string
+import sysconfig
+from itertools import product
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import pattern_cases as cases
 from checkrein import Agent, Model, Runtime, events, hooks
 from checkrein.models import Reply
 from checkrein.testing import call
@@ -47,6 +53,7 @@ SECRETS += ["AKIA" + noise(16, string.ascii_uppercase), f"SG.{noise(22)}.{noise(
 SECRETS += [".".join([part('{"alg":"HS256"}'), part('{"sub":"1"}'), noise(43)])]
 SECRETS += [pem("PRIVATE KEY"), pem("RSA PRIVATE KEY", "\r\n"), pem("OPENSSH PRIVATE KEY", "\\n")]
 SECRETS += [pem("EC PRIVATE KEY")[:120]]
+SECRETS += [pem("RSA PRIVATE KEY").replace("\n", "\nProc-Type: 4,ENCRYPTED\nDEK-Info: A,0F\n\n", 1)]
 SETTINGS = [
     *("password={}", "DB_PASSWORD={} next", "?user=a&password={}&page=2", "Pwd={};User Id=a"),
     *('{{"password":"{}"}}', '{{"client_secret": "{}", "a": 1}}', "{{'api_key': '{}'}}"),
@@ -104,11 +111,73 @@ def test_other_text_is_left_alone(name):
     assert [text for text in HARMLESS if READY[name].search(f"See {text}\n")] == []
 
 
+def labelled(*labels):
+    return [
+        layout.replace("«V»", "«madeUp7Value»").replace("{label}", label)
+        for layout, label in product(cases.LAYOUTS, labels)
+    ]
+
+
+CASES = {
+    "secrets": cases.SECRETS,
+    "labels": labelled("password", "token", "api-key"),
+    "quoted": [f'{{"password": "«{value}»", "a": "b"}}' for value in cases.QUOTED_VALUES],
+    "spacing": [f'password{" " * n}={" " * n}"«made, up»" a' for n in (0, 1, 2, 7, 150, 5000)],
+    "phones": cases.PHONES,
+    "emails": cases.EMAILS,
+    "harmless": cases.HARMLESS,
+}
+
+
+def wrongly_redacted(texts):
+    redact = make(["ok"], hooks=[hooks.redact(*READY.values())]).redact
+    found = {text: redact(cases.plain(text)) for text in texts}
+    return {text: got for text, got in found.items() if got != cases.redacted(text)}
+
+
+@pytest.mark.parametrize("kind", CASES)
+def test_everyday_text_loses_what_is_private_and_nothing_else(kind):
+    assert wrongly_redacted(CASES[kind]) == {}
+
+
+def test_every_label_is_known_in_every_layout():
+    assert wrongly_redacted(labelled(*cases.LABELS)) == {}
+
+
+def test_used_directly_the_pattern_finds_only_values():
+    for text in [*CASES["secrets"], *CASES["labels"]]:
+        values = [piece.partition("»")[0] for piece in text.split("«")[1:]]
+        assert hooks.SECRETS.findall(cases.plain(text)) == values
+
+
+@pytest.mark.parametrize("gap", ["=", ": ", " = ", '="', ": '", ' = "', '":"', '": "', '" : "'])
+def test_sub_keeps_a_label_and_the_usual_gaps_after_it(gap):
+    assert hooks.SECRETS.sub("_", f"password{gap}madeUp7Value") == f"password{gap}_"
+
+
+def test_all_of_your_own_pattern_is_hidden_whatever_groups_it_has():
+    agent = make(["ok"], hooks=[hooks.redact(r"pin=(?P<secret>\d+)", r"(id)-(\d+)")])
+    assert agent.redact("a pin=12, id-3") == "a [redacted], [redacted]"
+
+
+def test_the_standard_library_is_left_almost_whole():
+    """Its top-level modules hold some addresses and examples, and much code about passwords."""
+    modules = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+    source = "".join(module.read_text(encoding="utf-8") for module in modules)
+    assert len(source) > 3_000_000
+    hits = [*hooks.SECRETS.findall(source), *hooks.PHONES.findall(source)]
+    assert len(hits) <= source.count("\n") / 20_000, hits
+    names = {address.rpartition(".")[2] for address in hooks.EMAILS.findall(source)}
+    assert [name for name in names if len(name) > 3] == []
+
+
 HOSTILE = {
-    "phones": ["0", "1 ", "+1", "01 ", "(0", "+1-1-1-1-1-1-1a"],
-    "emails": ["a", "a.", "a@", "a'", "a@1.", "a@" + "1." * 500],
+    "phones": ["0", "1 ", "+1", "01 ", "(0", "+1-1-1-1-1-1-1a", "０－", "415-555-0123x"],
+    "emails": ["a", "a.", "a@", "a'", "a@1.", "a@" + "1." * 500, "a--", "中", "中.", "a%"],
     "secrets": [
         *("a", " ", "sk-", "eyJ-", "://a:", "bearer ", "password:", "password: a", "\\neyJ"),
+        *('token="', "<password>", "--a", "curl ", "  a", "password\\", "password=a" + "." * 9999),
+        "password" + " " * 99_999,
         pem("PRIVATE KEY")[:28] + "a " * 500,
     ],
 }
@@ -175,7 +244,31 @@ async def test_a_stream_is_redacted_as_the_whole_text_is(words, gap, step, names
     assert "".join(pieces) == output
 
 
-@pytest.mark.parametrize(("name", "barrier"), [("phones", "e"), ("emails", " "), ("secrets", ",")])
-def test_a_stream_is_not_held_back_past(name, barrier):
-    (alphabet,) = hooks.redact(READY[name]).alphabets
-    assert not alphabet.match(barrier)
+@pytest.mark.anyio
+@pytest.mark.parametrize("names", [["secrets"], ["phones", "emails"]])
+async def test_every_case_is_redacted_alike_when_each_character_is_a_chunk(names):
+    """A stream is then cut at every place where it can be cut."""
+    filler = " and so the text goes on for a good while, as it would in a reply.\n"
+    texts = [cases.plain(text) for kind in CASES.values() for text in kind if len(text) < 1000]
+    text = filler.join([*texts, *SECRETS, *PHONES])
+    pieces, output = await streamed(text, 1, *(READY[name] for name in names))
+    assert "".join(pieces) == output
+    assert "[redacted-20]" in output
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("prose", "longest"),
+    [
+        ("The valve was closed at noon and nobody was hurt ", 12),
+        ("Your password must be long and the key point is that it isn't shared with anyone. ", 200),
+        ("今天天气很好，我们去公园散步。", 12),
+    ],
+)
+async def test_prose_streams_in_small_pieces_even_after_a_secret(prose, longest):
+    prose = prose + "Then all went on as before, in the usual way, until the end of the day. "
+    text = f'password="made up" {prose * 20}'
+    pieces, output = await streamed(text, 3, *READY.values())
+    assert "".join(pieces) == output == text.replace("made up", "[redacted-1]")
+    assert len(pieces[1]) < 200
+    assert max(map(len, pieces[2:])) <= longest

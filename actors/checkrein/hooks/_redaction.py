@@ -10,11 +10,11 @@ from checkrein.hooks._points import Hook
 HIDDEN: Final = "checkrein_hidden"
 """The group with which a ready pattern marks the part of its match to hide."""
 
-LOOK_BACK: Final = 1_500
+LOOK_BACK: Final = 4_500
 """How many of the characters before a place `Redaction.is_barrier` may need to see."""
 
 BARRIERS: Final[dict[re.Pattern[str], Callable[[str, int], bool]]] = {}
-"""The ready patterns can touch nearly any character, so they find more barriers by context."""
+"""The ready patterns can touch nearly any character, so they find their barriers by context."""
 
 
 def hidden_span(match: re.Match[str]) -> tuple[int, int]:
@@ -22,21 +22,21 @@ def hidden_span(match: re.Match[str]) -> tuple[int, int]:
 
 
 class Redaction(Hook):
-    __slots__ = ("alphabets", "patterns", "restore_for")
+    __slots__ = ("barriers", "patterns", "restore_for")
 
     def __init__(self, patterns: list[re.Pattern[str]], restore_for: frozenset[str]) -> None:
         self.patterns = patterns
         self.restore_for = restore_for
-        self.alphabets = [alphabet(pattern) for pattern in patterns]
+        self.barriers = [BARRIERS.get(pattern) or _by_alphabet(pattern) for pattern in patterns]
 
     def is_barrier(self, text: str, place: int) -> bool:
         """Whether no match can span this character or look past it, whatever text follows."""
-        for pattern, letters in zip(self.patterns, self.alphabets, strict=True):
-            if letters.match(text, place):
-                by_context = BARRIERS.get(pattern)
-                if by_context is None or not by_context(text, place):
-                    return False
-        return True
+        return all(is_barrier(text, place) for is_barrier in self.barriers)
+
+
+def _by_alphabet(pattern: re.Pattern[str]) -> Callable[[str, int], bool]:
+    touches = alphabet(pattern).match
+    return lambda text, place: not touches(text, place)
 
 
 def redact(*patterns: str | re.Pattern[str], restore_for: Iterable[str] = ()) -> Hook:
