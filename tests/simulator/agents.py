@@ -5,27 +5,39 @@ import functools
 from checkrein import Agent, Context, NotApplied, SpendLimit, approvers, hooks, tool
 from simulator import model
 from simulator.facts import NEVER, ToolRun
-from simulator.scenario import POINTS
-from simulator.world import CHILD_SECRET, ROOT_SECRET, current
+from simulator.world import CHILD_SECRET, NEW_SECRET, ROOT_SECRET, current
 
 
-def build(world, plan):
-    policy = [_HOOKS[point] for point in plan.points]
+def of(world, job, release):
+    if release not in job.agents:
+        job.agents[release] = _build(world, job.plan, release)
+    return job.agents[release]
+
+
+def role(owner):
+    return f"boss of {owner}"
+
+
+def _build(world, plan, release):
+    policy = [_hook(point, plan.owner) for point in plan.points if point not in release.lacks]
     if plan.parent is None:
         policy.append(hooks.deny("forbidden"))
         policy += [_redaction(ROOT_SECRET, plan.restore_for)] if world.has("redaction") else []
+        policy += [_redaction(NEW_SECRET, ())] if release.redacts_more else []
         policy += [hooks.ask_before_effects()] if world.has("ask_before_effects") else []
     elif world.has("redaction"):
         policy.append(_redaction(CHILD_SECRET, ()))
-    tools = [_tool(each) for each in plan.tools.values()]
-    if plan.child:
-        tools.append(build(world, plan.child).as_tool(name="helper", approval=plan.child.gated))
+    kept = [each for each in plan.tools.values() if each.name not in release.lacks]
+    tools = [_tool(each, plan.owner, release.size) for each in kept]
+    if plan.child and "helper" not in release.lacks:
+        helper = _build(world, plan.child, release)
+        tools.append(helper.as_tool(name="helper", approval=plan.child.gated))
     limit = world.plan.spend_limit
-    rules = [approvers.role("boss"), approvers.not_requester(), _on_duty]
+    rules = [approvers.role(role(plan.owner)), approvers.not_requester(), _on_duty(plan.owner)]
     return Agent(
-        plan.name,
+        plan.title,
         model=model.build(world, plan),
-        instructions=world.text("Work."),
+        instructions=world.text("Work.", plan),
         tools=tools,
         hooks=policy,
         budget=plan.budget,
@@ -38,8 +50,9 @@ def build(world, plan):
 
 
 def needs_approval(world, run):
-    """The rules that `build` gives an agent, stated afresh for the checker."""
-    asked = run.agent.has_hook("before_tool") and run.n == 2
+    """The rules that `_build` gives an agent, stated afresh for the checker."""
+    is_hooked = run.agent.has_hook("before_tool")
+    asked = is_hooked and run.n == 2 and "before_tool" not in run.stretch.host.release.lacks
     return run.tool.approval or asked or (run.tool.repeat and world.has("ask_before_effects"))
 
 
@@ -48,35 +61,45 @@ def _redaction(pattern, restore_for):
     return hooks.redact(pattern, restore_for=restore_for)
 
 
-async def _on_duty(request):
-    world = current()
-    world.shown.append(("an approver rule", request.call))
-    await world.moment()
-    return request.decision.by != "off-duty"
+def _on_duty(owner):
+    async def on_duty(request):
+        world = current()
+        world.show("an approver rule", request.call)
+        world.meetings.append(("an approver rule", owner, request.owner))
+        await world.moment()
+        return request.decision.by != "off-duty"
+
+    return on_duty
 
 
-def _whereabouts(ctx):
+def _whereabouts(ctx, what, owner):
     world = current()
-    job = world.job_of(ctx.agent)
-    return world, job, next(plan for plan in job.plan.tree() if plan.name == ctx.agent)
+    world.meetings.append((what, owner, ctx.owner))
+    job = world.job_of(owner, ctx.agent)
+    return world, job, next(plan for plan in job.plan.tree() if plan.title == ctx.agent)
 
 
 @functools.cache
-def _tool(plan):
-    async def body(ctx: Context, n: int, note: str = "") -> object:
-        world, job, agent = _whereabouts(ctx)
+def _tool(plan, owner, default):
+    async def plain(ctx: Context, n: int, note: str = "") -> object:
+        return await sized(ctx, n, note)
+
+    async def sized(ctx: Context, n: int, note: str = "", size: int = default) -> object:
+        world, job, agent = _whereabouts(ctx, f"the tool {plan.name}", owner)
         stretch, key = world.stretch_of(job), ctx.idempotency_key
-        run = ToolRun(agent, stretch, plan, n, note, key, job.holder, world.now())
+        run = ToolRun(agent, stretch, plan, n, note, size, key, job.holder, world.now())
         job.tool_runs.append(run)
-        world.say(f"{agent.name}: {plan.name}({n}, {note!r}) begins")
+        world.say(f"{agent.name}: {plan.name}({n}, {note!r}, {size}) begins")
         try:
-            return await _work(world, run)
+            result = await _work(world, run)
+            run.returned = not ctx.cancelled
+            return result
         finally:
             run.ended = world.now()
             world.say(f"{agent.name}: {plan.name} is over")
 
     async def verify(call, ctx):
-        world, job, _ = _whereabouts(ctx)
+        world, job, _ = _whereabouts(ctx, f"{plan.name}.verify", owner)
         await world.moment()
         mishap = world.mishap("tool")
         await world.misbehave(mishap)
@@ -90,7 +113,7 @@ def _tool(plan):
         return applied
 
     return tool(
-        body,
+        plain if default is None else sized,
         name=plan.name,
         effect=plan.repeat is not None,
         repeat=plan.repeat,
@@ -126,10 +149,13 @@ async def _work(world, run):
     return text if world.chance(0.7) else {"lines": [f"\n{text}"]}
 
 
-def _hook(point):
+@functools.cache
+def _hook(point, owner):
     async def hook(subject, ctx):
-        world, job, agent = _whereabouts(ctx)
-        world.shown.append((f"a {point} hook", subject))
+        if ctx.run_id in current().bystanders:
+            return None
+        world, job, agent = _whereabouts(ctx, f"a {point} hook", owner)
+        world.show(f"a {point} hook", subject)
         mishap = world.mishap("hook")
         if mishap:
             job.excuses.add("crashed")
@@ -147,16 +173,31 @@ def _hook(point):
             if agent is job.plan and not too_late:
                 stretch = world.stretch_of(job)
                 stretch.vetoed = min(stretch.vetoed, world.now())
+                stretch.denied += _unheard(job, point, subject) if denied else []
         return verdict
 
     return getattr(hooks, point)(hook)
+
+
+def _unheard(job, point, subject):
+    """What the run's user has said, of that which the hook was judging, that no model has seen."""
+    said = [subject.prompt] if point == "before_state_change" and subject.kind == "start" else []
+    for message in reversed(subject.messages) if point == "before_model" else ():
+        if message.role == "assistant":
+            break
+        if message.content.startswith(("Also", "Go")):
+            said.append(message.content)
+        if message.content.startswith("Go"):
+            break
+    heard = {message.content for call in job.model_calls for message in call.request.messages}
+    return [text for text in said if text not in heard]
 
 
 def _verdict(world, agent, point, subject):
     rng, roll = world.rng, world.rng.random()
     if roll < 0.02:
         return hooks.HandOver(world.text("not mine"))
-    if roll < 0.06:
+    if roll < (0.1 if point in ("before_model", "before_state_change") else 0.06):
         return hooks.Deny(world.text("no"), stop="_tool" not in point or world.chance(0.3))
     if point == "before_tool":
         n, other = rng.randrange(3), rng.choice(list(agent.tools))
@@ -172,6 +213,3 @@ def _verdict(world, agent, point, subject):
         if roll > 0.9:
             return hooks.Redact(world.text("edited"))
     return None
-
-
-_HOOKS = {point: _hook(point) for point in POINTS}

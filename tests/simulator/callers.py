@@ -4,12 +4,15 @@ from contextlib import suppress
 
 from checkrein import Approve, Decline, NotResumable, NotRunning, Overloaded, UnknownRun
 from checkrein.stores import StoreError
+from simulator import agents, crowd
 from simulator.facts import NEVER, Answer, Cancel
+from simulator.scenario import OWNERS
 from simulator.world import OPENING
 
+SLOW = 1.6
+"""What slow people take to start a second run, or to decide."""
 _STORE_ERRORS = (StoreError, OSError)
 _FINISHES = ("batch", "effects", "effects", "nothing")
-_OUTSIDERS = (("eve", ()), ("asker", ("boss",)), ("off-duty", ("boss",)))
 
 
 def some_host(world):
@@ -18,20 +21,25 @@ def some_host(world):
 
 
 async def start(world, host, job):
-    over = [s.outcome for other in world.jobs.values() for s in other.stretches.values()]
+    owner, agent = job.plan.owner, host.agent(job)
+    own = [other for other in world.jobs.values() if other.plan.owner == owner]
+    over = [stretch.outcome for other in own for stretch in other.stretches.values()]
     over = [outcome for outcome in over if outcome and not outcome.pending]
     history = over[-1].messages if over and world.has("history") else ()
     run_id = f"run-{job.plan.name}" if world.chance(0.4) else None
-    options = {"history": history, "owner": "owner", "requester": "asker", "run_id": run_id}
-    OPENING.set(world.now())
+    options = {"history": history, "owner": owner, "requester": "asker", "run_id": run_id}
+    prompt, job.began = world.text(f"Go, {job.plan.name}", job.plan), world.now()
+    OPENING.set(job.began)
     world.say("start", job.plan.name)
     with suppress(Overloaded, *_STORE_ERRORS):
         if world.has("enqueue") and world.store and job.plan.durable:
-            await host.runtime.enqueue(job.agent, world.text("Go"), **options)
+            await host.runtime.enqueue(agent, prompt, **options)
+            host.knows.add(job)
             for _ in range(2):
                 some_host(world).call(recover, job.run_id)
         else:
-            run = await host.runtime.start(job.agent, world.text("Go"), **options)
+            run = await host.runtime.start(agent, prompt, **options)
+            host.knows.add(job)
             job.run_id = run.id
             _opened(world, host, job, run)
 
@@ -40,6 +48,8 @@ def _opened(world, host, job, run):
     stretch = world.stretch_of(job)
     stretch.opened, stretch.handle = world.now(), run
     host.call(watch, job, stretch)
+    if world.has("crowd"):
+        host.call(crowd.gather, job, stretch)
 
 
 async def watch(world, host, job, stretch):
@@ -51,15 +61,21 @@ async def watch(world, host, job, stretch):
             if type(event).__name__ == "TextDelta":
                 key = event.turn, event.attempt
                 streamed[key] = streamed.get(key, "") + event.text
-        world.shown.append(("a reader of events", (seen, list(streamed.values()))))
+        world.show("a reader of events", (seen, list(streamed.values())))
     outcome = stretch.outcome = await stretch.handle.wait()
     stretch.stopped = world.now()
-    world.shown.append(("an outcome", outcome))
+    world.show("an outcome", outcome)
+    if crowd.went_first(stretch):
+        world.counts["outcome ahead of a crowd"] += 1
+    if any(other.host.release != host.release for other in job.stretches.values()):
+        world.counts.update(f"deploy of {change}" for change in world.plan.changes)
+    if stretch.asked > job.began:
+        world.counts[f"agent found: {host.finds}"] += 1
     world.counts[f"reason {outcome.reason}"] += 1
     world.say(f"{job.plan.name}: OUTCOME", outcome)
     if outcome.pending:
         for _ in range(world.rng.choice((1, 1, 2, 3))):
-            wait = world.rng.choice((0, 0, 0.01, 0.12))
+            wait = world.rng.choice((0, 0, 0.01, 0.12)) + SLOW * world.has("slow_people")
             some_host(world).call(decide, job, outcome.pending, after=wait)
     elif outcome.persisted and any(e.status == "unknown" for e in outcome.effects):
         some_host(world).call(settle, job, outcome.effects)
@@ -70,12 +86,15 @@ async def watch(world, host, job, stretch):
 async def decide(world, host, job, pending):
     calm = world.calm.is_set()
     chosen = pending if calm or world.chance(0.8) else [world.rng.choice(pending)]
-    by, roles, owner, entitled = "sam", ("boss",), "owner", True
+    owner = job.plan.owner
+    (other,) = set(OWNERS) - {owner}
+    by, roles, entitled = "sam", (agents.role(owner),), True
     if not calm and world.chance(0.2):
         if world.has("approver_rules") and world.chance(0.8):
-            (by, roles), entitled = world.rng.choice(_OUTSIDERS), False
+            outsiders = ("eve", (agents.role(other),)), ("asker", roles), ("off-duty", roles)
+            (by, roles), entitled = world.rng.choice(outsiders), False
         else:
-            owner, entitled = "stranger", False
+            owner, entitled = other, False
     answers = [
         Answer(call, _decision(world, job, call, by, roles), entitled, world.now())
         for call in chosen
@@ -97,8 +116,11 @@ def _decision(world, job, call, by, roles):
     return Approve(call.id, by=by, roles=roles, arguments=edit)
 
 
-async def resume(world, host, job, answers, owner="owner"):
+async def resume(world, host, job, answers, owner):
     job.answers += answers
+    for answer in answers:
+        answer.host = host
+    knew = job in host.knows
     decisions = [answer.decision for answer in answers]
     OPENING.set(world.now())
     world.say("resume", job.plan.name, *decisions, f"as {owner}")
@@ -106,6 +128,7 @@ async def resume(world, host, job, answers, owner="owner"):
         run = await host.runtime.resume(job.run_id, *decisions, owner=owner)
     except NotResumable as refusal:
         world.say("not resumable:", refusal.why)
+        job.not_found += [host] if knew and refusal.why == "incompatible" else []
         for answer in answers:
             answer.refused = True
     except (Overloaded, *_STORE_ERRORS) as error:
@@ -118,14 +141,15 @@ async def decide_again(world, host, job):
     """A second click on an old button."""
     if old := [answer for answer in job.answers if answer.entitled]:
         answer = world.rng.choice(old)
-        await resume(world, host, job, [Answer(answer.pending, answer.decision, True, world.now())])
+        again = Answer(answer.pending, answer.decision, True, world.now())
+        await resume(world, host, job, [again], job.plan.owner)
 
 
 async def attend(world, host, job):
     """Look a run up, and decide on whatever it waits for."""
     with suppress(UnknownRun, *_STORE_ERRORS):
         outcome = await host.runtime.outcome(job.run_id)
-        world.shown.append(("a stored outcome", outcome))
+        world.show("a stored outcome", outcome)
         if outcome and outcome.pending and host.is_up:
             await decide(world, host, job, outcome.pending)
 
@@ -147,7 +171,9 @@ async def recover(world, host, *run_ids):
     OPENING.set(world.now())
     with suppress(*_STORE_ERRORS):
         for run in await host.runtime.recover(*run_ids):
-            job = next(job for job in world.jobs.values() if job.run_id == run.id)
+            if run.id in world.bystanders:
+                continue
+            job = world.job_with(run.id)
             world.say("recovered", job.plan.name)
             world.counts["takeover"] += 1
             _opened(world, host, job, run)
@@ -167,7 +193,7 @@ async def cancel(world, host, job, stretch):
 
 
 async def cancel_from_thread(world, host, job, stretch):
-    world.loop.in_thread(world.nursery, lambda: cancel_now(world, job, stretch))
+    world.loop.in_thread(lambda: cancel_now(world, job, stretch))
 
 
 async def cancel_by_id(world, host, job):

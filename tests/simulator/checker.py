@@ -3,29 +3,30 @@
 Whatever a check lets pass is a limit stated on that page.
 """
 
-import re
 from collections import Counter
-
-import msgspec
+from typing import NamedTuple
 
 from checkrein import events
-from checkrein.stores import Write
-from simulator import checks_of_effects, checks_of_spending, checks_of_time
+from simulator import checks_of_effects, checks_of_privacy, checks_of_spending, checks_of_time
 from simulator.facts import NEVER
 from simulator.hosts import LONGEST_SHUTDOWN
-from simulator.world import SECRET
 
-_SECRET = re.compile(SECRET)
+
+class Violation(NamedTuple):
+    guarantee: str
+    text: str
+    check: str = ""
 
 
 def judge(world):
-    """`(guarantee, what went wrong)` for each violation."""
-    found = list(world.complaints)
+    found = [Violation(*complaint) for complaint in world.complaints]
     for guarantee, check in _OF_EACH_RUN:
         for name, job in world.jobs.items():
-            found += [(guarantee, f"{name}: {text}") for text in check(world, job)]
+            found += [
+                Violation(guarantee, f"{name}: {t}", check.__name__) for t in check(world, job)
+            ]
     for guarantee, check in _OF_THE_WORLD:
-        found += [(guarantee, text) for text in check(world)]
+        found += [Violation(guarantee, text, check.__name__) for text in check(world)]
     return found
 
 
@@ -64,13 +65,24 @@ def true_cause(world, job):
         "cancelled": job.cancels or shut_down or world.counts["caller_gives_up"],
         "crashed": troubled or shut_down,
         "policy_denied": False,
-        "escalated_to_person": world.has("expiry"),
+        "escalated_to_person": world.has("expiry") or world.counts["clock_jump"],
     }
     for outcome in filter(None, [*_outcomes(job), job.final]):
         overtaken = outcome.reason == "crashed" and not outcome.persisted
         excuses = {outcome.reason, "claimed"} if overtaken else {outcome.reason}
         if not (excused.get(outcome.reason, True) or excuses & job.excuses):
             yield f"nothing explains why it ended {outcome.reason}: {outcome.detail}"
+
+
+def outage_is_a_delay(world, job):
+    """Only a lost host, or an error that waiting cannot cure, makes a durable run crash."""
+    hosts = world.hosts
+    excused = any(host.met_lasting_error or host.was_shut_down for host in hosts) or job.losers
+    if job.plan.durable and not excused and "crashed" not in job.excuses:
+        for outcome in filter(None, [*_outcomes(job), job.final]):
+            overtaken = not outcome.persisted and (job.claims or any(h.dead for h in hosts))
+            if outcome.reason == "crashed" and not overtaken and any(h.troubles for h in hosts):
+                yield f"an outage alone ended it: {outcome.detail}"
 
 
 def first_cause(world, job):
@@ -102,22 +114,6 @@ def _calls_cut_short(job, stretch):
         for call in job.model_calls
         if call.stretch is stretch and call.began < cancel.asked < min(call.ended, call.interrupted)
     ]
-
-
-def redacted_is_gone(world):
-    if not world.has("redaction"):
-        return
-    for where, what in world.shown:
-        if isinstance(what, Write) and what.record and what.record.status in ("running", "paused"):
-            restores = world.job_of(what.record.agent).plan.restore_for
-            what = msgspec.structs.replace(what, record=None) if restores else what
-        if found := _SECRET.search(repr(what)):
-            context = found.string[max(found.start() - 60, 0) : found.end()]
-            yield f"a secret reached {where}: ...{context}"
-    for job in world.jobs.values():
-        for run in job.tool_runs:
-            if _SECRET.search(run.note) and run.tool.name not in run.agent.restore_for:
-                yield f"a secret reached {run.tool.name}, which restore_for does not name"
 
 
 def usable_history(world, job):
@@ -177,12 +173,21 @@ _OF_EACH_RUN = (
     ("G1", first_cause),
     ("G2", checks_of_time.stop_means_stop),
     ("G3", checks_of_time.deadlines_hold),
+    ("G3", checks_of_time.crowds_are_wound_down),
+    ("G4", checks_of_time.seconds_are_true),
     ("G4", checks_of_spending.budgets_hold),
     ("G4", checks_of_spending.retries_hold),
     ("G5", checks_of_effects.approved_once),
+    ("G5", checks_of_effects.defaults_are_approved),
     ("G6", checks_of_effects.journalled_first),
     ("G6", checks_of_effects.truly_reported),
     ("G8", usable_history),
+    ("G8", checks_of_privacy.denied_is_gone),
+    ("G1", checks_of_privacy.own_text_only),
+    ("liveness", checks_of_privacy.own_agent_is_found),
+    ("G1", outage_is_a_delay),
+    ("G6", checks_of_effects.results_are_kept),
+    ("clock", checks_of_time.wall_clock_is_followed),
     ("liveness", cancels_interrupt),
 )
 _OF_THE_WORLD = (
@@ -190,6 +195,8 @@ _OF_THE_WORLD = (
     ("G4", checks_of_spending.concurrency_holds),
     ("G4", checks_of_spending.spend_limit_holds),
     ("G6", checks_of_effects.no_blind_repeats),
-    ("G7", redacted_is_gone),
+    ("G7", checks_of_privacy.redacted_is_gone),
+    ("G7", checks_of_privacy.new_redactions_apply),
+    ("G1", checks_of_privacy.own_code_only),
     ("liveness", runtimes_close),
 )

@@ -1,17 +1,18 @@
 """G5 and G6: what the tools really did, against what people allowed and outcomes report."""
 
+import json
 import re
 from collections import Counter, defaultdict
 
 from checkrein import Approve, events
 from simulator.agents import needs_approval
 from simulator.facts import NEVER
-from simulator.world import SECRET
+from simulator.world import NEW_SECRET, SECRET
 
-_WITHHELD = re.compile(rf"{SECRET}|\[redacted-\d+\]")
+_WITHHELD = re.compile(rf"{SECRET}|{NEW_SECRET}|\[redacted-\d+\]")
 
 
-def _call(tool, n, note=""):
+def _call(tool, n, note="", size=None):
     """The same for a call as a person is shown it, and as its tool gets it."""
     return tool, n, _WITHHELD.sub("*", note)
 
@@ -33,6 +34,44 @@ def approved_once(world, job):
             yield f"{run.tool.name}({run.n}, {run.note!r}) ran without an approval of its own"
 
 
+def defaults_are_approved(world, job):
+    """A call runs with the defaults that its tool had when the person was asked."""
+    if len({release.size for release in world.plan.releases}) == 1:
+        return
+    for run in job.tool_runs:
+        sizes = [
+            size
+            for answer in job.answers
+            if isinstance(answer.decision, Approve) and _fits(answer, run)
+            for size in _sizes_approved(job, answer)
+        ]
+        if needs_approval(world, run) and sizes and run.size not in (None, *sizes):
+            yield f"{run.tool.name} ran with size={run.size}, and was approved with {sizes[0]}"
+
+
+def _sizes_approved(job, answer):
+    """What an edit leaves out may also be filled in by the host that takes the edit."""
+    edit = answer.decision.arguments
+    if "size" in (arguments := edit or answer.pending.arguments):
+        return [arguments["size"]]
+    question = f'"call_id":"{answer.pending.id}"'.encode()
+    askers = [
+        host
+        for at, host, write in job.writes
+        if at < answer.given
+        and any(b'"approval_requested"' in line and question in line for line in write.events)
+    ]
+    return [host.release.size for host in askers[-1:] + ([answer.host] if edit else [])]
+
+
+def _fits(answer, run):
+    question = answer.pending
+    if question.tool != run.tool.name or answer.given > run.began:
+        return False
+    approved = _call(question.tool, **(answer.decision.arguments or question.arguments))
+    return approved == _call(run.tool.name, run.n, run.note)
+
+
 def _unapproved_tasks(job, approvals):
     starts = Counter()
     for call in job.model_calls:
@@ -48,9 +87,7 @@ def _find_approval(run, approvals, used, tried):
     """Give the run a question that was approved for it, moving others aside if they can move."""
     for answer in approvals:
         question = answer.pending
-        approved = _call(question.tool, **(answer.decision.arguments or question.arguments))
-        fits = answer.given < run.began and approved == _call(run.tool.name, run.n, run.note)
-        if fits and question.id not in tried:
+        if _fits(answer, run) and question.id not in tried:
             tried.add(question.id)
             if question.id not in used or _find_approval(used[question.id], approvals, used, tried):
                 used[question.id] = run
@@ -82,7 +119,7 @@ def no_blind_repeats(world):
             elif run.tool.repeat == "allowed":
                 tries[name, run.tool.name, run.note.split()[0]].append((job, run))
             elif run.tool.repeat:
-                tries[name, run.tool.name, run.n, run.note].append((job, run))
+                tries[name, *_call(run.tool.name, run.n, run.note)].append((job, run))
     for effect, found in tries.items():
         job, first = found[0]
         runs = [run for _, run in found]
@@ -122,3 +159,26 @@ def truly_reported(world, job):
             is_state = job.plan.tools[call[0]].repeat == "safe"  # `verify` may find it set already
             if status == "applied" and (1 if is_state else count) > applied[call]:
                 yield f"{call} is not in the world, and its {outcome.reason} outcome says it is"
+
+
+def results_are_kept(world, job):
+    """An effect that a host saw return stays known, unless that host goes or loses the run."""
+    effects = [run for run in job.tool_runs if run.tool.repeat]
+    in_doubt = {_call(r.tool.name, r.n, r.note) for r in effects if not _was_seen(job, r)}
+    seen = {_call(run.tool.name, run.n, run.note) for run in effects} - in_doubt
+    listed = [(e.tool, e.arguments, e.status) for e in (job.final.effects if job.final else ())]
+    listed += [(e.tool, json.loads(e.arguments or "{}"), e.status) for e in job.journal]
+    for tool, arguments, status in listed:
+        if status == "unknown" and arguments and _call(tool, **arguments) in seen:
+            yield f"{_call(tool, **arguments)} returned to a live host, and is stored as unknown"
+
+
+def _was_seen(job, run):
+    host, outcome = run.stretch.host, run.stretch.outcome
+    given_up = (
+        outcome is None
+        or run.tool.name in outcome.abandoned
+        or (run.agent.parent and outcome.abandoned)
+    )
+    is_gone = host.dead or host.was_shut_down or host in job.losers
+    return run.returned and not (given_up or is_gone or host.met_lasting_error)

@@ -5,6 +5,7 @@ from collections import Counter
 from itertools import groupby, permutations
 
 from simulator.facts import NEVER
+from simulator.scenario import OWNERS
 
 _BROKEN = re.compile(r"it broke in (\w+)")
 
@@ -31,8 +32,10 @@ def budgets_hold(world, job):
 
 
 def spend_limit_holds(world):
-    if (most := world.plan.spend_limit) and (cost := sum(map(_cost, world.jobs.values()))) > most:
-        yield f"the owner's runs spent {cost:g} of a shared limit of {most}"
+    for owner in OWNERS if (most := world.plan.spend_limit) else ():
+        cost = sum(_cost(job) for job in world.jobs.values() if job.plan.owner == owner)
+        if cost > most:
+            yield f"{owner}'s runs spent {cost:g} of a shared limit of {most}"
 
 
 def _cost(job):

@@ -1,9 +1,13 @@
-"""G2 and G3: what may not begin after a cancel or a deadline."""
+"""What may not begin after a cancel or a deadline (G2, G3), and what the clocks must show."""
 
+from checkrein import events
+from simulator.crowd import STALL
 from simulator.facts import NEVER
 
 _LATE = 0.1
 _ROUNDING = 1e-5
+_TO_NOTICE = 1.25
+"""The "second or so" within which a runtime follows the wall clock."""
 
 
 def _acts(job):
@@ -50,7 +54,7 @@ def deadlines_hold(world, job):
         if acts and max(acts).time > deadline + _ROUNDING:
             yield f"it acted at {max(acts).time:g}, after its deadline at {deadline:g}"
         due, came = max(deadline, stretch.opened.time) + _LATE, stretch.stopped.time
-        if stretch.handle and came > due and not stretch.host.was_frozen(start, came):
+        if stretch.handle and came > due and not stretch.host.was_frozen(start, came, 2 * STALL):
             yield f"its outcome came at {came:g}, and its deadline was at {deadline:g}"
 
 
@@ -65,3 +69,59 @@ def _used_before(job, stretch):
                 busy += [pause.time for pause in job.pauses if pause > earlier.asked][:1]
             used += max(max(busy, default=0) - earlier.opened.time, 0)
     return used
+
+
+def crowds_are_wound_down(world, job):
+    """Where outcomes go first, cancelling follows when the crowd has passed, or after a second."""
+    for call in job.model_calls:
+        since, over = call.stretch.crowded_at, min(call.ended, call.interrupted).time
+        if since and over > since + _LATE and not call.stretch.host.was_frozen(0, over, 2 * STALL):
+            yield f"its model call outlasted a crowded deadline at {since:g}"
+
+
+def seconds_are_true(world, job):
+    """A budget of seconds counts time that passed, whatever the wall clock did."""
+    for stretch in job.stretches.values():
+        if (outcome := stretch.outcome) is None:
+            continue
+        most = stretch.stopped.time - job.began.time + 1e-3
+        acts = [act.began.time for act in _acts(job) if act.stretch is stretch]
+        least = max(acts, default=0) - min(acts, default=0) - 1e-3
+        if not least <= outcome.usage.seconds <= most:
+            yield f"it counts {outcome.usage.seconds:g} seconds, not {least:g} to {most:g}"
+        if outcome.limit == "seconds" and job.plan.budget.seconds > most:
+            yield f"its seconds ran out after {most:g} at most"
+
+
+def wall_clock_is_followed(world, job):
+    for stretch in job.stretches.values():
+        for event in _own_events(stretch.outcome.trace) if stretch.outcome else ():
+            if not _was_shown(world, event.at, stretch.asked.time, stretch.stopped.time):
+                yield f"{type(event).__name__} is at {event.at:.3f}, which is not when it happened"
+    for expires_at, (sent, host) in job.expiries.items():
+        since = max(
+            (s.asked.time for s in job.stretches.values() if s.asked.time < sent), default=0
+        )
+        paused_at = expires_at - host.approval_timeout
+        if not (_was_shown(world, paused_at, since - 1, sent) or host.was_troubled(0, sent)):
+            yield f"its pause at {sent:g} expires at {expires_at:.3f}"
+
+
+def _own_events(trace):
+    """The stop, and what led to it if the trace shows where the stretch began."""
+    for back, event in enumerate(reversed(trace[:-1]), 2):
+        if isinstance(event, events.RunResumed | events.RunRecovered):
+            return trace[-back:]
+        if isinstance(event, events.RunStopped):
+            break
+    return trace[-1:]
+
+
+def _was_shown(world, unix_time, start, end):
+    """Whether the wall clock showed that time between these two, as far as a runtime must know."""
+    offsets = world.loop.offsets
+    untils = [since for since, _ in offsets[1:]] + [end]
+    return any(
+        max(start, since) - 1e-3 <= unix_time - offset <= min(end, until + _TO_NOTICE) + 1e-3
+        for (since, offset), until in zip(offsets, untils, strict=True)
+    )

@@ -2,14 +2,15 @@
 
 import logging
 import math
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
+import anyio
 import msgspec
-import trio
 
 from checkrein import Runtime, UnknownRun, events
-from simulator import agents, callers
+from simulator import callers, sql
 from simulator.hosts import LONGEST_SHUTDOWN, Host
+from simulator.link import Link
 from simulator.loop import Stuck
 from simulator.world import World
 
@@ -20,13 +21,16 @@ _BY_ID = ("cancel_by_id", "tell_by_id")
 _decode_event = msgspec.json.Decoder(events.Event).decode
 
 
-def play(seed):
-    world = World(seed)
+def play(seed, backend="trio", store="memory"):
+    world = World(seed, backend)
     logger, handler = logging.getLogger("checkrein"), _Log(world)
     before = logger.handlers, logger.propagate
     logger.handlers, logger.propagate = [handler], False
     try:
-        world.loop.run(lambda: _direct(world))
+        with ExitStack() as stack:
+            if world.store and store != "memory":
+                world.database = stack.enter_context(sql.opened(store, world.loop))
+            world.loop.run(lambda: _direct(world))
     except Stuck as error:
         world.complaints.append(("liveness", str(error)))
     except BaseExceptionGroup as errors:
@@ -44,33 +48,32 @@ class _Log(logging.Handler):
     def emit(self, record):
         text = self.format(record)
         self._world.say("log:", text)
-        self._world.shown.append(("the log", text))
+        self._world.show("the log", text)
         if "Internal error" in text:
             self._world.complaints.append(("G1", text))
 
 
 async def _direct(world):
     world.strike = lambda host: _strike(world, host)
-    for job in world.jobs.values():
-        job.agent = agents.build(world, job.plan)
-    async with trio.open_nursery() as world.nursery:
-        for _ in range(world.plan.hosts):
-            Host(world)
-        for number, job in enumerate(world.jobs.values()):
-            wait = number and world.rng.choice((0, 0, 0.01, 0.2))
-            callers.some_host(world).call(callers.start, job, after=wait)
-        world.nursery.start_soon(_strike_anywhere, world)
-        await _see_it_through(world)
-        await _close(world)
-        world.nursery.cancel_scope.cancel()
+    for _ in range(world.plan.hosts):
+        Host(world)
+    for number, job in enumerate(world.jobs.values()):
+        wait = world.rng.choice((0, 0, 0.01, 0.2)) + callers.SLOW * world.has("slow_people")
+        is_early = world.has("deploy") and world.chance(0.85)
+        host = world.hosts[0] if is_early else callers.some_host(world)
+        host.call(callers.start, job, after=number and wait)
+    if world.strikes:
+        world.loop.spawn(None, _strike_anywhere, world)
+    await _see_it_through(world)
+    await _close(world)
 
 
 async def _see_it_through(world):
     """An operator recovers lost runs throughout, and once it is calm answers what still waits."""
     rounds_at = 0.45
     while _unfinished(world):
-        world.news = trio.Event()
-        with trio.move_on_at(rounds_at):
+        world.news = world.loop.Event()
+        with anyio.move_on_at(rounds_at):
             await world.news.wait()
             continue
         now = world.loop.now
@@ -79,7 +82,7 @@ async def _see_it_through(world):
             return world.complaints.append(("liveness", _unfinished(world)))
         if now >= world.plan.calm_at:
             _calm(world)
-        if all(host.is_stranger for host in world.hosts if host.is_up):
+        if not any(len(host.knows) == len(world.jobs) for host in world.hosts if host.is_up):
             Host(world)
         callers.some_host(world).call(callers.recover)
         for job in world.jobs.values():
@@ -87,7 +90,8 @@ async def _see_it_through(world):
                 callers.some_host(world).call(callers.recover, job.run_id)
             if job.status == "running" and now > world.plan.calm_at + 2 and _is_money_held(world):
                 callers.some_host(world).call(callers.cancel_by_id, job)
-            if job.run_id and (job.status == "paused" or world.store is None):
+            is_due = now > callers.SLOW or not world.has("slow_people")
+            if is_due and job.run_id and (job.status == "paused" or world.store is None):
                 callers.some_host(world).call(callers.attend, job)
     return None
 
@@ -125,21 +129,24 @@ async def _close(world):
         host.thaw()
     limit = world.loop.now + LONGEST_SHUTDOWN + 1
     while (left := _tasks_left(world)) and world.loop.now < limit:
-        await trio.sleep(0.25)
+        await world.sleep(0.25)
     if left:
         world.complaints.append(("liveness", f"tasks outlive their runtime: {left}"))
-    reader = Runtime(store=world.store) if world.store else world.hosts[0].runtime
+    reader = Runtime(store=Link(world, None)) if world.store else world.hosts[0].runtime
     for job in world.jobs.values():
         with suppress(UnknownRun):
             job.final = job.run_id and await reader.outcome(job.run_id)
-        world.shown.append(("a stored outcome", job.final))
+        world.show("a stored outcome", job.final)
         if world.store and job.run_id:
-            job.ledger = list(map(_decode_event, await world.store.events(job.run_id)))
+            job.ledger = list(map(_decode_event, await reader.store.events(job.run_id)))
+            job.journal = await reader.store.effects(job.run_id)
 
 
 def _tasks_left(world):
     owners = world.loop.process_of.items()
-    return sorted(f"{host}: {task.name}" for task, host in owners if isinstance(host, Host))
+    return sorted(
+        f"{host}: {getattr(task, 'name', task)}" for task, host in owners if isinstance(host, Host)
+    )
 
 
 async def _strike_anywhere(world):
@@ -168,6 +175,9 @@ def _strike(world, host):
         callers.some_host(world).call(callers.decide_again, job)
     elif kind == "caller_gives_up":
         world.rng.choice(host.scopes).cancel()
+    elif kind == "clock_jump":
+        world.loop.set_wall_clock(by := world.rng.choice((-7200, -40, 40, 900, 7200)))
+        world.say("the wall clock moves by", by)
     elif kind == "recover":
         callers.some_host(world).call(callers.recover)
     else:
@@ -179,32 +189,27 @@ def _is_possible(kind, host, job, stretch):
         return stretch and not stretch.host.dead
     if kind == "caller_gives_up":
         return host.scopes and not host.frozen
+    if kind == "clock_jump":
+        return True
     if kind == "old_decision":
         return job.answers
     if kind in _BY_ID:
         return job.run_id
-    return host.runtime and not host.frozen and host.closed_at == math.inf
+    return host.opened.is_set() and not host.frozen and host.closed_at == math.inf
 
 
 def _fell(world, host, kind):
     lease = world.plan.lease
     lasts = lease * world.rng.choice((0.1, 0.9, 1.1, 1.3, 1.5))
     if kind == "shutdown":
+        host.was_shut_down = True
         host.leaving.set()
     elif kind == "outage":
-        host.link.down_until = world.loop.now + lasts
+        for cut_off in world.hosts if world.chance(0.4) else [host]:
+            cut_off.link.down_until = world.loop.now + lasts
     else:
-        host.dead = kind == "kill"
-        host.freeze()
-        if not host.dead:
-            world.loop.spawn(world.nursery, world, _thaw, host, lasts)
+        host.freeze(None if kind == "kill" else lasts)
     others = [other for other in world.hosts if other.is_up and other is not host]
     heir = world.rng.choice(others) if others else Host(world)
     if kind in ("kill", "shutdown") or lasts > lease / 2:
         heir.call(callers.recover, after=0.05 if kind == "shutdown" else lease)
-
-
-async def _thaw(host, seconds):
-    await trio.sleep(seconds)
-    if not host.dead:
-        host.thaw()

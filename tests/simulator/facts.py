@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from simulator.scenario import AgentPlan, ToolPlan
+from simulator.scenario import AgentPlan, Release, ToolPlan
 
 
 class Moment(NamedTuple):
@@ -30,6 +30,10 @@ class Stretch:
     stopped: Moment = NEVER
     vetoed: Moment = NEVER
     """When a hook first said that the run must end."""
+    denied: list[str] = field(default_factory=list)
+    """What its user had said, and no model had seen, when a hook denied it."""
+    crowded_at: float | None = None
+    """When its host got round to its deadline, among a crowd of others."""
 
 
 @fact
@@ -57,6 +61,7 @@ class ToolRun:
     tool: ToolPlan
     n: int
     note: str
+    size: int | None
     key: str
     holder: Any
     """The host that held the run in the store just then."""
@@ -67,6 +72,8 @@ class ToolRun:
     applied: Moment = NEVER
     cleared: Moment = NEVER
     """When the runtime was told that it had changed nothing."""
+    returned: bool = False
+    """It gave its result before anybody had asked it to stop."""
 
 
 @fact
@@ -89,6 +96,7 @@ class Answer:
     entitled: bool
     given: Moment
     refused: bool = False
+    host: Any = None
 
 
 @fact
@@ -96,16 +104,20 @@ class Job:
     """One run, over all its stretches."""
 
     plan: AgentPlan
-    agent: Any = None
+    agents: dict[Release, Any] = field(default_factory=dict)
+    began: Moment = NEVER
     run_id: str | None = None
     stretches: dict[Any, Stretch] = field(default_factory=dict)
     model_calls: list[ModelCall] = field(default_factory=list)
+    replies: Counter[tuple] = field(default_factory=Counter)
     calls_made: list[tuple[str, dict]] = field(default_factory=list)
     requests: Counter[str] = field(default_factory=Counter)
     """How often the model asked for the call with each note."""
     tool_runs: list[ToolRun] = field(default_factory=list)
     cancels: list[Cancel] = field(default_factory=list)
     answers: list[Answer] = field(default_factory=list)
+    not_found: list[Any] = field(default_factory=list)
+    """The hosts that had its agent, and said that they had not."""
     excuses: set[str] = field(default_factory=set)
     """The stop reasons for which the world gave a cause, and whether anyone "claimed" it."""
 
@@ -113,6 +125,12 @@ class Job:
     holder: Any = None
     claims: list = field(default_factory=list)
     """When it was claimed, and by which host."""
+    losers: list[Any] = field(default_factory=list)
+    """The hosts from which it was taken while it ran."""
+    writes: list[tuple[Moment, Any, Any]] = field(default_factory=list)
+    """Each that was accepted, with when and from which host."""
+    expiries: dict[float, tuple[float, Any]] = field(default_factory=dict)
+    """For each `expires_at`, when it was first sent and by which host."""
     status: str | None = None
     pauses: list[Moment] = field(default_factory=list)
     """When each was sent to it."""
@@ -124,3 +142,4 @@ class Job:
     # Read back when all is over
     final: Any = None
     ledger: list[Any] = field(default_factory=list)
+    journal: list[Any] = field(default_factory=list)

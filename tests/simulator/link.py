@@ -3,30 +3,37 @@
 import inspect
 import math
 
-import trio
-
 from checkrein import Store
-from checkrein.stores import StoreError
+from checkrein.stores import StoreError, StoreUnavailable
 
+_IN_AN_OUTAGE = (*["fail_before"] * 8, "fail_after", "land_late")
+_PASSING = (StoreUnavailable, StoreUnavailable, ConnectionResetError, TimeoutError)
+_LASTING = (StoreError, OSError)
 _ROUTINE = ("renew", "cancels", "tells", "answer_tell", "expiring", "orphans")
 
 
 class Link(Store):
+    """Until its host is open it has no faults, as a runtime that cannot open has no runs."""
+
     def __init__(self, world, host):
         self._world, self._host = world, host
         self.down_until = 0.0
 
     def news(self, subject):
-        return (self._world.store if self._world.has("news") else super()).news(subject)
+        world = self._world
+        return (world.store if world.has("news") and not world.database else super()).news(subject)
 
     async def _pass(self, name, *args, **kwargs):
         world, host = self._world, self._host
-        if host.runtime is None:  # a runtime that cannot open has no runs to fail
+        if not (host and host.opened.is_set()) or _is_for_bystanders(world, name, args):
             return await self._land(name, args, kwargs)
         routine, site = name in _ROUTINE, _site(name, args)
         if site == "at_pause":
-            world.job_of(args[0][0].record.agent).pauses.append(world.now())
-        mishap = "fail_before" if world.loop.now < self.down_until else None
+            record = args[0][0].record
+            job = world.job_of(record.owner, record.agent)
+            job.pauses.append(world.now())
+            job.expiries.setdefault(record.expires_at, (world.loop.now, host))
+        mishap = world.rng.choice(_IN_AN_OUTAGE) if world.loop.now < self.down_until else None
         mishap = mishap or world.mishap(
             "store", 2 if world.aims_at(site) else 0.1 if routine else 0.25
         )
@@ -37,7 +44,7 @@ class Link(Store):
                 await world.moment(site)
             if mishap == "land_late":
                 world.late_writes += 1
-                world.loop.spawn(world.nursery, world.store, self._land_late, name, args, kwargs)
+                world.loop.spawn(world.store, self._land_late, name, args, kwargs)
             if mishap == "swallow":
                 await world.misbehave(mishap)
             await self._suffer(mishap, "slow", "hang_before", "fail_before", "land_late")
@@ -56,48 +63,56 @@ class Link(Store):
         if mishap is None:
             return
         if mishap == slow:
-            await trio.sleep(world.rng.choice((0.03, 0.3)))
+            await world.sleep(world.rng.choice((0.03, 0.3)))
         elif mishap == hang:
             await world.hang()
         elif mishap in failures:
-            world.say("the store raises")
-            raise StoreError("no connection") if world.chance(0.5) else OSError(world.text("reset"))
+            lasts = world.has("lasting_errors") and world.chance(0.8)
+            self._host.met_lasting_error |= lasts
+            kind = world.rng.choice(_LASTING if lasts else _PASSING)
+            world.fault(f"store raises {kind.__name__}")
+            raise kind("no connection" if issubclass(kind, StoreError) else world.text("reset"))
 
     async def _land_late(self, name, args, kwargs):
         """The caller has had an error, but its request was on its way."""
-        await trio.sleep(self._world.rng.choice((0, 0.01, 0.3)))
+        await self._world.sleep(self._world.rng.choice((0, 0.01, 0.3)))
         await self._land(name, args, kwargs)
         self._world.late_writes -= 1
 
     async def _land(self, name, args, kwargs):
         world = self._world
-        result = await getattr(world.store, name)(*args, **kwargs)
+        result = await world.ask_store(self._host, name, *args, **kwargs)
         if name == "write":
             for write, receipt in zip(args[0], result, strict=True):
-                self._note_write(write, receipt)
+                if write.run_id not in world.bystanders:
+                    self._note_write(write, receipt)
+        elif _is_for_bystanders(world, name, args):
+            pass
         elif name == "claim":
             world.say("store: claim", args[0], "gives token", result)
             if result is not None:
-                job = self._job(args[0])
+                job = world.job_with(args[0])
+                job.losers += [job.holder] if job.status == "running" and job.holder else []
                 job.holder, job.status = self._host, "running"
                 job.excuses.add("claimed")
                 job.claims.append((world.now(), self._host))
         elif name not in _ROUTINE:
             if name == "request_cancel" and result:
-                job = self._job(args[0].run_id)
+                job = world.job_with(args[0].run_id)
                 job.cancel_left = min(job.cancel_left, world.now())
-            world.shown.append((f"the store's {name}", args))
+            world.show(f"the store's {name}", args, self._host)
             if name != "load":
                 world.say(f"store: {name}", *args[:1])
         return result
 
     def _note_write(self, write, receipt):
         world, record, intent = self._world, write.record, write.intent
-        world.shown.append(("the store", write))
+        world.show("the store", write, self._host)
         world.say("store:", write, "accepted" if receipt.accepted else "REFUSED")
         if not receipt.accepted:
             return
-        job = world.job_of(record.agent) if record else self._job(write.run_id)
+        job = world.job_of(record.owner, record.agent) if record else world.job_with(write.run_id)
+        job.writes.append((world.now(), self._host, write))
         job.run_id, job.holder = write.run_id, self._host if write.host else None
         if record is not None:
             job.status = record.status
@@ -114,10 +129,15 @@ class Link(Store):
         else:
             return
         for run_id in run_ids:
-            self._job(run_id).cancel_heard.setdefault(self._host, self._world.now())
+            self._world.job_with(run_id).cancel_heard.setdefault(self._host, self._world.now())
 
-    def _job(self, run_id):
-        return next(job for job in self._world.jobs.values() if job.run_id == run_id)
+
+def _is_for_bystanders(world, name, args):
+    if not (world.bystanders and args):
+        return False
+    if name == "write":
+        return all(write.run_id in world.bystanders for write in args[0])
+    return isinstance(args[0], str) and args[0] in world.bystanders
 
 
 def _site(name, args):

@@ -1,19 +1,15 @@
-"""A trio loop on which a seed decides everything: the order of tasks, the clocks and the ids."""
+"""What the two event loops share: a seed decides their clocks and ids, and tasks have processes."""
 
 import functools
 import gc
-import math
 import os
 import random
 import sys
 import time
 import types
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from unittest import mock
+from contextlib import contextmanager
 
-import trio
-from trio._core import _run as trio_internals
+import anyio
 
 EPOCH = 1_800_000_000.0
 MOST_STEPS = 200_000
@@ -23,130 +19,101 @@ class Stuck(BaseException):
     """The simulation cannot finish."""
 
 
-class Loop(trio.abc.Clock, trio.abc.Instrument):
-    """Each task belongs to a process, its parent's by default. A frozen process gets no steps."""
+class Loop:
+    """Each task belongs to a process, its parent's by default. A frozen process gets no steps.
+
+    A subclass has `process`, `sleep`, `Event`, `Cancelled`, `spawn`, `in_thread` and `_run`.
+    """
+
+    running = None
 
     def __init__(self, world, rng, lag):
         self.world = world
         self.now = 0.0
+        self.offsets = [(0.0, EPOCH)]
+        """Since when the wall clock has been how far ahead of `now`."""
         self.steps = 0
         self.process_of = {}
         self._rng, self._lag = rng, lag
         self._frozen = {}
-        self._batch = []
         self._alarm = None
         self._adopter = None
 
     def run(self, main):
+        """When `main` returns, the tasks that were spawned are cancelled."""
         with _seeded(self, self._rng):
-            try:
-                trio.run(main, clock=self, instruments=[self])
-            except trio.TrioInternalError as error:
-                raise error.__cause__ if isinstance(error.__cause__, Stuck) else error from None
-
-    # --- Processes ---
-
-    @property
-    def process(self):
-        return self.process_of.get(getattr(trio_internals.GLOBAL_RUN_CONTEXT, "task", None))
-
-    def spawn(self, nursery, process, function, *args):
-        self._adopter = process
-        nursery.start_soon(function, *args)
-        self._adopter = None
-
-    def freeze(self, process):
-        """A task that freezes its own process runs on to its next await."""
-        self._frozen[process] = []
-        self._hold_back()
-
-    def thaw(self, process):
-        self._ready.extend(self._frozen.pop(process))
-
-    def in_thread(self, nursery, function):
-        """Call it in another thread of this process, while the loop stands still."""
-        soon, token = [], trio.lowlevel.TrioToken
-        with (
-            mock.patch.object(token, "run_sync_soon", lambda _, *call: soon.append(call)),
-            ThreadPoolExecutor(1) as pool,
-        ):
-            pool.submit(function).result()
-        nursery.start_soon(_call_each, soon)
-
-    async def after_steps(self, count):
-        """Return once other tasks have taken so many steps, at whichever await that is."""
-        self._alarm = self.steps + count, (rung := trio.Event())
-        await rung.wait()
-
-    # --- For trio ---
-
-    def start_clock(self):
-        self._ready = trio_internals.GLOBAL_RUN_CONTEXT.runner.runq
+            self._run(main)
 
     def current_time(self):
         return self.now
 
-    def deadline_to_sleep_time(self, deadline):
-        if deadline < math.inf:
-            self.now = max(self.now, deadline)
-        return 0
+    def wall_time(self):
+        return self.now + self.offsets[-1][1]
 
-    def task_spawned(self, task):
-        self.process_of[task] = self._adopter or self.process
+    def set_wall_clock(self, by):
+        self.offsets.append((self.now, self.offsets[-1][1] + by))
 
-    def task_exited(self, task):
-        del self.process_of[task]
+    def freeze(self, process):
+        """A task that freezes its own process runs on to its next await."""
+        self._frozen[process] = []
 
-    def shuffle(self, batch):
-        """Trio calls this with the tasks of each pass, and then runs what is left in the list."""
-        self._batch = batch
-        self.steps += len(batch) or 1
+    def thaw(self, process):
+        self._ready.extend(self._frozen.pop(process))
+
+    async def after_steps(self, count):
+        """Return once other tasks have taken so many steps, at whichever await that is."""
+        self._alarm = self.steps + count, (rung := anyio.Event())
+        await rung.wait()
+
+    def _count(self, steps):
+        self.steps += steps or 1
         if self.steps > MOST_STEPS:
             raise Stuck(f"it is not over after {MOST_STEPS} steps")
-        if self._frozen:
-            self._hold_back()
-        if len(batch) > 1:
-            self._rng.shuffle(batch)
-            while len(batch) > 1 and self._rng.random() < self._lag:
-                self._ready.append(batch.pop())
         if self._alarm and self.steps >= self._alarm[0]:
             self._alarm[1].set()
             self._alarm = None
 
-    def _hold_back(self):
-        for task in self._batch[:]:
-            if (held := self._frozen.get(self.process_of[task])) is not None:
-                self._batch.remove(task)
-                held.append(task)
+
+@contextmanager
+def replaced(changes):
+    """Each change is a namespace, a name in it, and what stands in for it meanwhile."""
+    before = [(names, name, names[name]) for names, name, _ in changes]
+    for names, name, stand_in in changes:
+        names[name] = stand_in
+    try:
+        yield
+    finally:
+        for names, name, real in before:
+            names[name] = real
 
 
-async def _call_each(calls):
-    for function, *args in calls:
-        function(*args)
+class _Module(types.SimpleNamespace):
+    def __getattr__(self, name):
+        return getattr(self.real, name)
 
 
 @contextmanager
 def _seeded(loop, rng):
     """Give checkrein's modules, and no others, clocks and randomness that follow the seed."""
-    clocks = {"time": lambda: EPOCH + loop.now}
+    clocks = {"time": loop.wall_time}
     clocks["monotonic"] = clocks["perf_counter"] = loop.current_time
     stand_ins = {
-        time: types.SimpleNamespace(**clocks),
-        os: types.SimpleNamespace(urandom=rng.randbytes),
+        time: _Module(real=time, **clocks),
+        os: _Module(real=os, urandom=rng.randbytes),
         random: rng,
         os.urandom: rng.randbytes,
         **{getattr(time, name): clock for name, clock in clocks.items()},
     }
-    changes = [(names, name, stand_ins[names[name]]) for names, name in _sources_of_chance()]
-    changes.append((vars(trio_internals), "_r", loop))
-    changes.append((vars(trio_internals), "_ALLOW_DETERMINISTIC_SCHEDULING", True))
-    with ExitStack() as stack:
-        for names, name, stand_in in changes:
-            stack.callback(names.__setitem__, name, names[name])
-            names[name] = stand_in
+    with replaced([(names, name, stand_ins[names[name]]) for names, name in _sources_of_chance()]):
+        Loop.running = loop
+        was_collecting = gc.isenabled()
         gc.disable()  # a finalizer could run at any step
-        stack.callback(gc.enable)
-        yield
+        try:
+            yield
+        finally:
+            Loop.running = None
+            if was_collecting:
+                gc.enable()
 
 
 @functools.cache

@@ -2,9 +2,6 @@
 
 import json
 import re
-from collections import Counter
-
-import trio
 
 from checkrein import Model
 from checkrein.models import Fallback, ModelError, Price, RawCall, Reply, Tokens
@@ -25,8 +22,7 @@ class FickleModel(Model):
 
     def __init__(self, world, plan, rank):
         self._world, self._plan, self._rank = world, plan, rank
-        self._job = world.job_of(plan.name)
-        self._replies = Counter()
+        self._job = world.job_of(plan.owner, plan.title)
         self.context_window = 256 if world.has("compaction") else None
         self.name, self.price = f"model{rank}", Price(rank * 1e6, rank * 2e6)
         self.retries = plan.model_retries
@@ -39,7 +35,7 @@ class FickleModel(Model):
         stretch = world.stretch_of(job)
         fact = ModelCall(self._plan, stretch, request, self._rank, conversation, task, world.now())
         job.model_calls.append(fact)
-        world.shown.append(("the model", request))
+        world.show("the model", request)
         world.say(f"{self._plan.name}: {self.name} is asked, turn {request.turn}.{request.attempt}")
 
         def interrupted():
@@ -53,7 +49,7 @@ class FickleModel(Model):
             for start in range(0, len(reply.text), 7):
                 on_text(reply.text[start : start + 7])
             await world.moment("at_model")
-        except trio.Cancelled:
+        except world.loop.Cancelled:
             interrupted()
             raise
         finally:
@@ -75,11 +71,12 @@ class FickleModel(Model):
         if request.summarising:
             world.counts["summary"] += 1
             return Reply(world.text("So far so good"))
-        replies = self._replies[fact.task] = 1 + self._replies[fact.task] * (request.turn > 1)
+        so_far, key = self._job.replies, (self._plan.name, self._rank, fact.task)
+        replies = so_far[key] = 1 + so_far[key] * (request.turn > 1)
         if replies > self._plan.eagerness or (not request.tools and world.chance(0.7)):
             text = world.text("All done,", self._plan) + " bye"
             if request.output_schema:  # an escape hides the secret until the answer is decoded
-                text = json.dumps({"text": text}).replace("sk-", "sk\\u002d")
+                text = json.dumps({"text": text}).replace("k-", "k\\u002d")
             return Reply(text)
         count = world.rng.randint(1, 3) if world.has("parallel") else 1
         return Reply(world.text(""), [self._call(request) for _ in range(count)])
@@ -104,14 +101,18 @@ class FickleModel(Model):
             world.counts["delegation"] += 1
             return call("helper", task=world.text(f"Go #{world.serial()}"))
         earlier = [made for made in self._job.calls_made if made[0] in self._plan.tools]
-        if earlier and world.chance(0.85 if world.has("repetition") else 0.15):
+        release = world.loop.process.release
+        is_redeployed = self._job.model_calls[0].stretch.host.release != release
+        if earlier and world.chance(0.85 if world.has("repetition") or is_redeployed else 0.15):
             name, arguments = rng.choice(earlier)
         else:
             name, note = rng.choice(list(self._plan.tools)), f"#{world.serial()}"
             if world.has("redaction") and world.chance(0.3):
                 known = _PLACEHOLDER.findall(" ".join(m.content for m in request.messages))
                 note = f"{note} {rng.choice(known)}" if known else world.text(note)
-            arguments = {"n": rng.randrange(3), "note": note}
+            arguments = {"n": rng.randrange(2 if world.has("tenants") else 3), "note": note}
+            if release.size and world.chance(0.15):
+                arguments["size"] = rng.choice((release.size, 7))
             self._job.calls_made.append((name, arguments))
         self._job.requests[arguments["note"].partition(" ")[0]] += 1
         return call(name, **arguments)

@@ -8,6 +8,8 @@ class Onlooker(Observer):
         self._world = world
 
     def watch(self, stretch):
+        if stretch.run_id in self._world.bystanders or stretch.agent.name == "neighbour":
+            return Watcher()
         return _Watcher(self._world, stretch.agent.name)
 
 
@@ -25,6 +27,6 @@ class _Watcher(Watcher):
         self._see(outcome)
 
     def _see(self, what):
-        self._world.shown.append(("an observer", what))
+        self._world.show("an observer", what)
         if self._world.mishap("observer"):
             raise RuntimeError(self._world.text("exporter down"))

@@ -34,8 +34,24 @@ FEATURES = {
     "spend_limit": 0.12,
     "compaction": 0.12,
     "typed_output": 0.1,
+    "deploy": 0.14,
+    "tenants": 0.1,
+    "crowd": 0.025,
+    "slow_people": 0.02,
+    "lasting_errors": 0.35,
 }
 """The chance of each in a seed. Few at a time reach deeper than all at once."""
+
+_BRINGS = {
+    "deploy": {"store": 1, "effects": 0.8, "approvals": 0.6, "durable": 0.8},
+    "tenants": {"effects": 0.7, "approvals": 0.6, "approver_rules": 0.4},
+    "crowd": {"deadline": 1},
+}
+"""The chance of the features without which another would seldom matter."""
+
+CHANGES = ("parameter", "default", "tool", "hooks")
+"""What a deploy can change."""
+OWNERS = ("ann", "bob")
 
 MODEL_ERRORS = ("transient", "permanent", "malformed", "overflow", "refused")
 MISHAPS = {
@@ -63,6 +79,7 @@ STRIKES = (
     "tell_by_id",
     "old_decision",
     "caller_gives_up",
+    "clock_jump",
     "kill",
     "freeze",
     "outage",
@@ -71,7 +88,9 @@ STRIKES = (
 )
 """What can happen to a run or a host at any await. From `kill` on, they need a store."""
 
-_WEIGHTS = {"kill": 3, "freeze": 3, "shutdown": 2, "outage": 2, "cancel_by_id": 2}
+_WEIGHTS = {"kill": 3, "freeze": 3, "shutdown": 2, "outage": 3, "cancel_by_id": 2}
+
+_DELAYS = ((None,), (0,), (None, 0, 0.001), (None, 0, 0.003, 0.02))
 
 _SITES = {
     "at_model": (),
@@ -108,10 +127,22 @@ class ToolPlan(NamedTuple):
     concurrency: int | None = None
 
 
+class Release(NamedTuple):
+    """One version of the agents' code. A host has one."""
+
+    size: int | None = None
+    """The default of each tool's parameter `size`, if they have it."""
+    lacks: tuple[str, ...] = ()
+    """Tools and hook points that the plans have, and this version does not."""
+    redacts_more: bool = False
+
+
 _READS = (ToolPlan("read"), ToolPlan("scan"))
+_PAY = ToolPlan("pay", "never")
+_ORDER = ToolPlan("order", "never", keyed=True)
 _EFFECTS = (
-    ToolPlan("pay", "never"),
-    ToolPlan("order", "never", keyed=True),
+    _PAY,
+    _ORDER,
     ToolPlan("shell", "allowed"),
     ToolPlan("valve", "safe"),
 )
@@ -120,6 +151,9 @@ _EFFECTS = (
 @dataclass
 class AgentPlan:
     name: str
+    """In the story. The runtime knows it by its `title`, which another owner's agent may share."""
+    title: str
+    owner: str
     tools: dict[str, ToolPlan]
     points: tuple[str, ...]
     restore_for: tuple[str, ...]
@@ -164,15 +198,23 @@ class Scenario:
     """When the faults stop, and what hangs is let go."""
     spend_limit: int | None
     agents: list[AgentPlan] = field(default_factory=list)
+    changes: list[str] = field(default_factory=list)
+    releases: tuple[Release, ...] = (Release(),)
+    """The first host's, and the one that is deployed after it."""
 
 
 def generate(rng):
     on = [name for name, chance in FEATURES.items() if rng.random() < chance]
+    for feature, others in _BRINGS.items():
+        if feature in on:
+            on += [name for name, odds in others.items() if rng.random() < odds and name not in on]
     mishaps = {
         place: [kind for kind in kinds if rng.random() < (0.1 if kind == "deaf" else 0.45)]
         for place, kinds in MISHAPS.items()
         if rng.random() < (0.6 if place == "tool" else 0.4)
     }
+    if "crowd" in on:  # so that the deadline finds work in flight
+        mishaps.setdefault(rng.choice(("model", "tool")), []).append("hang")
     possible = STRIKES if "store" in on else STRIKES[: STRIKES.index("kill")]
     kinds = rng.choices(possible, [_WEIGHTS.get(kind, 1) for kind in possible], k=rng.randint(1, 3))
     aims = [site for site, needs in _SITES.items() if {*needs} <= {*on}]
@@ -185,20 +227,52 @@ def generate(rng):
         danger=rng.choice((0.005, 0.015) if aim else (0.015, 0.03, 0.06)),
         head_start=rng.choice((0, 1, 1, 2, 2, 3)) + ("sub_agents" in on) * rng.randrange(3),
         aim=aim,
-        hosts=rng.choice((1, 2, 2)) if "store" in on else 1,
+        hosts=2 if "deploy" in on else rng.choice((1, 2, 2)) if "store" in on else 1,
         lease=rng.choice((0.4, 1, 1)),
         lag=rng.choice((0, 0.2, 0.6)),
-        delays=rng.choice(((None,), (0,), (None, 0, 0.001), (None, 0, 0.003, 0.02))),
+        delays=_DELAYS[-1] if "crowd" in on else rng.choice(_DELAYS),
         spend_limit=rng.randint(300, 6000) if "spend_limit" in on else None,
         calm_at=12 if rng.random() < 0.02 else rng.choice((0.7, 1.5)),
     )
-    for number in range(1 + (rng.random() < (0.1 if "sub_agents" in on else 0.3))):
+    if "deploy" in on and ("approvals" not in on or rng.random() < 0.3):
+        scenario.strikes.append(rng.choice(("shutdown", "kill")))
+        scenario.aim, scenario.head_start = "at_result", max(scenario.head_start, 2)
+    if "clock_jump" in scenario.strikes and "slow_people" not in on:
+        on.append("slow_people")  # the runtime has a second to notice
+    two = "tenants" in on or rng.random() < (0.05 if "sub_agents" in on else 0.2)
+    for number in range(1 + two):
         kinds = rng.sample(_READS, rng.randint(0 if "effects" in on else 1, 2))
         if "effects" in on:
             kinds += rng.sample(_EFFECTS, rng.randint(1, 2))
+        if "tenants" in on and "effects" in on and _ORDER not in kinds:
+            kinds[-1] = _ORDER
+        if "deploy" in on and _PAY not in kinds and rng.random() < 0.6:
+            kinds[0] = _PAY
         tools = [_tool(rng, on, plan) for plan in kinds]
         scenario.agents.append(_agent(rng, on, f"a{number}", tools, None))
+    if "deploy" in on:
+        scenario.changes = rng.sample(CHANGES, rng.randint(1, 2))
+        scenario.releases = _releases(rng, scenario.changes, scenario.agents)
     return scenario
+
+
+def _releases(rng, changes, roots):
+    old, new = Release(), Release(redacts_more="redaction" in changes)
+    sizes, lacks = [None, None], [(), ()]
+    if "parameter" in changes:
+        sizes[rng.randrange(2)] = 5
+    if "default" in changes:
+        sizes = [5, 5000]
+    if "tool" in changes:
+        names = [*roots[0].tools, *(["helper"] if roots[0].child else [])]
+        kept = {name for root in roots for name in root.restore_for}
+        lacks[rng.random() < 0.7] = tuple({rng.choice(names)} - kept)
+    if "hooks" in changes:
+        added = ("before_tool", rng.choice(POINTS))
+        lacks[0] += added
+        for root in roots:
+            root.points = tuple(point for point in POINTS if point in (*root.points, *added))
+    return tuple(each._replace(size=sizes[n], lacks=lacks[n]) for n, each in enumerate((old, new)))
 
 
 def _agent(rng, on, name, tools, parent):
@@ -207,8 +281,12 @@ def _agent(rng, on, name, tools, parent):
     delegates = "sub_agents" in on and rng.random() < (1, 0.25, 0)[name.count("_")]
     eager = {"repetition", "broken_tool"} & {*on} and not delegates
     own = on if parent is None or rng.random() < 0.3 else ()
+    usual = (2, 3, 3) if "deploy" in on else (1, 2, 2, 3)
+    is_namesake = "tenants" in on and name.startswith("a1")
     agent = AgentPlan(
         name,
+        name.replace("a1", "a0") if is_namesake else name,
+        OWNERS[is_namesake],
         {plan.name: plan for plan in tools},
         points=tuple(point for point in POINTS if "hooks" in own and rng.random() < 0.4),
         restore_for=parent.restore_for if parent else restore_for,
@@ -217,7 +295,7 @@ def _agent(rng, on, name, tools, parent):
         guard=rng.choice((None, LoopGuard(), LoopGuard(2), LoopGuard(2, nudge=False))),
         broken=rng.choice(tools).name if "broken_tool" in on else None,
         model_retries=rng.choice((0, 1, 2)),
-        eagerness=rng.choice((3, 4) if eager else (1, 1, 2) if delegates else (1, 2, 2, 3)),
+        eagerness=rng.choice((3, 4) if eager else (1, 1, 2) if delegates else usual),
         gated="approvals" in on and rng.random() < 0.2,
         parent=parent,
     )

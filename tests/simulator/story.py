@@ -13,8 +13,10 @@ def tell(world):
         f"features: {', '.join(plan.features)}",
         f"mishaps: {plan.mishaps}, strikes: {plan.strikes} {plan.aim or ''}, lease: {plan.lease}",
     ]
+    lines += [f"{host}: {host.release}, agents: {host.finds}" for host in world.hosts]
     for agent in (agent for root in plan.agents for agent in root.tree()):
-        lines.append(f"{agent.name}: durable={agent.durable} gated={agent.gated} {agent.points}")
+        lines.append(f"{agent.name}: {agent.owner}'s {agent.title}, durable={agent.durable}")
+        lines.append(f"    gated={agent.gated} {agent.points}")
         lines += [f"    {part}" for part in (agent.budget, *agent.tools.values())]
     for time, process, words in world.story:
         host = process.name if isinstance(process, Host) else ""
@@ -23,9 +25,12 @@ def tell(world):
 
 
 def digest(world):
-    """Changes with any byte that a runtime gave out, and with the number of steps that it took."""
-    everything = f"{tell(world)} {world.shown!r} {world.loop.steps}"
-    return hashlib.sha256(everything.encode()).hexdigest()[:16]
+    return hashlib.sha256(everything(world).encode()).hexdigest()[:16]
+
+
+def everything(world):
+    """Changes with any byte that a runtime gave to a model, hook, caller, log or store."""
+    return f"{tell(world)} {world.shown!r}"
 
 
 def _word(word):

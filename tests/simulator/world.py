@@ -5,49 +5,62 @@ import random
 from collections import Counter
 from contextlib import suppress
 
-import trio
+import anyio
 
 from checkrein.stores import MemoryStore
 from simulator import scenario
 from simulator.facts import Job, Moment, Stretch
 from simulator.loop import Loop
+from simulator.loop_on_asyncio import AsyncioLoop
+from simulator.loop_on_trio import TrioLoop
 
+LOOPS = {"trio": TrioLoop, "asyncio": AsyncioLoop}
 ROOT_SECRET, CHILD_SECRET = r"sk-\d{4}", r"pin-\d{4}"
 SECRET = f"{ROOT_SECRET}|{CHILD_SECRET}"
+NEW_SECRET = r"tok-\d{4}"
+"""What only the release that is deployed later redacts."""
 OPENING = contextvars.ContextVar("opening")
 """When a stretch was asked for. It reaches the model, hooks and tools with the caller's context."""
 
 
 def current():
-    return trio.lowlevel.current_clock().world
+    return Loop.running.world
+
+
+def marker(owner):
+    """It is in all that an owner's prompts, models, tools and hooks say."""
+    return f"~{owner}"
 
 
 class World:
-    def __init__(self, seed):
+    def __init__(self, seed, backend):
         self.rng = random.Random(seed)
         self.plan = scenario.generate(self.rng)
-        self.loop = Loop(self, random.Random(self.rng.random()), self.plan.lag)
+        self.loop = LOOPS[backend](self, random.Random(self.rng.random()), self.plan.lag)
+        self.sleep, self.has = self.loop.sleep, frozenset(self.plan.features).__contains__
         self.jobs = {plan.name: Job(plan) for plan in self.plan.agents}
         self.hosts = []
         self.store = MemoryStore() if self.has("store") else None
-        self.nursery = None
+        self.database = None
+        """A real one, which is then used in place of `store`."""
+        self.bystanders = set()
+        """The ids of runs that only set the scene. They meet no faults, and are not judged."""
         self.strike = None
         """Makes the next of `strikes` happen, given the host that is busy just now."""
         self.strikes = list(self.plan.strikes)
-        self.calm = trio.Event()
+        self.calm = self.loop.Event()
         self.counts = Counter()
         self.story = []
         self.shown = []
-        """`(where, what)` for all that left a runtime, and so must hold no secret."""
+        """`(where, what, host)` for all that left a runtime, and so must hold no secret."""
         self.complaints = []
         """`(guarantee, text)` for what a caller saw go wrong at first hand."""
+        self.meetings = []
+        """`(what, whose it is, whose run it served)` for each use of an owner's code."""
         self.watchers = []
         self.late_writes = 0
-        self.news = trio.Event()
+        self.news = self.loop.Event()
         self._order = 0
-
-    def has(self, feature):
-        return feature in self.plan.features
 
     def aims_at(self, site):
         if self.plan.aim == "once_decided":
@@ -71,20 +84,38 @@ class World:
     def say(self, *words):
         self.story.append((self.loop.now, self.loop.process, words))
 
+    def show(self, where, what, host=None):
+        self.shown.append((where, what, host or self.loop.process))
+
     def fault(self, kind, *words):
         self.counts[kind] += 1
         self.say(f"!! {kind}", *words)
 
     def text(self, plain, agent=None):
         """Words from outside, which often carry something that must be redacted."""
+        if agent and self.has("tenants"):
+            plain = f"{plain} {marker(agent.owner)}"
+        if "redaction" in self.plan.changes and self.chance(0.4):
+            return f"{plain} tok-{self.rng.randrange(1000, 1002)}"
         if agent and agent.parent and self.has("redaction") and self.chance(0.3):
             return f"{plain} pin-1234"
         if self.has("redaction") and self.chance(0.5):
             return f"{plain} sk-{self.rng.randrange(1000, 1003)}"
         return plain
 
-    def job_of(self, agent_name):
-        return self.jobs[agent_name.partition("_")[0]]
+    def job_of(self, owner, title):
+        root = title.partition("_")[0]
+        return next(j for j in self.jobs.values() if (j.plan.owner, j.plan.title) == (owner, root))
+
+    def job_with(self, run_id):
+        return next(job for job in self.jobs.values() if job.run_id == run_id)
+
+    async def ask_store(self, host, name, *args, **kwargs):
+        """Without faults, and without letting any other task take a step."""
+        if self.database:
+            self.counts["call to a database"] += 1
+            return self.database.call(host, name, *args, **kwargs)
+        return await getattr(self.store, name)(*args, **kwargs)
 
     def stretch_of(self, job):
         asked = OPENING.get(None)
@@ -108,12 +139,12 @@ class World:
             self.strike(self.loop.process)
             delay = 0 if delay is None and self.loop.process.frozen else delay
         if delay is not None:
-            await trio.sleep(delay)
+            await self.sleep(delay)
 
     async def misbehave(self, kind, on_cancel=lambda: None):
         """Hang, in one of the ways that code has of not stopping when it is asked to."""
         if kind == "shield":
-            with trio.CancelScope(shield=True):
+            with anyio.CancelScope(shield=True):
                 await self.hang()
         elif kind == "deaf":
             while not self.calm.is_set():
@@ -123,15 +154,15 @@ class World:
         elif kind in ("hang", "swallow", "slow_cleanup"):
             try:
                 await self.hang()
-            except trio.Cancelled:
+            except self.loop.Cancelled:
                 on_cancel()
                 if kind == "slow_cleanup":
-                    await trio.sleep(self.rng.choice((0.01, 0.15, 0.5)))
+                    await self.sleep(self.rng.choice((0.01, 0.15, 0.5)))
                 if kind != "swallow":
                     raise
-                with suppress(trio.Cancelled):
+                with suppress(self.loop.Cancelled):
                     await self.hang()
 
     async def hang(self):
-        with trio.move_on_after(self.rng.choice((0.08, 0.4, 60))):
+        with anyio.move_on_after(self.rng.choice((0.08, 0.4, 60))):
             await self.calm.wait()
