@@ -2,11 +2,12 @@
 
 import itertools
 import math
+from contextlib import nullcontext
 
 import anyio
 import pytest
 
-from checkrein import Agent, Budget, NotApplied, Runtime, SpendLimit, hooks, tool
+from checkrein import Agent, Budget, NotApplied, RunExists, Runtime, SpendLimit, hooks, tool
 from checkrein.models import Price
 from checkrein.stores import MemoryStore, StoreError, StoreUnavailable
 from checkrein.testing import call
@@ -141,6 +142,33 @@ async def test_an_enqueue_whose_answer_is_lost_is_looked_up():
     async with Runtime(store=Flaky(1, 1, lands=True)) as runtime:
         (run,) = await runtime.recover(await runtime.enqueue(agent, "Pay"))
         assert ((await run.wait()).reason, pay.began) == ("completed", [1, 2])
+
+
+@pytest.mark.parametrize("is_its_own", [True, False])
+@pytest.mark.parametrize("way", ["start", "enqueue"])
+async def test_a_new_run_that_is_taken_over_while_its_answer_is_lost_is_no_rival(way, is_its_own):
+    class Overtaken(MemoryStore):
+        other = None
+
+        async def write(self, writes):
+            if (other := self.other) is None:
+                return await super().write(writes)
+            self.other = None
+            if is_its_own:
+                await super().write(writes)
+                await self.renew(writes[0].host, 0)
+            else:
+                await other.enqueue(agent, "Pay", run_id="run", owner="rival")
+            (run,) = await other.recover("run")
+            await run.wait()
+            raise StoreUnavailable("no answer")
+
+    store, (agent, pay) = Overtaken(), paying(durable=True)
+    async with Runtime(store=store) as runtime, Runtime(store=store, agents=[agent]) as store.other:
+        with nullcontext() if is_its_own else pytest.raises(RunExists):
+            run = await getattr(runtime, way)(agent, "Pay", run_id="run")
+            assert way == "enqueue" or not (await run.wait()).persisted
+        assert ((await runtime.outcome("run")).reason, pay.began) == ("completed", [1, 2])
 
 
 async def test_a_late_copy_of_a_failure_does_not_mark_the_next_try():

@@ -5,7 +5,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from checkrein._actors.waiting import timely
-from checkrein.stores import EffectRecord, Receipt, Store, Write
+from checkrein.stores import EffectRecord, Receipt, Store, StoredRun, Write
 
 
 class Delivery:
@@ -21,19 +21,33 @@ class Delivery:
         (receipt,) = await self._store.write((write,))
         if not again:
             return receipt
-        if not receipt.accepted and await self._has_record():
-            (receipt,) = await self._store.write((replace(write, record=None),))
+        if not receipt.accepted and (stored := await self._store.load(write.run_id)):
+            if _has_record(stored, write):
+                (receipt,) = await self._store.write((replace(write, record=None),))
+            elif _began_with(stored, write):
+                return Receipt(True)
         return replace(receipt, earlier=None) if receipt.earlier == write.intent else receipt
 
-    async def _has_record(self) -> bool:
-        """Whether the write was refused only because its own record is there already."""
-        write, stored = self._write, await self._store.load(self._write.run_id)
-        return (
-            write.record is not None
-            and stored is not None
-            and (stored.host, stored.token) == (write.host, write.token)
-            and stored.record.revision == write.record.revision
-        )
+
+def _has_record(stored: StoredRun, write: Write) -> bool:
+    """Whether the write was refused only because its own record is there already."""
+    return (
+        write.record is not None
+        and (stored.host, stored.token) == (write.host, write.token)
+        and stored.record.revision == write.record.revision
+    )
+
+
+def _began_with(stored: StoredRun, write: Write) -> bool:
+    """Whether this write made the run, which has since been taken over."""
+    ours, theirs = write.record, stored.record
+    return (
+        ours is not None
+        and ours.revision == 1
+        and stored.token > write.token
+        and (ours.agent, ours.owner) == (theirs.agent, theirs.owner)
+        and ours.started_at == theirs.started_at
+    )
 
 
 async def fit_for(owner: str | None, entry: EffectRecord, store: Store) -> EffectRecord:
