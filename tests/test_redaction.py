@@ -2,6 +2,7 @@
 
 import logging
 import re
+from typing import Any
 
 import anyio
 import pydantic
@@ -102,9 +103,11 @@ async def test_different_values_get_different_placeholders_also_in_a_later_run()
 
 
 async def test_redaction_comes_before_truncation():
-    big = probe("big", returns="x" * 49_990 + NUMBER + "y" * 5_000_000)
+    big = probe("big", returns="x" * 39_940 + NUMBER + "y" * 5_000_000 + NUMBER + "z" * 9_995)
     (result,) = results(await play(make([call("big"), "ok"], big, hooks=[hooks.redact(PHONE)])))
-    assert re.fullmatch(r"x+\[redacted-\n\[truncated: 5000002 more characters\]", result)
+    assert re.fullmatch(
+        r"x+\[redacted-\n\[truncated: 50000\d\d more characters\]\ned-1\]z+", result
+    )
 
 
 @pytest.mark.parametrize(
@@ -240,7 +243,7 @@ async def test_a_long_json_result_is_redacted_as_far_as_it_is_kept(shift):
     )
     (result,) = results(await play(agent))
     assert (len(result) < 50_100, "+2" in result, 'a\\"' in result) == (True, False, False)
-    assert re.search(r"\[truncated: \d{7} more characters\]$", result)
+    assert re.search(r"\[truncated: \d{7} more characters\]\n.*\[redacted-\d\]\"}]$", result)
 
 
 async def test_bytes_tool_definitions_and_instructions_are_redacted_too():
@@ -257,3 +260,23 @@ async def test_bytes_tool_definitions_and_instructions_are_redacted_too():
         False,
     )
     assert {request.instructions for request in agent.model.requests} == {"[redacted-1]"}
+
+
+@pytest.mark.parametrize("value", ["madeUp7Value", 'made"Up\n7Value', 73519264, ["madeUp7Value"]])
+@pytest.mark.parametrize(
+    "pattern", [hooks.SECRETS, r'"password":"[^"]*"', r'(?<=word": ")[^"]+'], ids=range(3)
+)
+async def test_a_value_is_seen_beside_its_key_at_any_depth(value, pattern):
+    got = []
+
+    async def login(user: str, accounts: list[dict[str, Any]]) -> str:
+        got.append(accounts)
+        return "ok"
+
+    script = [call("login", user="ada", accounts=[{"password": value, "n": 1}]), "ok"]
+    outcome = await play(make(script, login, hooks=[hooks.redact(pattern, restore_for="login")]))
+    hidden = ["[redacted-1]"] if isinstance(value, list) else "[redacted-1]"
+    started = next(event for event in outcome.trace if isinstance(event, events.ToolStarted))
+    assert started.arguments == {"user": "ada", "accounts": [{"password": hidden, "n": 1}]}
+    assert not re.search("made|7Value|73519264", repr(outcome))
+    assert got == [[{"password": str(value) if isinstance(value, int) else value, "n": 1}]]

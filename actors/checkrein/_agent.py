@@ -9,6 +9,7 @@ from typing import Annotated, Any, Generic
 import anyio
 import msgspec
 
+from checkrein._loop import rescan
 from checkrein._loop.redaction import blank_out, blank_out_schema, blank_out_spec
 from checkrein._loop.state import Candidate, Rules
 from checkrein._loop.transcript import estimate
@@ -147,7 +148,8 @@ class Agent(Generic[Output]):
         effects = {name: tool._traits.repeat is not None for name, tool in self._tools.items()}
         specs = tuple(blank_out_spec(redactions, tool.spec) for tool in self._tools.values())
         modes = rulings([hook for hook in policy if isinstance(hook, Mode)], effects)
-        hides = bool(redactions) or any(child._rules.hides for child in self._children.values())
+        children = {name: child._rules for name, child in self._children.items()}
+        hides = bool(redactions) or any(child.hides for child in children.values())
         routine = {
             name: traits.fingerprint
             for name, tool in self._tools.items()
@@ -168,6 +170,7 @@ class Agent(Generic[Output]):
             routine=routine,
             redactions=redactions,
             hides=hides,
+            patterns=rescan.digest(redactions, children),
             loop_guard=self.loop_guard,
             models=tuple(
                 Candidate(m.name, m.provider, m.price, m.retries, m.context_window, place)
@@ -178,7 +181,7 @@ class Agent(Generic[Output]):
             output_schema=blank_out_schema(redactions, self._output and self._output.schema),
             compact=self.compact,
             notices=self.notices,
-            children={name: child._rules for name, child in self._children.items()},
+            children=children,
         )
 
     def _check_types(self) -> None:

@@ -8,11 +8,12 @@ import msgspec
 
 from checkrein._actors.delivery import Delivery
 from checkrein._actors.host import Host
+from checkrein._actors.sieve import in_slices
 from checkrein._actors.waiting import for_a_while, patiently, timely
 from checkrein._agent import Agent, require_id, require_type
-from checkrein._loop import opening, saving
+from checkrein._loop import ahead, opening, saving
 from checkrein._loop.protocol import Start
-from checkrein._loop.state import Machine, State
+from checkrein._loop.state import Machine, Scans, State
 from checkrein._run import require_prompt
 from checkrein._vocabulary.budget import Budget
 from checkrein._vocabulary.conversation import Image, Message, checked_history, checked_images
@@ -74,7 +75,9 @@ async def enqueue(host: Host, agent: Agent[Any], state: State, start: Start) -> 
     if not (agent.durable and host.is_shared):
         raise ValueError("enqueue needs a Runtime with a store, and Agent(durable=True)")
     await require_free(host, state.run_id)
-    machine = Machine(state, agent._rules, state.started_at, host.patience, True)
+    machine = Machine(state, agent._rules, state.started_at, host.patience, True, scans=Scans())
+    if agent._rules.hides:
+        await in_slices(ahead.opening_of(machine, start))
     opening.start(machine, start)
     events = list(map(msgspec.json.encode, state.trace))
     write = Write(state.run_id, "", 1, saving.running_record(machine), 0, events)

@@ -9,6 +9,7 @@ from checkrein._actors.directory import AgentDirectory
 from checkrein._actors.forsaken import ForsakenRuns
 from checkrein._actors.lease_keeper import LeaseKeeper
 from checkrein._actors.ledger_writer import LedgerWriter
+from checkrein._actors.sieve import Shaker
 from checkrein._actors.supervisor import Supervisor
 from checkrein._loop import protocol as p
 from checkrein.observers import Observer
@@ -43,6 +44,7 @@ class Host:
         self.ledger = LedgerWriter(supervisor, store, self.unstored)
         self.gate = ApprovalGate(self)
         self.forsaken = ForsakenRuns(supervisor)
+        self.shaker = Shaker(supervisor.spawn)
 
     def now(self) -> float:
         return self.supervisor.backend.unix_time()

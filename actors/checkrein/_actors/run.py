@@ -21,6 +21,7 @@ from checkrein._actors.lanes import Crew
 from checkrein._actors.mailbox import Actor
 from checkrein._actors.model_caller import ModelCaller
 from checkrein._actors.recorder import Recorder
+from checkrein._actors.sieve import Sieve
 from checkrein._actors.tool_executor import ToolExecutor
 from checkrein._loop import budgets, ending
 from checkrein._loop import protocol as p
@@ -96,6 +97,7 @@ class RunActor(Actor[p.RunMessage]):
         "id",
         "outcome",
         "owner",
+        "sieve",
         "stop",
         "supervisor",
     )
@@ -122,6 +124,9 @@ class RunActor(Actor[p.RunMessage]):
         unix_time = now + self.supervisor.backend.epoch
         self._machine = Machine(state, agent._rules, unix_time, host.patience, host.is_shared, now)
         self.hold = Hold(self._machine, stored)
+        self.sieve = Sieve(self._machine) if agent._rules.hides else None
+        if self.sieve is None:
+            state.patterns = ""  # what it hears from now on goes through none
         self._awaited = 1
         self._crew: Crew | None = Crew(self, variables)
         self._workers: dict[object, Actor[Any]] = {}
@@ -139,10 +144,11 @@ class RunActor(Actor[p.RunMessage]):
             stretch = Stretch(self.state.run_id, self.agent, self.owner, self.state.notes)
             self.audience = self._gather(stretch, self._crew.variables)
         self.suspend()  # not through `receive`, since nothing may come before it
-        self._step(opening, self.supervisor.clock())
+        self._hear(opening, self.supervisor.clock())
         self.drain()
         if self.outcome is None:
-            self.supervisor.post(p.Admit(self, needs_place=self.is_root and not self.stop.halted))
+            stops = self.stop.halted or type(opening) in (p.Cancel, p.Expire)
+            self.supervisor.post(p.Admit(self, needs_place=self.is_root and not stops))
 
     def _gather(
         self, stretch: Stretch, variables: contextvars.Context, parent: Audience | None = None
@@ -168,15 +174,18 @@ class RunActor(Actor[p.RunMessage]):
         now = self.supervisor.clock()
         if (cancel := self.stop.cancel) is not self._heard and cancel is not None:
             self._heard = cancel
-            self._step(cancel, now)
+            self._hear(cancel, now)
             if message is cancel:
                 return
         if now >= self.deadline and not self._machine.overdue:
             late = now - self.deadline > limits.GRACE_SECONDS / 2
-            self._step(p.Deadline(crowded=late and self.supervisor.timers.crowded), now)
+            self._hear(p.Deadline(crowded=late and self.supervisor.timers.crowded), now)
             if type(message) is p.Deadline:
                 return
-        self._step(message, now)
+        self._step(message, now) if self.sieve is None else self.sieve.hear(self, message, now)
+
+    def _hear(self, message: p.RunMessage, now: float) -> None:
+        self._step(message, now) if self.sieve is None else self.sieve.hear(self, message, now)
 
     def _step(self, message: p.RunMessage, now: float) -> None:
         machine, backend = self._machine, self.supervisor.backend
@@ -300,7 +309,7 @@ class RunActor(Actor[p.RunMessage]):
         if self.stop.halted:
             what = "paused" if ending.is_pausing(self._machine) else "ended"
             raise NotRunning(f"Run {self.id} has {what}, so it cannot be told anything")
-        if len(state.told) >= limits.UNREAD_TELLS:
+        if len(state.told) + (self.sieve.tells if self.sieve else 0) >= limits.UNREAD_TELLS:
             raise Overloaded(f"Run {self.id} has {limits.UNREAD_TELLS} unread messages already")
         if backend.in_loop_thread():
             self.post(p.Tell(text))
@@ -324,7 +333,8 @@ class RunActor(Actor[p.RunMessage]):
     @contextmanager
     def reading(self, first: int | None) -> Iterator[Reader]:
         feed = self._feed = self._feed or Feed()
-        feed.catch_up(self._machine.state.trace, closed=self.outcome is not None)
+        if self.sieve is None or self.sieve.is_open:  # else older events may be unclean still
+            feed.catch_up(self._machine.state.trace, closed=self.outcome is not None)
         feed.readers += 1
         try:
             yield Reader(feed, self._first_event if first is None else first)

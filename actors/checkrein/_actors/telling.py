@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 
 import anyio
 
+from checkrein._actors.sieve import in_slices
 from checkrein._actors.supervisor import Supervisor
 from checkrein._actors.waiting import timely
 from checkrein._agent import Agent
 from checkrein._loop import checkpoint
-from checkrein._loop.redaction import blank_out
+from checkrein._loop.redaction import blanking_out
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.errors import NotResumable, NotRunning, Overloaded, UnknownRun
 from checkrein.stores import RunRecord, Store, StoreError, TellRequest
@@ -39,7 +40,7 @@ async def tell(host: "Host", run_id: str, text: str) -> None:
         agent = None
         with suppress(NotResumable):
             agent = await host.agents.find(record)
-        safe = _redacted(text, record, agent)
+        safe = await _redacted(text, record, agent)
         if await timely(store.request_tell(TellRequest(key, run_id, stored.token, safe))):
             break
     answer = await _answer(store, key)
@@ -54,7 +55,7 @@ async def tell(host: "Host", run_id: str, text: str) -> None:
         )
 
 
-def _redacted(text: str, record: RunRecord, agent: Agent | None) -> str:
+async def _redacted(text: str, record: RunRecord, agent: Agent | None) -> str:
     """Only a run's agent knows what to redact. Without it, nothing is taken on trust (G7)."""
     rules = agent._rules.redactions if agent else ()
     if not rules and _redacts(record):
@@ -62,7 +63,7 @@ def _redacted(text: str, record: RunRecord, agent: Agent | None) -> str:
             f"Run {record.run_id} is not running here, and it redacts text: to be told anything, "
             f"it needs a runtime that has the agent {record.agent!r} and its patterns"
         )
-    return blank_out(rules, text)
+    return await in_slices(blanking_out(rules, text))
 
 
 def _redacts(record: RunRecord) -> bool:

@@ -22,17 +22,24 @@ _THOUGHTS = 16
 def given(m: Machine, text: str, detail: str) -> None:
     if m.rules.output_schema is None or m.state.told:
         return _finish(m, text, detail)
-    if (json := _json_in(text)) is None:
+    if (json := json_of(m, text)) is None:
         return _reject(
             m,
             f"it is not valid JSON of at most {limits.ARGUMENT_CHARS} characters "
             f"and {limits.ARGUMENT_DEPTH - 1} levels",
         )
+    return m.send(Parse(m.job_id(), clean_json(m, json)))
+
+
+def json_of(m: Machine, text: str) -> str | None:
+    """The typed answer in a reply, with its harmless slips mended."""
+    if m.rules.output_schema is None or (json := _json_in(text)) is None:
+        return None
     if slips.suspected(json):
         value = msgspec.json.decode(json)
         if (better := slips.mended(value, m.rules.output_schema)) is not value:
-            json = msgspec.json.encode(better).decode()
-    return m.send(Parse(m.job_id(), clean_json(m, json)))
+            return msgspec.json.encode(better).decode()
+    return json
 
 
 def _json_in(text: str) -> str | None:

@@ -124,7 +124,7 @@ def wind_down(m: Machine, finish: Finish) -> None:
             if isinstance(job, Delegate):
                 cancel = Cancel("", "the run that called it stopped", m.finish, m.leaving)
                 m.commands.append(Relay(job, cancel))
-            elif not _job_may_finish(m, job):
+            elif not job_may_finish(m, job):
                 m.commands.append(Interrupt(job, cancel=True))
             elif isinstance(job, Consult):
                 m.commands.append(Interrupt(job, False, limits.CLOSING_SECONDS))
@@ -170,7 +170,7 @@ def may_review(m: Machine, call: Call) -> bool:
     return may_finish(m, call) or (m.leaving and m.finish != "nothing")
 
 
-def _job_may_finish(m: Machine, job: Job) -> bool:
+def job_may_finish(m: Machine, job: Job) -> bool:
     if isinstance(job, ToolJob):
         return may_finish(m, m.call(job.call_id))
     if isinstance(job, Consult):

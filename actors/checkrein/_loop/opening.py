@@ -17,7 +17,7 @@ from checkrein._loop import (
     vetting,
 )
 from checkrein._loop.protocol import Consult, Judged, Resume, Start
-from checkrein._loop.redaction import clean, clean_instructions, clean_value, skip_placeholders_in
+from checkrein._loop.redaction import clean, clean_instructions, clean_value
 from checkrein._loop.state import Call, Machine, Stage
 from checkrein._vocabulary.conversation import Message
 from checkrein._vocabulary.decisions import Approve, Decision
@@ -30,9 +30,6 @@ from checkrein.hooks._verdicts import Deny, HandOver
 def start(m: Machine, message: Start) -> None:
     state = m.state
     state.context_tokens = m.rules.fixed_tokens
-    if m.rules.redactions:
-        state.redacts = True
-        skip_placeholders_in(m, f"{message.history} {message.prompt}")
     untold = notices.due(m)
     if message.history:
         notices.take_history(state, [_cleaned(m, earlier) for earlier in message.history], untold)
@@ -95,6 +92,14 @@ def judged(m: Machine, job: Consult, report: Judged) -> None:
         _changed(m) if job.point == "before_state_change" else _act(m)
 
 
+def asker_of(m: Machine, asked: PendingCall) -> Machine:
+    """The run under the rules of the sub-agent that asked, which may redact more."""
+    rules = m.rules
+    for tool in asked.path:
+        rules = rules.children.get(tool, rules)
+    return replace(m, rules=rules, root=m.root or m)
+
+
 def _announce(m: Machine, point: Point) -> bool:
     if point not in m.rules.points:
         return False
@@ -123,10 +128,7 @@ def _act(m: Machine) -> None:
 def _decide(m: Machine, call: Call, asked: PendingCall, decision: Decision) -> None:
     """Trace a decision and act on it, or keep it for the sub-agent that asked."""
     state, edited, reason = m.state, None, ""
-    rules = m.rules
-    for tool in asked.path:
-        rules = rules.children.get(tool, rules)
-    asker = replace(m, rules=rules, root=m.root or m)  # it may redact more than this run does
+    asker = asker_of(m, asked)
     if isinstance(decision, Approve):
         edited = clean_value(asker, decision.arguments)
         decision = replace(decision, arguments=edited)
@@ -142,8 +144,8 @@ def _decide(m: Machine, call: Call, asked: PendingCall, decision: Decision) -> N
     if not isinstance(decision, Approve) and decision.stop:
         if call.child is None:
             budgets.release(state, call)
-        detail = f"{decision.by} declined {asked.tool}{because}"
-        ending.stop(m, StopReason.ESCALATED_TO_PERSON, clean(m, detail))
+        detail = clean(m, f"{decision.by} declined {asked.tool}") + because
+        ending.stop(m, StopReason.ESCALATED_TO_PERSON, detail)
     if asked.path:
         assert call.child is not None
         call.child.pending.remove(asked)

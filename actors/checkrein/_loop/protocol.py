@@ -103,6 +103,16 @@ class CatchUp(_Message, frozen=True):
     pass
 
 
+class Sift(_Message, frozen=True):
+    """It is the run's turn to clean another slice of the text that waits in its sieve."""
+
+
+class Fault(_Message, frozen=True):
+    """In place of a message whose cleaning raised."""
+
+    error: Exception
+
+
 # --- Jobs: from a run to its workers -----------------------------------------------------------
 
 
@@ -500,6 +510,8 @@ RunMessage = (
     | Cancel
     | Deadline
     | CatchUp
+    | Sift
+    | Fault
     | Report
     | Streamed
     | VerdictGiven

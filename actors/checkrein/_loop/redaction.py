@@ -1,5 +1,10 @@
-"""The one way in for outside text: all of it passes through `clean` before it is kept."""
+"""The one way in for outside text: all of it passes through `clean` before it is kept.
 
+Each `cleaning...` function is work that can be done in slices. `ahead` does it before the step
+that needs it, and the `clean...` function of the same name then finds the result ready.
+"""
+
+import io
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -8,69 +13,71 @@ from typing import Any
 
 import msgspec
 
+from checkrein._loop import scanning
 from checkrein._loop.protocol import Vault
+from checkrein._loop.scanning import EFFORT, PLACEHOLDER, Work, at_once
 from checkrein._loop.state import Machine
-from checkrein._loop.transcript import capped
+from checkrein._loop.transcript import capped, join_ends
 from checkrein._vocabulary import limits
-from checkrein.hooks._redaction import LOOK_BACK, Redaction, hidden_span
+from checkrein.hooks._redaction import LOOK_BACK, Redaction
 from checkrein.models import ToolSpec
 
-PLACEHOLDER = re.compile(r"\[redacted-(\d{1,12})\]")
-_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+_Namer = Callable[[str, list[Redaction]], str]
+_WITHHELD = "[withheld: the run stopped before this was redacted]"
+_TOKEN = re.compile(r'("[^"]*+")(\s*+:)?|(-?\d[\d.eE+-]*+)|[\[\]{}]')
 _PROSE = ("description", "default")
 _SEARCH_CHARS = 1_000
+"""How far to look for a barrier."""
+_SEAM_CHARS = 200
 
 
 def clean(m: Machine, text: str) -> str:
     """The text with every match replaced, and with nothing in it that UTF-8 cannot carry."""
-    if not text.isascii():
-        text = text.encode(errors="replace").decode()
-    if not m.rules.redactions:
-        return text
-    pieces, position = [], 0
-    for start, end, rules in _matches(m.rules.redactions, text):
-        pieces += [text[position:start], _placeholder(m.root or m, text[start:end], rules)]
-        position = end
-    return "".join(pieces) + text[position:]
+    if m.rules.redactions:
+        return at_once(cleaning(m, text))
+    return text if text.isascii() else _encodable(text)
 
 
 def clean_value(m: Machine, value: Any) -> Any:
     """Clean each string and number of a JSON value, where escapes cannot hide a match."""
-    return _map_text(value, partial(clean, m)) if m.rules.redactions else value
+    return at_once(cleaning_value(m, value)) if m.rules.redactions else value
 
 
 def clean_json(m: Machine, text: str) -> str:
     """Clean the values in JSON text. The result is still JSON."""
-    if not m.rules.redactions:
-        return text
-    value = msgspec.json.decode(text)
-    cleaned = clean_value(m, value)
-    return text if cleaned == value else msgspec.json.encode(cleaned).decode()
+    return at_once(cleaning_json(m, text)) if m.rules.redactions else text
 
 
 def clean_result(m: Machine, text: str, is_json: bool) -> str:
-    """Clean a tool's result. Of a long one, only as much is read as can be kept."""
-    if not m.rules.redactions:
-        return clean(m, text)
-    if len(text) <= limits.RESULT_CHARS:
-        with suppress(ValueError, RecursionError):  # then only the text is left to clean
-            text = clean_json(m, text) if is_json else text
-        return clean(m, text)
-    unread = 0
-    if is_json:  # escapes could hide a match, so each string is cleaned on its own first
-        pieces, position = [], 0
-        for string in _JSON_STRING.finditer(text):
-            pieces += [text[position : string.start()], clean_json(m, string[0])]
-            position = string.end()
-            if position > limits.RESULT_CHARS + _SEARCH_CHARS:
-                break
-        else:
-            pieces.append(text[position:])
-            position = len(text)
-        text, unread = "".join(pieces), len(text) - position
-    places = range(limits.RESULT_CHARS, min(limits.RESULT_CHARS + _SEARCH_CHARS, len(text)))
-    cut = next((place + 1 for place in places if _is_barrier(m, text, place)), len(text))
-    return capped(clean(m, text[:cut]), unread + len(text) - cut)
+    """Clean a tool's result. Of a long one, only the ends that are kept are read, if possible."""
+    return at_once(cleaning_result(m, text, is_json)) if m.rules.redactions else clean(m, text)
+
+
+def clean_cut(m: Machine, text: str, head: int, mark: str, tail: int = 0) -> str:
+    """The ends of clean text, with a mark between. Cutting can make a match, but only close by."""
+    before, after = text[:head], text[len(text) - tail :]
+    seam = clean(m, before[-_SEAM_CHARS:] + mark + after[:_SEAM_CHARS])
+    return before[:-_SEAM_CHARS] + seam + after[_SEAM_CHARS:]
+
+
+def cleaning(m: Machine, text: str) -> Work[str]:
+    return _once(m, "text", text, _text(m, text))
+
+
+def cleaning_value(m: Machine, value: Any) -> Work[Any]:
+    if not value:
+        return value
+    text = msgspec.json.encode(value).decode()
+    cleaned = yield from cleaning_json(m, text)
+    return value if cleaned == text else msgspec.json.decode(cleaned)
+
+
+def cleaning_json(m: Machine, text: str) -> Work[str]:
+    return _once(m, "json", text, _json(m, text, with_keys=True))
+
+
+def cleaning_result(m: Machine, text: str, is_json: bool) -> Work[str]:
+    return _once(m, f"result {is_json}", text, _result(m, text, is_json))
 
 
 def clean_instructions(m: Machine) -> str:
@@ -84,10 +91,11 @@ def clean_instructions(m: Machine) -> str:
 
 def blank_out(rules: Sequence[Redaction], text: str) -> str:
     """Redact text that belongs to no run, and so has no numbers for its placeholders."""
-    text = text.encode(errors="replace").decode()
-    for start, end, _ in reversed(_matches(rules, text)):
-        text = f"{text[:start]}[redacted]{text[end:]}"
-    return text
+    return at_once(blanking_out(rules, text))
+
+
+def blanking_out(rules: Sequence[Redaction], text: str) -> Work[str]:
+    return _replacing(rules, text, lambda *_: "[redacted]")
 
 
 def blank_out_spec(rules: Sequence[Redaction], spec: ToolSpec) -> ToolSpec:
@@ -116,15 +124,23 @@ def clean_piece(m: Machine, piece: str) -> str:
     """Take a piece of a stream, and give back as much cleaned text as is safe to show."""
     if not m.rules.redactions:
         return clean(m, piece)
-    recent = m.held.pop() + piece if m.held else piece
-    for cut in range(len(recent), len(recent) - len(piece), -1):
-        if _is_barrier(m, recent, cut - 1):
-            m.held.append(recent[:cut])
-            text = flush(m)
-            m.held, m.released = [recent[cut:]], recent[cut - 1]
-            return text
-    m.held += filter(None, (recent[:-LOOK_BACK], recent[-LOOK_BACK:]))
-    return ""
+    recent, cut = _last_barrier(m, piece)
+    del m.held[-1:]
+    if not cut:
+        m.held += filter(None, (recent[:-LOOK_BACK], recent[-LOOK_BACK:]))
+        return ""
+    m.held.append(recent[:cut])
+    text = flush(m)
+    m.held, m.released = [recent[cut:]], recent[cut - 1]
+    return text
+
+
+def cleaning_piece(m: Machine, piece: str) -> Work[None]:
+    yield EFFORT + min(len(piece), _SEARCH_CHARS)
+    if len(m.held) > 1 or len(piece) > _SEARCH_CHARS:  # else there is too little to matter
+        recent, cut = _last_barrier(m, piece)
+        if cut:
+            yield from cleaning(m, "".join([m.released, *m.held[:-1], recent[:cut]]))
 
 
 def flush(m: Machine) -> str:
@@ -134,26 +150,21 @@ def flush(m: Machine) -> str:
     return text
 
 
-def skip_placeholders_in(m: Machine, text: str) -> None:
+def skipping_placeholders(m: Machine, text: str) -> Work[None]:
     """Never give a new value the number that an earlier run gave to another."""
-    numbers = [int(digits) for digits in PLACEHOLDER.findall(text) if len(digits) < 10]
-    state = (m.root or m).state
-    state.placeholders = max([state.placeholders, *numbers])
+    state, place = (m.root or m).state, text.find("[redacted-")
+    while place >= 0:
+        if (found := PLACEHOLDER.match(text, place)) and len(found[1]) < 10:
+            state.placeholders = max(state.placeholders, int(found[1]))
+        yield EFFORT
+        place = text.find("[redacted-", place + 1)
 
 
 def restore(tool: str, arguments: str, vault: Vault | None) -> str:
     """The arguments with real values put back. Raises `ValueError` if the tool may not have one."""
     if vault is None or not PLACEHOLDER.search(arguments):
         return arguments
-
-    def real(match: re.Match[str]) -> str:
-        if (value := vault.get(tool, {}).get(match[0])) is None:
-            raise ValueError(
-                f"{match[0]} stands for a withheld value, which {tool} cannot be given"
-            )
-        return value
-
-    restored = _map_text(msgspec.json.decode(arguments), partial(PLACEHOLDER.sub, real))
+    restored = _map_text(msgspec.json.decode(arguments), partial(_restored, tool, vault))
     return msgspec.json.encode(restored).decode()
 
 
@@ -167,32 +178,125 @@ def vault_for(m: Machine) -> Vault | None:
     }
 
 
-def _is_barrier(m: Machine, text: str, place: int) -> bool:
-    """Whether no match can span this character."""
-    return all(rule.is_barrier(text, place) for rule in m.rules.redactions)
+def _once(m: Machine, kind: str, text: str, work: Work[str]) -> Work[str]:
+    """The result of the work, unless it is known already or the run has no time for it."""
+    scans, key = m.scans, (kind, m.rules.redactions, text)
+    if scans is None:
+        return (yield from work)
+    if key not in scans.done:
+        if text and len(text) > scans.allowance:
+            return f'{{"withheld":"{_WITHHELD}"}}' if kind == "json" else _WITHHELD
+        scans.allowance -= len(text) + EFFORT
+        scans.done[key] = yield from work
+    return scans.done[key]
 
 
-def _matches(rules: Sequence[Redaction], text: str) -> list[tuple[int, int, list[Redaction]]]:
-    """Spans to replace, in order. All patterns see the same text, and overlaps are joined."""
-    found = [
-        (*hidden_span(match), rule)
-        for rule in rules
-        for pattern in rule.patterns
-        for match in pattern.finditer(text)
-        if match[0]
-    ]
-    if not found:
-        return []
-    inside = {at: p.end() for p in PLACEHOLDER.finditer(text) for at in range(*p.span())}
-    spans: list[tuple[int, int, list[Redaction]]] = []
-    for start, end, rule in sorted(found, key=lambda span: span[:2]):
-        if end <= inside.get(start, 0):
+def _text(m: Machine, text: str, key: str | None = None) -> Work[str]:
+    return _replacing(m.rules.redactions, text, partial(_placeholder, m.root or m), key)
+
+
+def _replacing(
+    rules: Sequence[Redaction], text: str, name: _Namer, key: str | None = None
+) -> Work[str]:
+    """All patterns see the same text, and matches that overlap are joined."""
+    if not text.isascii():
+        text = _encodable(text)
+    out, owners = io.StringIO(), list[Redaction]()
+    first = last = reached = 0
+    for start, end, rule in scanning.spans(rules, text, key):
+        yield EFFORT + start - reached
+        reached = start
+        if start == end or scanning.is_in_placeholder(text, start, end):
             continue
-        if spans and start < spans[-1][1]:
-            spans[-1] = (spans[-1][0], max(end, spans[-1][1]), [*spans[-1][2], rule])
-        else:
-            spans.append((start, end, [rule]))
-    return spans
+        if start >= last:
+            out.write((name(text[first:last], owners) if owners else "") + text[last:start])
+            first, owners = start, []
+        last = max(last, end)
+        owners += () if rule in owners else (rule,)
+    yield EFFORT + len(text) - reached if rules else 0
+    return out.getvalue() + name(text[first:last], owners) + text[last:] if owners else text
+
+
+def _json(m: Machine, text: str, *, with_keys: bool) -> Work[str]:
+    """Clean each string and number of JSON, or of a part of it that begins outside a string."""
+    out, copied = io.StringIO(), 0
+    keys: list[str | None] = [None]
+    for token in _TOKEN.finditer(_masked(text)):
+        if token.lastindex is None:
+            if token[0] in "[{":
+                keys.append(keys[-1])  # the items of a list go by the list's key
+            elif len(keys) > 1:
+                keys.pop()
+            yield 4
+            continue
+        start, end = token.span(3 if token.lastindex == 3 else 1)
+        value = text[start:end]
+        with suppress(ValueError):
+            value = str(msgspec.json.decode(value))
+        if is_key := token.lastindex == 2:
+            keys[-1] = value
+        cleaned = yield from _text(m, value, keys[-1] if with_keys and not is_key else None)
+        if cleaned != value:
+            out.write(text[copied:start] + msgspec.json.encode(cleaned).decode())
+            copied = end
+    return out.getvalue() + text[copied:]
+
+
+def _masked(json: str) -> str:
+    """The same length, with only the quotes that open or close a string."""
+    return json.replace("\\\\", "__").replace('\\"', "__")
+
+
+def _result(m: Machine, text: str, is_json: bool) -> Work[str]:
+    if len(text) > 3 * limits.RESULT_CHARS and (ends := (yield from _ends(m, text, is_json))):
+        return ends
+    if is_json:  # escapes could hide a match, so each string is cleaned on its own first
+        text = yield from _json(m, text, with_keys=False)
+    return capped((yield from _text(m, text)))
+
+
+def _ends(m: Machine, text: str, is_json: bool) -> Work[str | None]:
+    """A long result's two ends, unless they cannot be cleaned without what lies between."""
+    first, last = limits.RESULT_CHARS, len(text) - limits.RESULT_END_CHARS - 2 * LOOK_BACK
+    if is_json:  # widen both to whole strings
+        masked = _masked(text)
+        yield limits.SLICE_CHARS
+        if masked.count('"', 0, first) % 2:
+            first = masked.find('"', first) + 1
+        if masked.count('"', last) % 2:
+            last = masked.rfind('"', 0, last)
+        if first >= last:
+            return None
+    head, tail = text[:first], text[last:]
+    if is_json:
+        head = yield from _json(m, head, with_keys=False)
+        tail = yield from _json(m, tail, with_keys=False)
+    stop = _barrier(m, head, range(len(head) - EFFORT, 0, -1))
+    begin = _barrier(m, tail, range(LOOK_BACK, len(tail)))
+    if stop is None or begin is None:
+        return None
+    unread = last - first + len(head) - stop - 1 + begin
+    head = yield from _text(m, head[: stop + 1])
+    return join_ends(head, unread, (yield from _text(m, tail[begin:])))
+
+
+def _last_barrier(m: Machine, piece: str) -> tuple[str, int]:
+    """The piece after the last of the held text, and how much of that may go."""
+    recent = "".join(m.held[-1:]) + piece
+    place = _barrier(m, recent, range(len(recent) - 1, len(recent) - len(piece) - 1, -1))
+    return recent, 0 if place is None else place + 1
+
+
+def _barrier(m: Machine, text: str, places: range) -> int | None:
+    """The first of these places that no match can span."""
+    for place in places[:_SEARCH_CHARS]:
+        if all(rule.is_barrier(text, place) for rule in m.rules.redactions):
+            return place
+    return None
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()
 
 
 def _placeholder(m: Machine, value: str, rules: list[Redaction]) -> str:
@@ -203,8 +307,21 @@ def _placeholder(m: Machine, value: str, rules: list[Redaction]) -> str:
         state.placeholders += 1
         name = m.seen[value] = f"[redacted-{state.placeholders}]"
     for tool in frozenset.intersection(*(rule.restore_for for rule in rules)):
-        state.vault.setdefault(tool, {})[name] = value
+        with suppress(ValueError):  # a new pattern may match around an older placeholder
+            real = _restored(tool, state.vault, value)
+            state.vault.setdefault(tool, {})[name] = real
     return name
+
+
+def _restored(tool: str, vault: Vault, text: str) -> str:
+    def real(match: re.Match[str]) -> str:
+        if (value := vault.get(tool, {}).get(match[0])) is None:
+            raise ValueError(
+                f"{match[0]} stands for a withheld value, which {tool} cannot be given"
+            )
+        return value
+
+    return PLACEHOLDER.sub(real, text)
 
 
 def _map_text(value: Any, change: Callable[[str], str]) -> Any:
@@ -214,6 +331,4 @@ def _map_text(value: Any, change: Callable[[str], str]) -> Any:
         return {change(key): _map_text(item, change) for key, item in value.items()}
     if isinstance(value, list):
         return [_map_text(item, change) for item in value]
-    if type(value) in (int, float) and (changed := change(str(value))) != str(value):
-        return changed
     return value

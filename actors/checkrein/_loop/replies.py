@@ -1,6 +1,7 @@
 """Hearing the model: a reply is cleaned, judged, and then ends the run or opens a batch."""
 
 import re
+from typing import Any
 
 from msgspec.json import Encoder
 from msgspec.structs import replace
@@ -24,7 +25,7 @@ from checkrein._vocabulary import limits
 from checkrein._vocabulary.conversation import Message, ToolCall
 from checkrein._vocabulary.weight import weight
 from checkrein.hooks._verdicts import Deny, HandOver, Retry
-from checkrein.models import Reply
+from checkrein.models import RawCall, Reply
 
 _CALL_SHAPED = re.compile(r'<tool_call>|\{\s*"name"\s*:\s*"[\w-]+"\s*,\s*"(arguments|parameters)"')
 _CUT_OFF = "was cut off at the length limit, so nothing in it was run. Be briefer"
@@ -75,6 +76,14 @@ def judged(m: Machine, report: Judged | None) -> None:
     return turns.correct(m, f"a hook rejected it: {reason}", f"Your reply was rejected. {reason}")
 
 
+def arguments_of(m: Machine, call: RawCall) -> dict[str, Any]:
+    """With their harmless slips mended. Raises `ValueError` if they cannot be read."""
+    given = arguments.parse(call.arguments)
+    if slips.suspected(call.arguments) and call.tool in m.rules.tools:
+        return m.rules.tools[call.tool].mend(given)
+    return given
+
+
 def _draft(m: Machine, reply: Reply, paid: Bill) -> Draft:
     state, rules = m.state, m.rules
     text, flaw = reply.text and clean(m, reply.text), None
@@ -93,11 +102,9 @@ def _draft(m: Machine, reply: Reply, paid: Bill) -> Draft:
         if tool not in rules.tools:
             tool = clean(m, tool)[:_NAME_CHARS]
         try:
-            given = arguments.parse(raw.arguments)
+            given = arguments_of(m, raw)
         except ValueError as error:
             given, problem = {}, str(error)
-        if slips.suspected(raw.arguments) and tool in rules.tools:
-            given = rules.tools[tool].mend(given)
         if rules.redactions and (kept := clean_value(m, given)) != given:
             given, opaque = kept, None
         calls.append(ToolCall(call_id, tool, given))

@@ -1,5 +1,6 @@
 """What a run knows. `State` is what a checkpoint holds; `Machine` adds what lasts one stretch."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -64,6 +65,8 @@ class Rules(Struct, frozen=True):
     redactions: tuple[Redaction, ...]
     hides: bool
     """It or a sub-agent redacts, so that there are placeholders about."""
+    patterns: str
+    """A digest of those redactions."""
     loop_guard: LoopGuard | None
     models: tuple[Candidate, ...]
     """More than one for a `Fallback`."""
@@ -250,11 +253,21 @@ class State(Struct):
     """As last redacted, so that their placeholders stay the same after a pause."""
     placeholders: int = 0
     vault: Vault = {}
+    patterns: str = ""
+    """The digest of the redactions that all of its text has been through."""
 
     @property
     def is_blank(self) -> bool:
         """It stands in for the state of a lost run that had no checkpoint."""
         return not self.nonce
+
+
+class Scans(Struct):
+    """The cleaning that was done ahead of one step."""
+
+    done: dict[object, str] = {}
+    allowance: float = math.inf
+    """The characters that there is still time to search. A longer text is withheld."""
 
 
 class Stage:
@@ -316,6 +329,7 @@ class Machine(Struct):
     held: list[str] = []
     """Streamed text that may yet turn out to hold a match."""
     released: str = ""
+    scans: Scans | None = None
 
     # See saving.py
     checkpointing: bool = False

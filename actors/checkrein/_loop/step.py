@@ -91,6 +91,10 @@ def _deadline(m: Machine, message: p.Deadline) -> None:
             ending.exhaust(m, "seconds")
 
 
+def _fault(m: Machine, message: p.Fault) -> None:
+    raise message.error
+
+
 def _tell(m: Machine, message: p.Tell) -> None:
     if m.state.ending is None:
         text = clean(m, message.text)
@@ -110,14 +114,12 @@ def _verdict(m: Machine, message: p.VerdictGiven) -> None:
         detail = ""  # a later hook may redact more
     elif isinstance(verdict, Rewrite | Replace):
         given = arguments.as_text(clean_value(m, verdict.arguments)) if verdict.arguments else ""
-        detail = f"{getattr(verdict, 'tool', '')} {given}".strip()
+        detail = f"{clean(m, getattr(verdict, 'tool', ''))} {given}".strip()
     else:
-        detail = verdict.reason
+        detail = clean(m, verdict.reason)
     name = type(verdict).__name__
     m.state.trace.append(
-        events.HookVerdict(
-            m.now, message.point, message.hook, name, clean(m, detail), message.call_id
-        )
+        events.HookVerdict(m.now, message.point, message.hook, name, detail, message.call_id)
     )
 
 
@@ -187,6 +189,7 @@ _MESSAGES: dict[type, Callable[[Machine, Any], None]] = {
     p.Resume: opening.resume,
     p.Expire: lambda m, _: opening.expire(m),
     p.Admitted: _admitted,
+    p.Fault: _fault,
     p.Tell: _tell,
     p.Cancel: ending.cancel,
     p.Recover: recovery.recover,

@@ -13,7 +13,7 @@ _TOKENS_PER_MESSAGE = 4
 _OVERHEAD = (_TOKENS_PER_MESSAGE + 1) * limits.CHARS_PER_TOKEN - 1
 """In characters, rounding up."""
 _EDITED, _EDIT_END = "A person changed the arguments to ", ".\nResult: "
-_CUT = " more characters]"
+_MARK_CHARS = 50
 
 
 def estimate(*texts: str) -> int:
@@ -59,12 +59,19 @@ def deliver_told(state: State) -> None:
     state.told = ()
 
 
-def capped(text: str, dropped: int = 0) -> str:
-    """Cut clean text to the size of a result. It may have lost `dropped` characters already."""
-    excess = max(len(text) - limits.RESULT_CHARS, 0)
-    if not dropped and (not excess or (excess < 50 and text.endswith(_CUT))):
+def capped(text: str) -> str:
+    """Cut clean text to the size of a result."""
+    if len(text) <= limits.RESULT_CHARS:
         return text
-    return f"{text[: limits.RESULT_CHARS]}\n[truncated: {excess + dropped}{_CUT}"
+    return join_ends(text[: -limits.RESULT_END_CHARS], 0, text[-limits.RESULT_END_CHARS :])
+
+
+def join_ends(head: str, dropped: int, tail: str) -> str:
+    """The start and the end of a clean text, which has lost `dropped` characters between them."""
+    start = head[: limits.RESULT_CHARS - limits.RESULT_END_CHARS - _MARK_CHARS]
+    end = tail[-limits.RESULT_END_CHARS :]
+    dropped += len(head) - len(start) + len(tail) - len(end)
+    return f"{start}\n[truncated: {dropped} more characters]\n{end}"
 
 
 def answer(

@@ -9,6 +9,8 @@ TABLE_CELLS: Final = 50_000
 LAZY_ITEMS: Final = 100_000
 LAZY_CHARS: Final = 10_000_000
 """What the generators and awaitables in one result may give."""
+RESULT_END_CHARS: Final = 10_000
+"""How much of a result that is cut comes from its end."""
 IMAGE_BYTES: Final = 20_000_000
 IMAGES_PER_MESSAGE: Final = 100
 ARGUMENT_CHARS: Final = 1_000_000
@@ -18,6 +20,11 @@ UNREAD_TELLS: Final = 100
 CHARS_PER_TOKEN: Final = 4
 """For estimates, where a provider has not counted."""
 TOKENS_PER_IMAGE: Final = 1_600
+
+SLICE_CHARS: Final = 8_000
+"""About how much text is searched for redaction in one pass of the event loop."""
+HURRIED_CHARS: Final = 20_000
+"""How much is still searched for a run that is stopping."""
 
 CORRECTIONS: Final = 3
 """Unusable replies in a row that the model may correct."""

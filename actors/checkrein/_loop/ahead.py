@@ -1,0 +1,121 @@
+"""The cleaning that a message's step will ask for, done ahead of it so that it can be sliced.
+
+A text that is missing here is still cleaned, by the step itself and all at once.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from checkrein._loop import answers, checkpoint, opening, redaction, replies, rescan
+from checkrein._loop import protocol as p
+from checkrein._loop.redaction import cleaning, cleaning_json, cleaning_value
+from checkrein._loop.scanning import Work
+from checkrein._loop.state import Machine
+from checkrein._vocabulary import limits
+from checkrein._vocabulary.decisions import Approve
+from checkrein.hooks._verdicts import Verdict
+from checkrein.models import Reply
+
+
+def opening_of(m: Machine, message: p.RunMessage) -> Work[None]:
+    """For the first message of a stretch, which may find a state that other patterns cleaned."""
+    if isinstance(message, p.Start):
+        rescan.mark(m)
+        yield from rescan.skipping_placeholders(m, message.history)
+        yield from redaction.skipping_placeholders(m, message.prompt)
+    elif rescan.is_due(m):
+        yield from rescan.rescanning(m)
+        if isinstance(message, p.Recover):
+            message.events[:] = yield from rescan.cleaning(m, message.events)
+            message.effects[:] = yield from rescan.cleaning(m, message.effects)
+        rescan.mark(m)
+    yield from of(m, message)
+
+
+def of(m: Machine, message: p.RunMessage) -> Work[None]:
+    if isinstance(message, p.Resume):
+        yield from _decisions(m, message)
+    elif m.rules.redactions:
+        yield from _parts(m, message)
+        for text in _texts(m, message):
+            if text:
+                yield from cleaning(m, text)
+
+
+def _texts(m: Machine, message: p.RunMessage) -> Iterator[str | None]:
+    match message:
+        case p.Start(text) | p.Tell(text) | p.Parsed(problem=text):
+            yield text
+        case p.ModelFailed(error=text) | p.WorkerCrashed(error=text):
+            yield text
+        case p.Cancel(reason=text) | p.Recover(cancel=p.Cancel(reason=text)):
+            yield text
+        case p.Admitted():
+            yield m.rules.instructions
+        case p.Intended(earlier=earlier) if earlier is not None:
+            yield redaction.unnumbered(earlier.result)
+        case p.VerdictGiven(verdict=verdict) | p.Judged(verdict=verdict):
+            yield _reason(verdict)
+        case p.Vetted(rulings=rulings):
+            for ruling in rulings:
+                yield from (ruling.problem, ruling.ask, _reason(ruling.veto))
+
+
+def _parts(m: Machine, message: p.RunMessage) -> Work[None]:
+    match message:
+        case p.Start(history=history):
+            for earlier in history:
+                for call in earlier.calls:
+                    yield from cleaning_value(m, call.arguments)
+                yield from cleaning_value(m, earlier.opaque)
+                yield from cleaning(m, earlier.content)
+        case p.Streamed(text=piece) if m.state.ending is None:
+            yield from redaction.cleaning_piece(m, piece)
+        case p.ModelReplied(reply=reply) if m.state.ending is None:
+            yield from _reply(m, reply)
+        case p.ToolReturned(content=content, is_json=is_json):
+            yield from redaction.cleaning_result(m, content, is_json)
+        case p.VerdictGiven(verdict=verdict) if given := getattr(verdict, "arguments", None):
+            yield from cleaning_value(m, given)
+        case p.Vetted(rulings=rulings):
+            for ruling in rulings:
+                if ruling.fingerprint:
+                    yield from cleaning_json(m, ruling.arguments)
+        case p.Judged(text=text):
+            text = text and (yield from cleaning(m, text))
+            if m.draft is not None and not m.draft.batch:
+                yield from _answer(m, m.draft.message.content if text is None else text)
+
+
+def _reply(m: Machine, reply: Reply) -> Work[None]:
+    if m.held:
+        yield from cleaning(m, m.released + "".join(m.held))
+    text = yield from cleaning(m, reply.text)
+    if not reply.calls:
+        yield from _answer(m, text)
+    for call in reply.calls[: limits.CALLS_PER_REPLY]:
+        if call.tool not in m.rules.tools:
+            yield from cleaning(m, call.tool)
+        with suppress(ValueError):
+            yield from cleaning_value(m, replies.arguments_of(m, call))
+    if reply.opaque is not None:
+        yield from cleaning_value(m, reply.opaque)
+
+
+def _answer(m: Machine, text: str) -> Work[None]:
+    if json := answers.json_of(m, text):
+        yield from cleaning_json(m, json)
+
+
+def _decisions(m: Machine, message: p.Resume) -> Work[None]:
+    pending = {call.id: call for call in checkpoint.pending_calls(m.state)}
+    for decision in message.decisions:
+        if (asker := opening.asker_of(m, pending[decision.call_id])).rules.redactions:
+            if isinstance(decision, Approve):
+                yield from cleaning_value(asker, decision.arguments)
+            else:
+                yield from cleaning(asker, decision.reason)
+
+
+def _reason(verdict: Verdict | None) -> str | None:
+    return getattr(verdict, "reason", None)
