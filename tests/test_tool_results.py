@@ -6,9 +6,12 @@ import dataclasses
 import itertools
 import json
 import math
+import re
 import sqlite3
 import threading
 import time
+from types import SimpleNamespace
+from xml.etree import ElementTree
 
 import anyio
 import numpy
@@ -146,6 +149,17 @@ VALUES = {
     "default repr": (Account(), {"name": "Ada", "balance": 5, "[not shown]": ["_pin"]}),
     "abbreviated": (Abbreviated("all of it"), {"text": "all of it"}),
     "abbreviated items": (Page(), [0, 1, 2, 3, 4]),
+    "match": (re.match("(a)+", "a" * 80), {"match": "a" * 80, "span": [0, 80], "groups": ["a"]}),
+    "like text": ([re.compile("a" * 250), collections.UserString("b")], ["a" * 250, "b"]),
+    "namespace": (SimpleNamespace(a=numpy.arange(1500)), {"a": list(range(1500))}),
+    "xml": (
+        ElementTree.fromstring("<a x='1'><b>u</b>v</a>"),
+        {
+            "tag": "a",
+            "attributes": {"x": "1"},
+            "children": [{"tag": "b", "text": "u", "tail": "v"}],
+        },
+    ),
     "nothing to show": (object(), "<object that cannot be shown>"),
     "long": ([{"n": n} for n in range(30_000)], [{"n": n} for n in range(30_000)]),
 }

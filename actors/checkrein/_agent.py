@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Annotated, Any, Generic
 
 import anyio
+import anyio.lowlevel
 import msgspec
 
 from checkrein._loop import rescan
@@ -117,6 +119,15 @@ class Agent(Generic[Output]):
         """For scripts: one run in a runtime of its own. A pause for approval cannot be resumed."""
         from checkrein._runtime import Runtime
 
+        with suppress(anyio.NoEventLoopError):
+            anyio.lowlevel.current_token()
+            raise RuntimeError(
+                "run_sync cannot be called where an event loop is running, as in a notebook or an "
+                "async function. Write this instead:\n"
+                "    async with checkrein.Runtime() as runtime:\n"
+                "        outcome = await runtime.run(agent, prompt)"
+            )
+
         async def main() -> Outcome[Output]:
             async with Runtime() as runtime:
                 return await runtime.run(
@@ -186,7 +197,11 @@ class Agent(Generic[Output]):
 
     def _check_types(self) -> None:
         require_id("An agent's name", self.name)
-        require_type("model", self.model, Model)
+        if not isinstance(self.model, Model):
+            raise TypeError(
+                f"model must be a Model, not {type(self.model).__name__}. Use an adapter, "
+                "such as OpenAIChat(name) from checkrein_adapters.openai"
+            )
         require_type("instructions", self.instructions, str)
         for name, kind in ("loop_guard", LoopGuard), ("spend_limit", SpendLimit):
             if (value := getattr(self, name)) is not None:
@@ -264,7 +279,11 @@ class _NoModel(Model):
 
 def _index(functions: Iterable[Callable[..., Any]]) -> dict[str, Tool[..., Any]]:
     tools: dict[str, Tool[..., Any]] = {}
+    if callable(functions) and not isinstance(functions, Iterable):
+        raise TypeError("tools takes a list; write tools=[...]")
     for function in functions:
+        if isinstance(function, Agent):
+            raise TypeError(f"To use the agent {function.name!r} as a tool, pass agent.as_tool()")
         tool = function if isinstance(function, Tool) else Tool(function)
         if tool._unbound:
             raise TypeError(f"Tool {tool.name!r} is a method; take it from an instance")

@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import enum
+import re
 from collections.abc import Mapping, Set
 from decimal import Decimal
 from typing import Any
@@ -14,12 +15,19 @@ encode_sorted = msgspec.json.Encoder(enc_hook=repr, order="sorted").encode
 _AS_THEY_ARE = (str, int, bool, type(None))
 
 
-def canonical(arguments: dict[str, Any]) -> bytes:
-    """It uses up `arguments`."""
+def canonical(arguments: dict[str, Any], *, whole_patterns: bool = False) -> bytes:
+    """It uses up `arguments`. Journals hold hashes of what it gives, so that must never change."""
     for name, value in arguments.items():
         if type(value) not in _AS_THEY_ARE:
             arguments[name] = _normal(value)
+    if whole_patterns:
+        return msgspec.json.encode(arguments, enc_hook=_in_full, order="sorted")
     return encode_sorted(arguments)
+
+
+def _in_full(value: object) -> object:
+    """The `repr` of a pattern stops after 200 characters."""
+    return value.pattern if isinstance(value, re.Pattern) else repr(value)
 
 
 def _normal(value: Any) -> Any:

@@ -5,6 +5,7 @@ import enum
 import io
 import math
 import re
+from collections import UserString
 from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sequence, Set
 from typing import Any
 
@@ -42,8 +43,15 @@ def _form(value: Any, shown: dict[int, object]) -> object:
             return value.model_dump()
     if isinstance(value, enum.Enum):
         return value.value
-    if isinstance(value, str) or (isinstance(value, io.IOBase) and not _is_readable(value)):
+    if isinstance(value, str | UserString) or _is_unreadable_file(value):
         return str(value)
+    if isinstance(value, re.Pattern):  # its display, like that of a match, is cut without a mark
+        return value.pattern
+    if isinstance(value, re.Match):
+        return {"match": value[0], "span": value.span(), "groups": value.groups()}
+    if hasattr(kind, "itertext") and hasattr(kind, "attrib"):  # an element of XML
+        parts = {"attributes": dict(value.attrib), "text": value.text, "children": list(value)}
+        return {"tag": value.tag} | {k: v for k, v in (parts | {"tail": value.tail}).items() if v}
     if (table := _table(value)) is not value:
         return table
     if isinstance(value, int | float):
@@ -57,8 +65,8 @@ def _form(value: Any, shown: dict[int, object]) -> object:
     return value if isinstance(value, Iterator) else _by_display(value, shown)
 
 
-def _is_readable(file: io.IOBase) -> bool:
-    return not file.closed and file.readable()
+def _is_unreadable_file(value: object) -> bool:
+    return isinstance(value, io.IOBase) and (value.closed or not value.readable())
 
 
 def _fields(value: Any) -> dict[str, object] | None:
@@ -158,7 +166,9 @@ def _attributes(value: object) -> dict[str, object]:
         name
         for owner in type(value).__mro__
         for name, member in vars(owner).items()
-        if type(member).__name__ == "member_descriptor" and hasattr(value, name)
+        if type(member).__name__ == "member_descriptor"
+        and name != "__dict__"
+        and hasattr(value, name)
     ]
     found, private = {}, []
     for name in [*getattr(value, "__dict__", ()), *slots]:

@@ -17,7 +17,10 @@ class OutputType:
         try:
             self._signature = Signature("output", answer, {}, skip_self=False)
         except TypeError as error:
-            raise TypeError(f"output={kind!r} cannot be described: {error.__cause__}") from None
+            why = str(error).partition("'value': ")[2]
+            raise TypeError(f"output={kind!r} cannot be described: {why}") from None
+        if self._signature.context is not None:
+            raise TypeError("output takes the type of the answer, not a Context")
         whole = self._signature.schema
         schema, named = whole["properties"]["value"], dict(whole.get("$defs", {}))
         if (reference := schema.get("$ref")) is not None:  # providers want an object at the top

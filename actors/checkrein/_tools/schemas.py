@@ -3,6 +3,7 @@
 from typing import Any
 
 Schema = dict[str, Any]
+_COMBINING = ("$ref", "allOf", "anyOf", "oneOf")
 _KINDS = {dict: "object", list: "array", str: "string", bool: "boolean", type(None): "null"}
 
 
@@ -17,32 +18,38 @@ class Place:
         self._root = root
         given = [root] if schemas is None else schemas
         self._options = [option for schema in given for option in self._expand(schema, ())]
-        self._inner: dict[tuple[object, ...], Place] = {}
         self.kinds = {kind for option in self._options for kind in _kinds(option)}
+        self._objects, self._arrays = self._of_kind("object"), self._of_kind("array")
+        self._names = {name for option in self._objects for name in option.get("properties", ())}
+        self._fixed = max((len(_items(option)) - 1 for option in self._arrays), default=0)
+        self._inner: dict[object, Place] = {}
+        self.may_be_left_out = False
 
     def item(self, index: int) -> "Place":
         """The place of an item of the array that is here."""
-        schemas = []
-        for option in self._of_kind("array"):
-            fixed, rest = option.get("prefixItems", []), option.get("items", {})
-            if isinstance(rest, list):  # as drafts before 2020 spell it
-                fixed, rest = rest, {}
-            schemas.append(fixed[index] if index < len(fixed) else rest)
-        return self._place(schemas)
+        if (index := min(index, self._fixed)) not in self._inner:
+            schemas = [_items(option)[: index + 1][-1] for option in self._arrays]
+            self._inner[index] = Place(self._root, schemas)
+        return self._inner[index]
 
-    def members(self, value: dict[str, Any]) -> "dict[str, tuple[Place, bool]]":
-        """For each member of the object that is here, its place and whether it may be left out."""
-        options = self._of_kind("object")
-        if len(options) > 1:
-            options = [option for option in options if _could_be(option, value)] or options
-        members = {}
-        for key in value:
-            named = [option for option in options if key in option.get("properties", ())]
+    def member(self, name: str) -> "Place":
+        """The place of a member of the object that is here."""
+        if (key := name if name in self._names else None) not in self._inner:
+            named = [option for option in self._objects if key in option.get("properties", ())]
             schemas = [option["properties"][key] for option in named]
-            schemas = schemas or [option.get("additionalProperties", True) for option in options]
-            optional = any(key not in option.get("required", ()) for option in named)
-            members[key] = self._place(schemas), optional
-        return members
+            others = [option.get("additionalProperties", True) for option in self._objects]
+            place = self._inner[key] = Place(self._root, schemas or others)
+            place.may_be_left_out = any(key not in option.get("required", ()) for option in named)
+        return self._inner[key]
+
+    def narrowed(self, value: dict[str, Any]) -> "Place":
+        """This place, without the alternatives that this object plainly is not."""
+        if len(self._objects) < 2:
+            return self
+        key = tuple(at for at, option in enumerate(self._objects) if _could_be(option, value))
+        if key and key not in self._inner:
+            self._inner[key] = Place(self._root, [self._objects[at] for at in key])
+        return self._inner.get(key, self)
 
     def misfit(self, value: Any, path: str = "") -> str | None:
         """Say where the value is of a kind that the schema does not allow, if anywhere."""
@@ -50,7 +57,8 @@ class Place:
             return f"{path}: Expected {' or '.join(sorted(self.kinds))}, got {kind}".lstrip(".: ")
         inner: dict[Any, Place] = {}
         if kind == "object":
-            inner = {key: place for key, (place, _) in self.members(value).items() if place.kinds}
+            places = zip(value, map(self.narrowed(value).member, value), strict=True)
+            inner = {key: place for key, place in places if place.kinds}
         elif kind == "array":
             inner = {index: self.item(index) for index in range(len(value))}
         found = (place.misfit(value[key], f"{path}.{key}") for key, place in inner.items())
@@ -87,12 +95,6 @@ class Place:
     def _of_kind(self, kind: str) -> list[Schema]:
         return [option for option in self._options if kind in _kinds(option)]
 
-    def _place(self, schemas: list[Any]) -> "Place":
-        key = tuple(id(schema) if schema else bool(schema == {}) for schema in schemas)
-        if key not in self._inner:
-            self._inner[key] = Place(self._root, schemas)
-        return self._inner[key]
-
     def _expand(self, schema: Any, followed: tuple[str, ...]) -> list[Schema]:
         """The schema as a list of alternatives that have no references or combinations on top."""
         if not isinstance(schema, dict):
@@ -124,6 +126,12 @@ def _kinds(option: Schema) -> set[str]:
     return kinds | {"null"} if option.get("nullable") else kinds
 
 
+def _items(option: Schema) -> list[Any]:
+    """The schemas of an array's first items, and last that of all the rest."""
+    rest = option.get("items", True)
+    return [*rest, True] if isinstance(rest, list) else [*option.get("prefixItems", ()), rest]
+
+
 def _choices(schema: Any) -> list[Any]:
     if not isinstance(schema, dict):
         return []
@@ -140,7 +148,7 @@ def _could_be(option: Schema, value: dict[str, Any]) -> bool:
 
 
 def _both(first: Schema, second: Schema) -> Schema:
-    joined = first | second
+    joined = {word: part for word, part in first.items() if word not in _COMBINING} | second
     joined["properties"] = first.get("properties", {}) | second.get("properties", {})
     joined["required"] = [*first.get("required", ()), *second.get("required", ())]
     return joined

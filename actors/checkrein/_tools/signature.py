@@ -5,7 +5,6 @@ import json
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime, time
 from decimal import Decimal
 from functools import partial
 from hashlib import blake2b
@@ -15,9 +14,10 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 import msgspec
 from msgspec.structs import asdict
 
-from checkrein._tools import pydantic_types
+from checkrein._tools.annotations import Translation, decode
 from checkrein._tools.canonical import canonical, encode_sorted
 from checkrein._tools.forms import plain
+from checkrein._tools.refusals import explained
 from checkrein._vocabulary.context import Context
 
 _Parameter = inspect.Parameter
@@ -53,21 +53,20 @@ class Signature:
         self.context: str | None = None
         self._hash = blake2b(tool.encode(), digest_size=16)
         self._positional: list[str] = []
-        self._boxed: list[str] = []
-        fields = []
+        fields, translation = [], Translation()
         for parameter in _open_parameters(function)[skip_self:]:
             try:
-                field = self._field(parameter, function)
+                field = self._field(parameter, function, translation)
             except Exception as error:
-                raise TypeError(
-                    f"Tool {tool!r} cannot describe its parameter {parameter.name!r}: {error}"
-                ) from error
+                where = f"Tool {tool!r} cannot describe its parameter {parameter.name!r}"
+                raise TypeError(f"{where}: {explained(error)}") from error
             if field is not None:
                 fields.append(field)
         arguments = _struct(fields)
-        self._decode = msgspec.json.Decoder(arguments, dec_hook=pydantic_types.decode).decode
-        self.schema = _schema(arguments)
-        self.is_plain = not self._boxed and all(_is_builtin(field) for field in fields)
+        self._decode = msgspec.json.Decoder(arguments, dec_hook=decode).decode
+        self.schema = translation.schema(arguments)
+        self._spell = partial(canonical, whole_patterns=translation.has_patterns)
+        self.is_plain = all(_is_builtin(field) for field in fields)
         """Decoding runs no code of the user's."""
         self._has_one_spelling = self.is_plain and all(
             field[1] in (str, int, bool) and float not in map(type, field[2:]) for field in fields
@@ -76,13 +75,16 @@ class Signature:
             if about.get(name):
                 schema.setdefault("description", about[name])
 
-    def _field(self, parameter: _Parameter, function: Callable[..., Any]) -> Any:
+    def _field(
+        self, parameter: _Parameter, function: Callable[..., Any], translation: Translation
+    ) -> Any:
         """The struct field for a parameter, or `None` if it takes the context."""
         name, default = parameter.name, parameter.default
         if parameter.kind in (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD):
             raise TypeError("*args and **kwargs have no schema; name each parameter")
         if parameter.annotation is _Parameter.empty:
-            raise TypeError("it has no type annotation")
+            kind = "checkrein.Context" if name in ("ctx", "context") else "str"
+            raise TypeError(f"it has no type annotation; write one, as in `{name}: {kind}`")
         if parameter.kind is _Parameter.POSITIONAL_ONLY:
             self._positional.append(name)
         annotation = _resolve(parameter.annotation, function)
@@ -91,25 +93,8 @@ class Signature:
                 raise TypeError(f"{self.context!r} takes the Context already")
             self.context = name
             return None
-        if type(default).__name__ == "FieldInfo":
-            raise TypeError("write Annotated[type, Field(...)], not `= Field(...)`")
-        if get_origin(annotation) is Annotated:
-            kind, *notes = get_args(annotation)
-            kind = _with_format(kind) if all(isinstance(n, str) for n in notes) else kind
-            notes = [msgspec.Meta(description=n) if isinstance(n, str) else n for n in notes]
-            annotation = Annotated[kind, *notes]
-        annotation = _with_format(annotation)
-        if pydantic_types.is_pydantic(annotation):
-            annotation = pydantic_types.boxed(annotation)
-            self._boxed.append(name)
-            default = default if default is _Parameter.empty else SimpleNamespace(root=default)
-        if default is _Parameter.empty:
-            field: Any = (name, annotation)
-        elif default is None or isinstance(default, str | int | float):
-            field = (name, annotation, default)
-        else:
-            field = (name, annotation, msgspec.field(default_factory=lambda: default))
-        _schema(_struct([field]))  # on its own, so that a failure names this parameter
+        field = translation.field(name, annotation, default)
+        translation.schema(_struct([field]))  # on its own, so that a failure names this parameter
         return field
 
     def fingerprint(self, arguments: str, *, careful: bool = False) -> str:
@@ -119,8 +104,8 @@ class Signature:
                 return _digest(self._hash, encode_sorted(self._decode(arguments)))
             except msgspec.ValidationError:
                 pass
-        spelling = canonical(self._values(arguments))
-        if careful and spelling != canonical(self._values(arguments)):  # a default such as uuid4()
+        spelling = self._spell(self._values(arguments))
+        if careful and spelling != self._spell(self._values(arguments)):  # a default like uuid4()
             spelling = canonical(json.loads(arguments))
         return _digest(self._hash, spelling)
 
@@ -132,9 +117,7 @@ class Signature:
             try:  # JSON Schema counts 2.0 as an integer
                 values = asdict(self._decode(json.dumps(json.loads(arguments, parse_float=_whole))))
             except (msgspec.DecodeError, ValueError):
-                raise error from None
-        for name in self._boxed:
-            values[name] = values[name].root
+                raise _one_path(error) from None
         return values
 
     def with_defaults(self, arguments: str) -> dict[str, Any]:
@@ -206,16 +189,6 @@ def _resolve(annotation: object, function: Callable[..., Any]) -> Any:
     return get_type_hints(holder, names, nearby, include_extras=True)["it"]
 
 
-def _with_format(kind: Any) -> Any:
-    """Unless a time must have a zone, msgspec describes it as any string."""
-    if get_origin(kind) in (Union, UnionType):
-        return Union[*map(_with_format, get_args(kind))]
-    if kind is datetime or kind is time:
-        form = "date-time" if kind is datetime else "time"
-        return Annotated[kind, msgspec.Meta(extra_json_schema={"format": form})]
-    return kind
-
-
 def _is_context(annotation: object) -> bool:
     origin = get_origin(annotation)
     if origin in (Union, UnionType, Annotated):
@@ -239,17 +212,11 @@ def _struct(fields: list[Any]) -> type[msgspec.Struct]:
     return msgspec.defstruct("_Arguments", fields, kw_only=True, forbid_unknown_fields=True)
 
 
-def _schema(arguments: type[msgspec.Struct]) -> dict[str, Any]:
-    definitions: dict[str, Any] = msgspec.json.schema_components(
-        [arguments], schema_hook=lambda kind: pydantic_types.schema(kind, {})
-    )[1]
-    # A second pass, now that the names msgspec takes are known.
-    taken = dict.fromkeys(definitions)
-    hook = partial(pydantic_types.schema, definitions=taken)
-    taken.update(msgspec.json.schema_components([arguments], schema_hook=hook)[1])
-    schema: dict[str, Any] = taken.pop("_Arguments")  # type: ignore[assignment]
-    del schema["title"]
-    return schema | {"$defs": taken} if taken else schema
+def _one_path(error: Exception) -> msgspec.ValidationError:
+    """A part that is decoded on its own gives its own piece of the path, innermost first."""
+    text, *paths = str(error).split(" - at `$")
+    path = "".join(piece.removesuffix("`") for piece in reversed(paths))
+    return msgspec.ValidationError(f"{text} - at `${path}`" if paths else text)
 
 
 def _whole(text: str) -> float:

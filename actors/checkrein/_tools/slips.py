@@ -50,11 +50,13 @@ def _mend(value: Any, place: Place, depth: int) -> Any:
             _mend(item, place.item(index), depth + 1) if _may_slip(item) else item
             for index, item in enumerate(value)
         ]
-    return {
-        key: _mend(value[key], inner, depth + 1)
-        for key, (inner, optional) in place.members(value).items()
-        if not (value[key] is None and optional and "null" not in inner.kinds)
-    }
+    member, kept = place.narrowed(value).member, {}
+    for key, item in value.items():
+        if item is not None:
+            kept[key] = _mend(item, member(key), depth + 1) if _may_slip(item) else item
+        elif "null" in (inner := member(key)).kinds or not inner.may_be_left_out:
+            kept[key] = None
+    return kept
 
 
 def _may_slip(item: object) -> bool:

@@ -3,6 +3,7 @@
 import concurrent.futures
 import inspect
 import math
+import re
 from collections import deque
 from collections.abc import AsyncIterable, Callable, Generator, Iterable, Iterator
 from itertools import islice
@@ -21,7 +22,11 @@ Steps = Generator[None, None, None]
 _encode = msgspec.json.Encoder().encode
 _encode_key = msgspec.json.Encoder(enc_hook=plain).encode
 _pack = msgspec.msgpack.Encoder().encode
-_CONTAINERS = frozenset((dict, list, tuple, set, frozenset))
+_SCALARS = frozenset((str, int, float, bool, type(None)))
+_ARRAYS = (list, tuple, set, frozenset)
+_NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]").search
+"""JSON has NaN and infinity as `null`, like `None`. MessagePack has them as these bytes."""
+_AWAITED = (AsyncIterable, concurrent.futures.Future)
 _AT_ONCE = 20_000
 """About how many values are encoded in one step."""
 _DEPTH = 100
@@ -30,31 +35,39 @@ _DEPTH = 100
 def as_json(value: object) -> str | None:
     """The text of plain data that is not large, or `None`. It runs no lazy work."""
     try:
-        if type(value) in _CONTAINERS and _size(value, 4) > _AT_ONCE:
+        if type(value) is dict and len(value) < 64:  # the commonest result, so it is spared a call
+            for part in value.values():
+                if type(part) not in _SCALARS and _size(part, 3) > _AT_ONCE:
+                    return None
+        elif type(value) not in _SCALARS and _size(value, 4) > _AT_ONCE:
             return None
         text = _encode(value).decode()
-        if "null" in text:  # so are NaN and infinity, which only MessagePack tells from None
-            packed = _pack(value)
-            if any(mark in packed for mark in _NOT_FINITE):
-                return None
+        if "null" in text and _NOT_FINITE(_pack(value)):
+            return None
     except Exception:
         return None
     return None if '{"data":"' in text else text  # it may be an Image
 
 
-_NOT_FINITE = (b"\xcb\x7f\xf0", b"\xcb\x7f\xf8", b"\xcb\xff\xf0", b"\xcb\xff\xf8")
-
-
 def _size(value: Any, depth: int) -> int:
-    """A guess at how many values a container holds. A long one is judged by its first."""
-    count = size = len(value)
-    if depth and count:
-        parts = value.values() if type(value) is dict else value
-        if count > 8 and (type(value) is not dict or count > 64):
-            first = next(iter(parts))
-            return count * _size(first, depth - 1) + count if type(first) in _CONTAINERS else count
+    """A guess at how many values it holds. A long container is judged by its first."""
+    parts: Any
+    if isinstance(value, dict):
+        parts, few = value.values(), 64
+    elif isinstance(value, _ARRAYS):
+        parts, few = value, 8
+    elif isinstance(value, msgspec.Struct):
+        parts, few = msgspec.structs.astuple(value), 64
+    elif names := getattr(value, "__dataclass_fields__", None):
+        parts, few = [getattr(value, name, None) for name in names], 64
+    else:
+        return 0
+    size = len(parts)
+    if depth and size > few:
+        return size + size * _size(next(iter(parts)), depth - 1)
+    if depth:
         for part in parts:
-            if type(part) in _CONTAINERS:
+            if type(part) not in _SCALARS:
                 size += _size(part, depth - 1)
     return size
 
@@ -189,9 +202,6 @@ class Writer:
             out[-1] += text  # so that there are never millions of pieces to join
         else:
             out.append(text)
-
-
-_AWAITED = (AsyncIterable, concurrent.futures.Future)
 
 
 def _quoted(text: str) -> str:

@@ -166,7 +166,9 @@ class RunQueue:
             raise NotResumable("unknown", f"There is no run {run_id!r}")
         record = stored.record
         if record.owner != owner:
-            raise NotResumable("wrong_owner", f"Run {run_id} has another owner")
+            forgot = "an owner; pass the owner= that it was started with"
+            has = forgot if owner is None else "another owner"
+            raise NotResumable("wrong_owner", f"Run {run_id} has {has}")
         if record.status == "running":
             raise NotResumable("claimed", f"Run {run_id} is not waiting for a decision")
         if record.status != "paused":
