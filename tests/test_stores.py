@@ -18,7 +18,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from checkrein.stores import RunRecord, StoreError, Write
+from checkrein.stores import RunRecord, StoreError, StoreUnavailable, Write
 from checkrein_adapters import postgres, sqlite
 from checkrein_adapters._sql import holding, limits, reads, text
 from checkrein_adapters._sql.chain import Chain
@@ -353,7 +353,7 @@ async def test_sqlite_loses_nothing_when_full(tmp_path):
     async with aclosing(SQLiteStore(tmp_path / "runs.db")) as store:
         await store.write([new("before")])
         await store._change(lambda turn: turn.connection.query("PRAGMA max_page_count = 50"))
-        with pytest.raises(StoreError, match="disk is full"):
+        with pytest.raises(StoreUnavailable, match="disk is full"):
             await store.write([new("large", data=bytes(1_000_000))])
         await store.write([new("after")])
         assert await run_ids(store) == ["after", "before"]

@@ -1,13 +1,9 @@
 """A PostgreSQL cluster of this test's own crashes and restarts under load."""
+# ruff: noqa: F811
 
 import itertools
-import os
-import shutil
-import subprocess
-import tempfile
 from collections import Counter
 from contextlib import suppress
-from pathlib import Path
 
 import anyio
 import pytest
@@ -16,36 +12,9 @@ from checkrein import Agent, Context, Runtime, tool
 from checkrein.stores import StoreError
 from checkrein.testing import ScriptedModel, call
 from checkrein_adapters.postgres import PostgresStore
-from databases import BINARIES
+from outages import cluster  # noqa: F401
 
 pytestmark = pytest.mark.anyio
-
-
-@pytest.fixture
-def cluster():
-    """Its URL, and a way to crash it. Left to its own settings, it would lose the last commits."""
-    if not os.environ.get(BINARIES):
-        pytest.skip(f"needs PostgreSQL's programs: set {BINARIES}")
-    user = "postgres" if os.getuid() == 0 else None
-    with tempfile.TemporaryDirectory() as folder:
-        if user:
-            shutil.chown(folder, user)
-
-        def run(program, *arguments):
-            command = [Path(os.environ[BINARIES], program), "-D", f"{folder}/data", *arguments]
-            subprocess.run(command, check=True, user=user, cwd=folder, stdout=subprocess.DEVNULL)
-
-        settings = f"-k {folder} -c listen_addresses= -c fsync=off -c synchronous_commit=off"
-        options = "-l", f"{folder}/log", "-o", settings, "-m", "immediate"
-        run("initdb", "-U", "test", "-A", "trust", "-E", "UTF8", "--no-sync")
-        run("pg_ctl", *options, "start")
-        try:
-            yield (
-                f"host={folder} user=test dbname=postgres",
-                lambda: run("pg_ctl", *options, "restart"),
-            )
-        finally:
-            run("pg_ctl", *options, "stop")
 
 
 async def until(condition):
@@ -56,7 +25,7 @@ async def until(condition):
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_nothing_acknowledged_is_lost(cluster):
-    (url, crash), numbers = cluster, itertools.count()
+    url, crash, numbers = cluster.url, cluster.crash, itertools.count()
     paid, outcomes, refusals, charged = Counter(), [], [], Counter()
 
     @tool(effect=True)

@@ -4,8 +4,9 @@ import os
 import re
 import selectors
 import socket
+import threading
 from collections.abc import Awaitable, Callable, Collection, Generator, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any, ClassVar
 
 from checkrein.stores import StoreError
@@ -37,6 +38,17 @@ _TOPICS = 800
 """In one notification, which holds 8,000 bytes."""
 _BAD_VALUES = ("22", "23", "54")
 """The classes of SQLSTATE for bad data, a broken constraint and a value too large."""
+_LOST = ("08", "57P", "25P03", "25006")
+"""The connection is gone, or its server no longer takes writes."""
+_PASSING = (*_LOST, "40", "53000", "53100", "53200", "53300", "55P03", "57014")
+"""Also a conflict, no disk, memory or connection to spare, and a timeout of a lock or statement."""
+_TURNED_AWAY = re.compile(
+    r"authentication failed|no password supplied|pg_hba\.conf|not permitted to log in"
+    r'|(database|role) ".*" does not exist|no such (database|user)|permission denied'
+    r"|certificate|does not support SSL|invalid .*(value|option)|unrecognized configuration",
+    re.IGNORECASE,
+)
+"""Refusals that waiting does not cure. libpq gives no SQLSTATE for a failure to connect."""
 
 
 class PostgresStore(SQLStore):
@@ -72,6 +84,8 @@ class _Server(Database):
         self._settings: dict[str, Any] = (
             _DEFAULTS | {"connect_timeout": timeout} | given | {"client_encoding": "UTF8"}
         )
+        if "," in given.get("host", "") and "PGTARGETSESSIONATTRS" not in os.environ:
+            self._settings.setdefault("target_session_attrs", "read-write")
         place = ":".join(given[part] for part in ("host", "port") if part in given)
         self.name = f"PostgreSQL store {place}/{given.get('dbname', '')}"
 
@@ -96,9 +110,14 @@ class _Server(Database):
             return not error.sqlstate.startswith(_BAD_VALUES)
         return isinstance(error, psycopg.OperationalError | psycopg.InterfaceError)
 
+    def is_transient(self, error: Exception) -> bool:
+        if state := getattr(error, "sqlstate", None):
+            return bool(state.startswith(_PASSING))
+        return self.is_outage(error) and not _TURNED_AWAY.search(str(error))
+
     def is_disconnection(self, error: Exception) -> bool:
         state = getattr(error, "sqlstate", None)
-        return self.is_outage(error) and (not state or state.startswith(("08", "57P", "25P03")))
+        return self.is_outage(error) and (not state or state.startswith(_LOST))
 
 
 class _Connection(Connection):
@@ -118,6 +137,12 @@ class _Connection(Connection):
 
     def __init__(self, driver: psycopg.Connection[Any]) -> None:
         self._driver = driver
+        try:  # the driver closes its descriptor when it likes, so `abort` needs one of its own
+            self._socket = socket.socket(fileno=socket.dup(driver.fileno()))
+        except OSError:
+            driver.close()
+            raise
+        self._closing = threading.Lock()
 
     def query(self, sql: str, parameters: Row = ()) -> Sequence[Row]:
         with self._driver.cursor() as cursor:
@@ -139,7 +164,10 @@ class _Connection(Connection):
             "extra_float_digits": 3,
             "jit": "off",
         }
-        if self.query("SHOW synchronous_commit")[0][0] == "off":
+        ((commits, self.is_standby),) = self.query(
+            "SELECT current_setting('synchronous_commit'), pg_is_in_recovery()"
+        )
+        if commits == "off":
             settings["synchronous_commit"] = "on"
         self.query(
             "SELECT " + ", ".join(["set_config(?, ?, false)"] * len(settings)),
@@ -157,7 +185,12 @@ class _Connection(Connection):
         self.query("VACUUM (SKIP_LOCKED) checkrein_ledger, checkrein_runs, checkrein_effects")
 
     def close(self) -> None:
-        self._driver.close()
+        with self._closing, self._socket:
+            self._driver.close()
+
+    def abort(self) -> None:
+        with self._closing, suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
 
     def announce(self, ledger: str, subjects: Collection[str]) -> None:
         topics = list(map(topic, subjects))

@@ -112,7 +112,8 @@ class EffectRecord(Struct, frozen=True, gc=False):
     status: EffectStatus
     result: str = ""
     shared: bool = False
-    """The key is a business key, so the entry outlives its run's record."""
+    """The key is a business key, so the entry outlives its run's record. Its `arguments` and
+    `result` are then empty."""
 
 
 class Write(Struct, frozen=True):
@@ -144,6 +145,7 @@ class Receipt(Struct, frozen=True, gc=False):
 class Store(ABC):
     """Each method is atomic, returns once its write is safe, and never blocks the event loop.
 
+    It raises `StoreUnavailable` if waiting may cure the failure, and otherwise `StoreError`.
     `checkrein.testing.store_checks` tests an implementation against these rules.
     """
 

@@ -290,9 +290,17 @@ class MemoryStore(Store):
         self._open.pop(run.record.run_id, None)
         self._ended[run.record.run_id] = run
         if len(self._ended) > self._keep:
-            for key in self._ended.popitem(last=False)[1].keys:
-                if key in self._effects and not self._effects[key].shared:
-                    del self._effects[key]
+            self._forget(*self._ended.popitem(last=False))
+
+    def _forget(self, run_id: str, run: _Run) -> None:
+        for key in run.keys:
+            entry = self._effects.get(key)
+            if entry is None or entry.run_id != run_id:
+                continue
+            if entry.shared:
+                self._effects[key] = replace(entry, arguments="", result="")
+            else:
+                del self._effects[key]
 
 
 def _is_allowed(write: Write, run: _Run) -> bool:

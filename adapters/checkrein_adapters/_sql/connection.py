@@ -29,6 +29,8 @@ class Connection(ABC):
 
     in_doubt = False
     """A commit was sent and has not been answered."""
+    is_standby = False
+    """It leads to a copy of the database, which may be behind."""
 
     @abstractmethod
     def query(self, sql: str, parameters: Row = ()) -> Sequence[Row]:
@@ -49,11 +51,15 @@ class Connection(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def abort(self) -> None:  # noqa: B027
+        """From another thread, make the statement in progress fail, if it waits for a server."""
+
     def announce(self, ledger: str, subjects: Collection[str]) -> None:  # noqa: B027
         """Have the commit wake those who wait for news of these, if the database can."""
 
     @contextmanager
     def transaction(self, begin: str) -> Iterator[None]:
+        self.in_doubt = False
         self.query(begin)
         try:
             yield
@@ -77,6 +83,8 @@ class Database(ABC):
 
     name: str
     """For messages. It holds no secret."""
+    is_written = False
+    """This process writes to it, and so must read what it wrote."""
 
     @abstractmethod
     def connect(self) -> Connection: ...
@@ -87,6 +95,10 @@ class Database(ABC):
     @abstractmethod
     def is_outage(self, error: Exception) -> bool:
         """Whether the driver's error would have met any statement, whatever its values."""
+
+    @abstractmethod
+    def is_transient(self, error: Exception) -> bool:
+        """Whether waiting can cure it."""
 
     def is_disconnection(self, error: Exception) -> bool:
         return False

@@ -7,14 +7,15 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, Protocol
 
 import anyio
 from anyio.lowlevel import current_token
 
-from checkrein.stores import StoreError
-from checkrein_adapters._sql import limits
-from checkrein_adapters._sql.link import Link
+from checkrein.stores import StoreError, StoreUnavailable
+from checkrein_adapters._sql import forks, limits
+from checkrein_adapters._sql.link import Link, Unreachable
 
 _CLOSE = object()
 
@@ -38,23 +39,33 @@ class Call:
 
 
 class Lane:
-    """`serve` is given up to `batch` calls at once, in their order, and sets their results."""
+    """`serve` is given up to `batch` calls at once, in their order, and sets their results.
+
+    Once it has taken `patience` seconds and their callers have left, its connection is given up.
+    """
 
     def __init__(
         self,
         name: str,
         new_link: Callable[[], Link],
         serve: Callable[[Link, Sequence[Call]], None],
+        patience: float,
         batch: int = 1,
     ) -> None:
         self._name = name
         self._new_link = new_link
         self._serve = serve
+        self._patience = patience
         self._batch = batch
+        self.reset()
+        forks.reset_in_child(self)
+
+    def reset(self) -> None:
         self._queue: deque[Call] = deque()
         self._changed = threading.Condition(threading.Lock())
         self._thread: threading.Thread | None = None
         self._serving: Sequence[Call] = ()
+        self._serving_since = 0.0
 
     @property
     def load(self) -> int:
@@ -62,7 +73,7 @@ class Lane:
 
     async def call(self, work: Any, *, patient: bool = False) -> Any:
         if len(self._queue) >= limits.QUEUED_CALLS:
-            raise StoreError(
+            raise StoreUnavailable(
                 f"{self._name}: {limits.QUEUED_CALLS} calls are waiting for it already"
             )
         return await self._wait(self._put(Call(work, patient)))
@@ -81,14 +92,15 @@ class Lane:
         return call
 
     def _start(self) -> None:
-        worker = threading.Thread(target=self._work, name="checkrein-store", daemon=True)
-        watch = threading.Thread(target=self._watch, args=(worker,), name=worker.name, daemon=True)
+        link, thread = self._new_link(), partial(threading.Thread, name="checkrein-store")
+        worker = thread(target=self._work, args=(link,), daemon=True)
+        watch = thread(target=self._watch, args=(worker, link), daemon=True)
         try:
             worker.start()
             self._thread = worker
             watch.start()
         except RuntimeError as error:
-            raise StoreError(f"{self._name}: {error}") from None
+            raise StoreUnavailable(f"{self._name}: {error}") from None
 
     async def _wait(self, call: Call) -> Any:
         try:
@@ -97,27 +109,31 @@ class Lane:
             call.abandoned = True
             raise
         if call.abandoned:
-            raise StoreError(
+            raise StoreUnavailable(
                 f"{self._name}: no answer in {limits.ANSWER_SECONDS:g} s "
                 "(a change may or may not be saved)"
             )
         if isinstance(call.result, Exception):  # a new one, as a whole batch may share it
-            raise StoreError(str(call.result))
+            kind = StoreUnavailable if isinstance(call.result, StoreUnavailable) else StoreError
+            raise kind(str(call.result))
         return call.result
 
-    def _watch(self, worker: threading.Thread) -> None:
+    def _watch(self, worker: threading.Thread, link: Link) -> None:
         """Ends overdue waits. A timer for each call would double its cost to the event loop."""
         while worker.is_alive():
             worker.join(limits.WATCH_SECONDS)
             now = time.monotonic()
             with self._changed:
                 overdue = [call for call in (*self._serving, *self._queue) if call.due < now]
-            for call in overdue:
-                call.abandoned, call.due = True, math.inf
+                for call in overdue:
+                    call.abandoned, call.due = True, math.inf
+                is_slow = self._serving and now > self._serving_since + self._patience
+                if is_slow and all(call.abandoned for call in self._serving):
+                    link.abort()
+                    self._serving_since = now
             wake(overdue)
 
-    def _work(self) -> None:
-        link = self._new_link()
+    def _work(self, link: Link) -> None:
         while True:
             calls = self._take()
             if not calls or calls[0].work is _CLOSE:
@@ -134,6 +150,8 @@ class Lane:
                 self._serve(link, calls)
             except Exception as error:
                 _fail(calls, error)
+            if isinstance(calls[0].result, Unreachable):
+                calls += _fail(self._take_waiting(), calls[0].result)
             self._serving = ()
             wake(calls)
             del calls
@@ -148,13 +166,20 @@ class Lane:
                 calls.append(queue.popleft())
             if queue and not calls:
                 calls.append(queue.popleft())
-            self._serving = calls
+            self._serving, self._serving_since = calls, time.monotonic()
+        return calls
+
+    def _take_waiting(self) -> list[Call]:
+        with self._changed:
+            calls = [call for call in self._queue if call.work is not _CLOSE]
+            self._queue = deque(call for call in self._queue if call.work is _CLOSE)
         return calls
 
 
-def _fail(calls: Sequence[Call], error: Exception) -> None:
+def _fail(calls: Sequence[Call], error: Exception) -> Sequence[Call]:
     for call in calls:
         call.result = error
+    return calls
 
 
 def wake(calls: Sequence[Sleeper]) -> None:

@@ -6,11 +6,20 @@ LOCK_SECONDS = 20.0
 ANSWER_SECONDS = 60.0
 """How long a caller waits for an answer, queueing included."""
 
+HUNG_SECONDS = 25.0
+"""How long a transaction that nobody waits for may take, before its connection is given up."""
+
+HUNG_READ_SECONDS = 5.0
+"""The same for a read."""
+
 WATCH_SECONDS = 1.0
-"""How often that is checked."""
+"""How often those are checked."""
 
 IDLE_SECONDS = 30.0
 """How long an unused connection and its thread are kept."""
+
+FORK_SECONDS = 2.0
+"""How long a fork waits for SQLite's calls in progress."""
 
 QUEUED_CALLS = 50_000
 """Calls waiting for one connection. One more is refused."""

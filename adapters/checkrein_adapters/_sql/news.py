@@ -14,7 +14,7 @@ import anyio
 from anyio.lowlevel import current_token
 
 from checkrein.stores import StoreError
-from checkrein_adapters._sql import limits
+from checkrein_adapters._sql import forks, limits
 from checkrein_adapters._sql.connection import Connection
 from checkrein_adapters._sql.lane import wake
 from checkrein_adapters._sql.link import Link
@@ -44,23 +44,28 @@ class Listener:
 
     def __init__(self, new_link: Callable[[], Link], listen: Listen) -> None:
         self._new_link, self._listen = new_link, listen
-        self._lock = threading.Lock()
-        self._waiters: dict[str, set[_Waiter]] = {}
         self._serving: tuple[threading.Thread, socket.socket] | None = None
-        self._hears = False
+        self.reset()
+        forks.reset_in_child(self)
+
+    def reset(self) -> None:
+        if self._serving is not None:  # a child's copy would keep the parent's thread going
+            self._serving[1].close()
+        self._lock, self._serving, self._hears = threading.Lock(), None, False
+        self._waiters: dict[str, set[_Waiter]] = {}
 
     @contextmanager
     def news(self, subject: str) -> Iterator[Callable[[], Awaitable[None]]]:
-        key, waiter = topic(escape(subject)), _Waiter()
+        key, waiter, waiters = topic(escape(subject)), _Waiter(), self._waiters
         with self._lock:
-            self._waiters.setdefault(key, set()).add(waiter)
+            waiters.setdefault(key, set()).add(waiter)
         try:
             yield partial(self._wait, waiter)
         finally:
             with self._lock:
-                self._waiters[key].remove(waiter)
-                if not self._waiters[key]:
-                    del self._waiters[key]
+                waiters[key].remove(waiter)
+                if not waiters[key]:
+                    del waiters[key]
 
     async def close(self) -> None:
         with self._lock:

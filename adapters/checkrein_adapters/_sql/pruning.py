@@ -13,6 +13,7 @@ from checkrein_adapters._sql.transaction import Transaction
 
 _PRUNABLE = """status = ? AND updated_at < ? AND NOT EXISTS (
     SELECT 1 FROM checkrein_effects e WHERE e.run_id = r.run_id AND e.status = 'unknown')"""
+_BLANK = "arguments = '', result = ''"
 
 
 def candidates(status: str, before: float, after: Row, connection: Connection) -> Sequence[Row]:
@@ -41,12 +42,28 @@ def remove(status: str, before: float, run_ids: Sequence[str], transaction: Tran
     theirs = f"run_id IN {marks(run_ids)}"
     connection.query(f"DELETE FROM checkrein_runs WHERE {theirs}", run_ids)
     connection.query(f"DELETE FROM checkrein_effects WHERE {theirs} AND shared = 0", run_ids)
-    connection.query(f"UPDATE checkrein_effects SET seq = NULL WHERE {theirs}", run_ids)
+    connection.query(f"UPDATE checkrein_effects SET seq = NULL, {_BLANK} WHERE {theirs}", run_ids)
     connection.query(f"DELETE FROM checkrein_ledger WHERE {theirs}", run_ids)
     connection.insert(
         f"checkrein_ledger ({rows.LEDGER})", [stub for each in stubs.values() for stub in each]
     )
     return len(run_ids)
+
+
+def left_with_text(after: str, connection: Connection) -> list[str]:
+    """The next page of ids of business keys whose runs were pruned by 0.1, which kept the text."""
+    found = connection.query(
+        """SELECT id FROM checkrein_effects
+        WHERE id > ? AND seq IS NULL AND (arguments <> '' OR result <> '') ORDER BY id LIMIT ?""",
+        (after, limits.STATEMENT_ROWS),
+    )
+    return [key for (key,) in found]
+
+
+def blank(ids: Sequence[str], transaction: Transaction) -> None:
+    transaction.connection.query(
+        f"UPDATE checkrein_effects SET {_BLANK} WHERE seq IS NULL AND id IN {marks(ids)}", ids
+    )
 
 
 def shorten(transaction: Transaction) -> bool:

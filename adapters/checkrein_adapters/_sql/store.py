@@ -44,9 +44,10 @@ class SQLStore(Store):
         self._chain = Chain(key)
         self._new_link = partial(Link, database, self._chain)
         lane = partial(Lane, database.name, self._new_link)
-        self._writer = lane(partial(commits.serve, self._chain), limits.BATCH_CALLS)
-        self._readers = [lane(_serve_read), lane(_serve_read)]
-        self._chores = lane(_serve_chore)
+        self._committer = commits.Committer(database, self._chain)
+        self._writer = lane(self._committer.serve, limits.HUNG_SECONDS, limits.BATCH_CALLS)
+        self._readers = [lane(_serve_read, limits.HUNG_READ_SECONDS) for _ in range(2)]
+        self._chores = lane(_serve_chore, limits.HUNG_READ_SECONDS)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self._name}>"
@@ -58,6 +59,7 @@ class SQLStore(Store):
         return await self._change(partial(holding.claim, run_id, revision, host))
 
     async def renew(self, host: str, seconds: float) -> bool:
+        self._committer.serve_host(True)
         return await self._change(partial(holding.renew, host, seconds))
 
     async def request_cancel(self, request: CancelRequest) -> bool:
@@ -141,7 +143,8 @@ class SQLStore(Store):
     async def prune(self, before: float) -> int:
         """Remove the runs that are over and were last updated before this Unix time. Say how many.
 
-        Business keys and spend accounts stay, as do runs with an unknown effect or altered records.
+        Business keys stay, without their arguments and results. So do spend accounts, and runs with
+        an unknown effect or altered records.
         """
         if math.isnan(before):
             raise ValueError("before must be a Unix time, not NaN")
@@ -151,6 +154,10 @@ class SQLStore(Store):
             while page := await self._read(partial(pruning.candidates, status, before, after)):
                 after, run_ids = page[-1], [run_id for _, run_id in page]
                 removed += await self._change(partial(pruning.remove, status, before, run_ids))
+        last = ""
+        while ids := await self._read(partial(pruning.left_with_text, last)):
+            last = ids[-1]
+            await self._change(partial(pruning.blank, ids))
         while await self._change(pruning.shorten):
             pass
         await self._chores.call(lambda _, connection: connection.reclaim(), patient=True)
@@ -159,6 +166,7 @@ class SQLStore(Store):
     async def aclose(self) -> None:
         """Finish writing and close the connections. The next call opens them again."""
         await _close(*self._readers, self._writer)
+        self._committer.serve_host(False)
 
     async def _read(self, query: Callable[[Connection], _Result]) -> _Result:
         first, second = self._readers
