@@ -11,7 +11,6 @@ import json
 import os
 import re
 import socket
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -19,6 +18,7 @@ from pathlib import Path
 
 import anyio
 
+from bench.compared import percentile
 from checkrein import Agent, Budget
 from checkrein.testing import ScriptedModel, call
 from checkrein_adapters._sockets import allow_many_sockets
@@ -97,15 +97,14 @@ async def measure(port: int, runs: int, readers: str) -> dict[str, object]:
     ended = [json.loads(await client.ask(f"/runs/{run_id}")) for run_id in run_ids]
     assert {run["reason"] for run in ended} == {"completed"}
     delays = [1000 * (run["usage"]["seconds"] - STEPS) for run in ended]
-    percentiles = statistics.quantiles(delays, n=100, method="inclusive")
     return {
         "readers": readers,
         "runs": runs,
         "streams_at_once": client.most_streams,
         "loud_stream_mb": round(max(sizes, default=0) / 1e6, 1),
         "loud_delay_ms": round(delays[0]),
-        "median_delay_ms": round(percentiles[49]),
-        "p99_delay_ms": round(percentiles[98]),
+        "median_delay_ms": round(percentile(delays, 50)),
+        "p99_delay_ms": round(percentile(delays, 99)),
     }
 
 

@@ -70,3 +70,9 @@ def test_the_store_benchmark_runs():
     done = python("-m", "bench.stores", "--size", 0.001, "--rounds", 1)
     assert done.returncode == 0, done.stderr
     assert all(part in done.stdout for part in ("writes a run", "with SQLite", "100 paused runs"))
+
+
+def test_the_transport_benchmark_runs():
+    done = python("-m", "bench.transport", 2)
+    assert done.returncode == 0, done.stderr
+    assert all(part in done.stdout for part in ("direct_us", "httpx2_us"))

@@ -1,6 +1,7 @@
 """One HTTP/1.1 connection: an anyio stream, read through llhttp.
 
-A general client costs over ten times as much CPU for each request, which would be most of a run.
+`python -m bench.transport` measures the CPU time of one short streamed request on a kept-alive
+connection. It is about 0.12 ms here, and about eight times that through `httpx2.AsyncClient`.
 """
 
 import select

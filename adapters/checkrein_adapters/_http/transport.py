@@ -162,8 +162,9 @@ def _connection_failure(endpoint: Endpoint, error: BaseException) -> ModelError:
         causes.append(cause.exceptions[0] if isinstance(cause, ExceptionGroup) else cause)
     hopeless = any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes)
     deepest = next((c for c in reversed(causes) if isinstance(c, OSError) and str(c)), error)
+    words = str(deepest) or "the server hung up"
     way = " through its proxy" if endpoint.proxy else ""
-    problem = f"the connection to {endpoint}{way} failed: {type(deepest).__name__}: {deepest}"
-    if isinstance(deepest, ssl.SSLError) and _CERTIFICATE_REFUSED.search(str(deepest)):
+    problem = f"the connection to {endpoint}{way} failed: {type(deepest).__name__}: {words}"
+    if isinstance(deepest, ssl.SSLError) and _CERTIFICATE_REFUSED.search(words):
         return ModelError(f"{problem}; the server wants a valid client certificate (ssl_context)")
     return ModelError(problem, kind="permanent" if hopeless else "transient")

@@ -1,9 +1,10 @@
-"""Percentiles of any number of durations, in bounded memory."""
+"""The durations of a load test."""
 
 import math
-from collections import Counter
 
 from msgspec import Struct
+
+from checkrein_adapters._percentiles import Percentiles
 
 _LEAST, _GROWTH = 1e-6, math.log(1.002)
 
@@ -15,34 +16,23 @@ class Spread(Struct, frozen=True):
     max_ms: float
 
 
-class Histogram:
+class Histogram(Percentiles):
     """Holds seconds to within 0.2%. Anything from a microsecond to a week takes 14,000 counters."""
 
     def __init__(self) -> None:
-        self._counts: Counter[int] = Counter()
-        self._most = 0.0
-
-    def add(self, seconds: float) -> None:
-        self._counts[_bucket(seconds)] += 1
-        self._most = max(self._most, seconds)
+        super().__init__(_round_up)
 
     def between(self, low: float, high: float) -> int:
-        buckets = range(_bucket(low), _bucket(high))
-        return sum(count for bucket, count in self._counts.items() if bucket in buckets)
+        low, high = _round_up(low), _round_up(high)
+        return sum(count for seconds, count in self._counts.items() if low <= seconds < high)
 
     def spread(self) -> Spread | None:
         if not self._counts:
             return None
-        seconds = self._percentile(50), self._percentile(99), self._most
+        seconds = self.percentile(50), self.percentile(99), self.highest
         return Spread(self._counts.total(), *(round(each * 1e3, 3) for each in seconds))
 
-    def _percentile(self, percent: int) -> float:
-        left = self._counts.total() * percent / 100
-        for bucket in sorted(self._counts):
-            if (left := left - self._counts[bucket]) <= 0:
-                break
-        return min(_LEAST * math.exp(bucket * _GROWTH), self._most)
 
-
-def _bucket(seconds: float) -> int:
-    return math.ceil(math.log(max(seconds, _LEAST) / _LEAST) / _GROWTH)
+def _round_up(seconds: float) -> float:
+    steps = math.ceil(math.log(max(seconds, _LEAST) / _LEAST) / _GROWTH)
+    return _LEAST * math.exp(steps * _GROWTH)

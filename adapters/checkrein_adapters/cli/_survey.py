@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from contextlib import aclosing
 from datetime import date
 from decimal import ROUND_CEILING, Context
-from itertools import accumulate
 
 from checkrein import Budget, StopReason, Store, events
 from checkrein.stores import RunRecord
+from checkrein_adapters._percentiles import Percentiles
 from checkrein_adapters.cli._reading import decode_event, records
 
 LIMITS = "turns", "tool_calls", "tokens", "cost", "seconds"
@@ -19,23 +19,11 @@ def _round_up(value: float, digits: int) -> float:
     return float(Context(digits, ROUND_CEILING).create_decimal(f"{value:.12g}"))
 
 
-class Spread:
+class Spread(Percentiles):
     """Amounts, counted by their first three digits and so at most 1% too high."""
 
     def __init__(self) -> None:
-        self._counts: Counter[float] = Counter()
-        self.highest = 0.0
-
-    def add(self, amount: float) -> None:
-        self._counts[_round_up(amount, 3)] += 1
-        self.highest = max(self.highest, amount)
-
-    def percentile(self, percent: int) -> float:
-        """By nearest rank."""
-        rank, amounts = math.ceil(self._counts.total() * percent / 100), sorted(self._counts)
-        totals = accumulate(self._counts[amount] for amount in amounts)
-        found = next(a for a, total in zip(amounts, totals, strict=True) if total >= rank)
-        return min(found, self.highest)
+        super().__init__(lambda amount: _round_up(amount, 3))
 
     def summary(self) -> dict[str, float]:
         return {f"p{p}": self.percentile(p) for p in (50, 90, 99)} | {"max": self.highest}

@@ -115,7 +115,10 @@ class RunQueue:
             raise NotResumable("incompatible", f"Run {run_id} needs {missing}")
         if not decisions:
             raise NotResumable("wrong_call", f"No decision was given for run {run_id}")
-        sent = await anyio.to_thread.run_sync(lambda: [_fit_to_send(agent, d) for d in decisions])
+        sent = await anyio.to_thread.run_sync(
+            lambda: [_fit_to_send(agent, d) for d in decisions],
+            limiter=anyio.CapacityLimiter(1),  # Tools can fill the shared one.
+        )
         if (size := len(msgspec.json.encode(sent))) > _DECISION_BYTES:
             raise ValueError(f"The decisions take {size} bytes; the limit is {_DECISION_BYTES}")
         try:
