@@ -47,11 +47,9 @@ class ProxiedConnection:
         self._connect_timeout = connect_timeout
         self._socket = _Socket()
         self._body: AsyncGenerator[bytes] | None = None
-
-        host = url.raw_host
-        if b":" in host and proxy.scheme.startswith("http"):
-            host = b"[%b]" % host  # httpcore2 would write an IPv6 address bare.
-        self._url = httpcore2.URL(scheme=url.scheme, host=host, port=url.port, target=url.raw_path)
+        self._url = httpcore2.URL(
+            scheme=url.scheme, host=url.raw_host, port=url.port, target=url.raw_path
+        )
         self._connection = httpcore2.AsyncConnectionPool(
             context, _describe(proxy, proxy_context), network_backend=self._socket
         ).create_connection(self._url.origin)
