@@ -80,6 +80,12 @@ QUOTED_VALUES = [
 ]
 
 SECRETS = lines(r"""
+{"refreshToken": "«madeUp7Value»"}
+{"privateKey": "«madeUp7Value»"}
+"password" : "«madeUp7Value»"
+password   = "«madeUp7Value»"
+{"password": "«$Made7upValue»"}
+{"password": "«made,Up7Value»"}
 dbtool --user ada --password «madeUp7Value»
 dbtool --password «changeme»
 dbtool -password «changeme» -v
@@ -157,6 +163,7 @@ Authorization: Bearer «abc.def.ghi»
 """)
 
 PHONES = lines("""
+«415 555 0123»
 Call «415-555-0123x123»
 Call «(415) 555-0123ext. 12»
 Call «415.555.0123 ext 7» today
@@ -200,6 +207,8 @@ Write to «nguyễn@example.com»
 """)
 
 HARMLESS = lines(r'''
+icon@2x.svg
+{"nextPageToken": "abc123def"}
 HTTP 200 512 1024
 HTTP/1.1 404 348 1502
 "GET / HTTP/1.1" 503 212 4410

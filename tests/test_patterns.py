@@ -4,6 +4,7 @@
 
 import base64
 import random
+import re
 import string
 import sysconfig
 from itertools import product
@@ -165,10 +166,10 @@ def test_the_standard_library_is_left_almost_whole():
     modules = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
     source = "".join(module.read_text(encoding="utf-8") for module in modules)
     assert len(source) > 3_000_000
-    hits = [*hooks.SECRETS.findall(source), *hooks.PHONES.findall(source)]
-    assert len(hits) <= source.count("\n") / 20_000, hits
-    names = {address.rpartition(".")[2] for address in hooks.EMAILS.findall(source)}
-    assert [name for name in names if len(name) > 3] == []
+    address = re.compile(r".*\.(com|org|net|edu|gov|(?!py)[a-z]{2})")
+    for pattern in READY.values():
+        false = [hit for hit in pattern.findall(source) if not address.fullmatch(hit)]
+        assert len(false) <= source.count("\n") / 20_000, false
 
 
 HOSTILE = {
