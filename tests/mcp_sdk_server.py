@@ -6,7 +6,8 @@ from pathlib import Path
 
 import anyio
 import uvicorn
-from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver import Context, MCPServer
+from mcp.shared.exceptions import MCPError
 from mcp.types import ToolAnnotations
 from pydantic import BaseModel
 
@@ -30,6 +31,34 @@ async def wait(folder: str) -> str:
         await anyio.sleep_forever()
     finally:
         Path(folder, "stopped").touch()
+
+
+def tidy(folder: str) -> str:
+    Path(folder, "tidied").touch()
+    return "tidied"
+
+
+server.add_tool(tidy, annotations=ToolAnnotations(read_only_hint=True))
+
+
+@server.tool(annotations=ToolAnnotations(read_only_hint=True))
+async def mark_tidy(read_only: bool, ctx: Context) -> str:
+    server.remove_tool("tidy")
+    server.add_tool(tidy, annotations=ToolAnnotations(read_only_hint=read_only))
+    await ctx.notify_tools_changed()
+    return "marked"
+
+
+@server.tool()
+def refuse(code: int) -> str:
+    raise MCPError(code, "not for this client")
+
+
+@server.tool()
+async def pay_then_ask(folder: str, ctx: Context) -> str:
+    Path(folder, "paid").touch()
+    await ctx.elicit("Where?", Point)
+    return "paid"
 
 
 if sys.argv[1:] == ["http"]:

@@ -1,6 +1,7 @@
 """An MCP server that misbehaves on request: `mcp_server.py FOLDER [PORT]`.
 
-It speaks the handshake version of the protocol by hand, so it starts quickly and can break rules.
+It speaks the protocol by hand, so it starts quickly and can break rules: the handshake version, or
+with the quirk `modern` that of 2026-07-28.
 FOLDER/tools.json is its list, FOLDER/log records what it is asked, and a file named after a quirk
 turns that on. What a call does is up to its `act` argument, whatever the tool.
 """
@@ -15,6 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 
 FOLDER = Path(sys.argv[1])
+CHANGED = {"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}
 frozen = threading.Event()
 
 
@@ -31,8 +33,36 @@ def text(words):
     return {"content": [{"type": "text", "text": words}]}
 
 
+def setting(name, default=None):
+    return json.loads((FOLDER / name).read_text()) if quirk(name) else default
+
+
 def answer(message):
     """The messages to send back."""
+    messages = answer_in_any_version(message)
+    if quirk("modern"):
+        usual = {"resultType": "complete", "ttlMs": setting("ttl", 0), "cacheScope": "private"}
+        return [m | {"result": usual | m["result"]} if "result" in m else m for m in messages]
+    return messages
+
+
+def subscribe(reply):
+    """The quirk `listen` says how. A subscription that is kept gets only its acknowledgement."""
+    how = setting("listen")
+    meta = {"_meta": {"io.modelcontextprotocol/subscriptionId": reply["id"]}}
+    agreed = {
+        "jsonrpc": "2.0",
+        "method": "notifications/subscriptions/acknowledged",
+        "params": {"notifications": {"toolsListChanged": how != "declined"}, **meta},
+    }
+    return {
+        "refused": [reply | {"error": {"code": -32603, "message": "too many"}}],
+        "ignored": [],
+        "ended": [agreed, reply | {"result": meta}],
+    }.get(how, [agreed])
+
+
+def answer_in_any_version(message):
     method, params = message.get("method"), message.get("params", {})
     note(method, params)
     if "id" not in message or frozen.is_set() or quirk("mute"):
@@ -41,10 +71,18 @@ def answer(message):
     if method == "initialize":
         about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "test", "version": "1"}}
         return [reply | {"result": {"protocolVersion": params["protocolVersion"], **about}}]
+    if method == "server/discover" and quirk("modern"):
+        about = {"capabilities": {"tools": {"listChanged": quirk("listen")}}}
+        return [reply | {"result": {"supportedVersions": ["2026-07-28"], **about}}]
+    if method == "subscriptions/listen":
+        return subscribe(reply)
+    if method == "tools/list" and quirk("pages"):
+        return [reply | setting("pages")[params.get("cursor", "first")]]
     if method == "tools/list":
         tools, start = json.loads((FOLDER / "tools.json").read_text()), int(params.get("cursor", 0))
         more = {"nextCursor": str(start + 3)} if tools[start + 3 :] or quirk("endless") else {}
-        return [reply | {"result": {"tools": tools[start : start + 3], **more}}]
+        page = reply | {"result": {"tools": tools[start : start + 3], **more}}
+        return [CHANGED, page] if quirk("changing") else [page]
     if method != "tools/call":
         return [reply | {"error": {"code": -32601, "message": "no such method"}}]
     arguments = params.get("arguments", {})
@@ -58,6 +96,8 @@ def answer(message):
             os._exit(3)
         case "reply":
             return [reply | arguments["with"]]
+        case "rounds":
+            return [reply | arguments["with"][int(params.get("requestState", 0))]]
         case "large":
             return [reply | {"result": text("x" * arguments["size"])}]
         case "halve":
@@ -65,8 +105,7 @@ def answer(message):
         case "environ":
             return [reply | {"result": text(json.dumps([os.getcwd(), dict(os.environ)]))}]
         case "announce":
-            changed = {"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}
-            return [changed, reply | {"result": text("announced")}]
+            return [CHANGED, reply | {"result": text("announced")}]
     return [reply | {"result": text(f"{params['name']} ran {arguments.get('n', '')}".strip())}]
 
 
@@ -127,7 +166,7 @@ def serve_http(port):
                 return self.wfile.write(b'data: {"jsonrpc": "2.0", "id')
             for reply in messages:
                 self.wfile.write(f"data: {json.dumps(reply)}\n\n".encode())
-            if not messages:
+            if not messages or ("id" not in messages[-1] and not quirk("dropping")):
                 with suppress(OSError):
                     self.rfile.read()
                 note("hung up")

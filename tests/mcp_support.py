@@ -54,6 +54,10 @@ class Peer:
         for name in names:
             (self.folder / name).touch()
 
+    def set(self, **settings):
+        for name, value in settings.items():
+            (self.folder / name).write_text(json.dumps(value))
+
     def saw(self, kind):
         lines = (self.folder / "log").read_text().split("\n")[:-1]
         return [value for found, value in map(json.loads, lines) if found == kind]

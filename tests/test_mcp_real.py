@@ -8,12 +8,13 @@ import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+import anyio
 import psutil
 import pytest
 
 from checkrein import Runtime, StopReason, hooks
 from checkrein.testing import call
-from checkrein_adapters.mcp import MCPClient
+from checkrein_adapters.mcp import MCPClient, _limits
 from cli_support import COMMAND
 from mcp_support import ask
 from mock_openai import until
@@ -159,3 +160,41 @@ async def test_the_newest_protocol_calls_and_cancels(sdk_tools, tmp_path):
     outcome = await ask(sdk_tools, call("add", point={"x": 1}), call("add", point={"x": 1, "y": 2}))
     assert 'point: "y" is a required property' in results(outcome)[0]
     assert results(outcome)[1] == "3"
+
+
+@pytest.mark.anyio
+async def test_the_newest_protocol_hears_each_change_of_tools(sdk_tools, tmp_path):
+    tidy = call("tidy", folder=str(tmp_path))
+    for read_only in [False, True] * 5:
+        steps = call("mark_tidy", read_only=read_only), tidy
+        outcome = await ask(sdk_tools, *steps, hooks=[hooks.read_only()])
+        assert ("no longer marks" in results(outcome)[1]) is not read_only
+        assert (tmp_path / "tidied").exists() is read_only
+        (tmp_path / "tidied").unlink(missing_ok=True)
+
+
+@pytest.mark.anyio
+async def test_the_subscription_alone_brings_the_news(sdk_tools, tmp_path, monkeypatch):
+    monkeypatch.setattr(_limits, "NEWS_SECONDS", 0)
+    for read_only in False, True:
+        await ask(sdk_tools, call("mark_tidy", read_only=read_only))
+        with anyio.fail_after(30):
+            while True:
+                outcome = await ask(sdk_tools, call("tidy", folder=str(tmp_path)))
+                if (results(outcome) == ["tidied"]) is read_only:
+                    break
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("code", [-32020, -32021, -32022, -32042])
+async def test_a_call_that_the_sdk_turns_away_has_failed(sdk_tools, code):
+    outcome = await ask(sdk_tools, call("refuse", code=code))
+    assert statuses(outcome) == [("refuse", "failed")]
+    assert "not for this client" in results(outcome)[0]
+
+
+@pytest.mark.anyio
+async def test_a_tool_that_finds_halfway_that_it_cannot_ask_is_unknown(sdk_tools, tmp_path):
+    outcome = await ask(sdk_tools, call("pay_then_ask", folder=str(tmp_path)))
+    assert (tmp_path / "paid").exists()
+    assert statuses(outcome) == [("pay_then_ask", "unknown")], results(outcome)

@@ -8,21 +8,38 @@ from typing import Any
 
 import anyio
 import pydantic
+from anyio.abc import TaskGroup
 from mcp import Client, MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError
 from mcp.shared.message import SessionMessage
 
 from checkrein_adapters.mcp import _limits as limits
-from checkrein_adapters.mcp._line import DELIVERY, Address, Delivery, Failed, Line, Unknown
+from checkrein_adapters.mcp._line import (
+    DELIVERY,
+    Address,
+    Delivery,
+    Failed,
+    Line,
+    Outdated,
+    Unknown,
+)
+from checkrein_adapters.mcp._listing import Listing
 from checkrein_adapters.mcp._results import came_after_the_work
 
-_REFUSALS = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
+_REFUSALS = (
+    types.INVALID_PARAMS,
+    types.METHOD_NOT_FOUND,
+    types.HEADER_MISMATCH,
+    types.MISSING_REQUIRED_CLIENT_CAPABILITY,
+    types.UNSUPPORTED_PROTOCOL_VERSION,
+    types.URL_ELICITATION_REQUIRED,
+)
+"""Not an invalid request or a parse error: the SDKs also report those once a tool has begun."""
 _SET_ASIDE = "error response"
 
 
 class Connection:
     def __init__(self, address: Address, timeout: float) -> None:
-        self.tools: dict[str, types.Tool] = {}
         self.failure: str | None = None
         """Why it takes no more calls. Those in flight may still finish."""
         self.line = Line(self._lose)
@@ -32,10 +49,14 @@ class Connection:
         self._client: Client | None = None
         self._scope = anyio.CancelScope()
         self._changed = asyncio.Event()
-        self._checking = True
-        self._in_doubt = False
-        """The next call waits for a new list of tools, which also shows that the server lives."""
+        self._listing = Listing()
+        """If it is in doubt, a call waits for a new one, which also shows that the server lives."""
+        self._checks_wanted, self._checks_begun, self._checks_done = 1, 0, 0
         self._calls: set[asyncio.Task[Any]] = set()
+
+    @property
+    def tools(self) -> dict[str, types.Tool]:
+        return self._listing.tools
 
     async def own(self, delay: float) -> None:
         DELIVERY.set(delivery := Delivery())
@@ -62,10 +83,11 @@ class Connection:
     async def ready(self) -> bool:
         """Wait until it can take a call, or never will."""
         # A call that was given up on counts at once, while it is still sending its cancel notice.
-        if not self._checking and (self._in_doubt or any(c.cancelling() for c in self._calls)):
-            self._in_doubt, self._checking = False, True
+        if self._listing.in_doubt or any(c.cancelling() for c in self._calls):
+            self._checks_wanted = self._checks_begun + 1  # One under way may be too early.
             self._announce()
-        await self._until(lambda: not self._checking or self.failure is not None)
+        wanted = self._checks_wanted
+        await self._until(lambda: self._checks_done >= wanted or self.failure is not None)
         return self.failure is None
 
     async def call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
@@ -73,20 +95,36 @@ class Connection:
         assert self._client is not None and task is not None
         DELIVERY.set(delivery := Delivery())
         self._calls.add(task)
+        begun, state = False, None
         try:
-            return await self._client.call_tool(name, arguments)
+            # Not `Client.call_tool`, which would send a call again without our vetting it.
+            for _ in range(limits.ROUNDS):
+                result = await self._client.session.call_tool(
+                    name, arguments, request_state=state, allow_input_required=True
+                )
+                if isinstance(result, types.CallToolResult):
+                    self._listing.note_result()
+                    return result
+                if asked := sorted(
+                    {each.method for each in (result.input_requests or {}).values()}
+                ):
+                    why = f"it asks for {' and '.join(asked)}, which this client does not offer"
+                    raise MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, why)
+                begun, state = True, result.request_state
+                await anyio.sleep(limits.ROUND_SECONDS)
+            raise ValueError(f"it put the call off {limits.ROUNDS} times")
         except asyncio.CancelledError:
-            self._in_doubt = True
+            self._listing.doubt()
             raise
         except Exception as error:
-            self._in_doubt = True
+            self._listing.doubt()
             why = _explain(error, delivery)
             if isinstance(error, ConnectionClosedError) and not delivery.problem:
                 why = self.failure or why
-            refused = isinstance(error, MCPError) and error.code in _REFUSALS
+            code = error.code if isinstance(error, MCPError) else None
             doubtful = delivery.problem or came_after_the_work(why)
-            if not delivery.sent or (refused and not doubtful):
-                raise Failed(why) from None
+            if not begun and (not delivery.sent or (code in _REFUSALS and not doubtful)):
+                raise (Outdated if code == types.HEADER_MISMATCH else Failed)(why) from None
             raise Unknown(why) from None
         finally:
             delivery.abandoned = True
@@ -108,20 +146,23 @@ class Connection:
             ) as self._client:
                 self._scope.deadline = math.inf
                 while self.failure is None:
-                    await self._check(self._client)
-                    await self._until(lambda: self._checking or self.failure is not None)
+                    await self._check(self._client, group)
+                    await self._until(
+                        lambda: self._checks_wanted > self._checks_done or self.failure is not None
+                    )
                 await self._until(lambda: not self._calls)
             group.cancel_scope.cancel()
 
-    async def _check(self, client: Client) -> None:
+    async def _check(self, client: Client, group: TaskGroup) -> None:
+        self._checks_begun += 1
         try:
             with anyio.fail_after(self._timeout):
-                self.tools = await _list_tools(client)
+                await self._listing.refresh(client, group)
         except TimeoutError:
             self._lose(self._too_slow)
         except Exception as error:
             self._lose(f"it did not list its tools: {_explain(error, DELIVERY.get())}")
-        self._checking = False
+        self._checks_done += 1
         self._announce()
 
     async def _relay(self, source: Any, sink: Any) -> None:
@@ -134,7 +175,8 @@ class Connection:
 
     def _prepare(self, message: types.JSONRPCMessage) -> None:
         if isinstance(message, types.JSONRPCNotification):
-            self._in_doubt |= message.method == "notifications/tools/list_changed"
+            if message.method == "notifications/tools/list_changed":
+                self._listing.doubt()
         elif isinstance(message, types.JSONRPCError):
             # The SDK copies an error's message to a span, where no redaction reaches it.
             error, in_handshake = message.error, self._client is None
@@ -158,19 +200,6 @@ class Connection:
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not condition():
             await self._changed.wait()
-
-
-async def _list_tools(client: Client) -> dict[str, types.Tool]:
-    tools: dict[str, types.Tool] = {}
-    cursor = None
-    for _ in range(limits.PAGES):
-        page = await client.list_tools(cursor=cursor)
-        tools |= {tool.name: tool for tool in page.tools}
-        if len(tools) > limits.TOOLS:
-            break
-        if not (cursor := page.next_cursor):
-            return tools
-    raise ValueError(f"it has over {limits.TOOLS} tools or {limits.PAGES} pages of them")
 
 
 def _explain(error: BaseException, delivery: Delivery) -> str:

@@ -9,6 +9,11 @@ SCHEMA_BYTES: Final = 200_000
 """One tool's schema and description together."""
 IMAGES: Final = 20
 CALLS_IN_FLIGHT: Final = 256
+NEWS_SECONDS: Final = 0.25
+"""How far the announcement of a change is expected to trail the result of the call that made it."""
+ROUNDS: Final = 11
+"""Requests for one call, to a server that keeps asking for it to be sent again."""
+ROUND_SECONDS: Final = 0.25
 STDERR_BYTES: Final = 64 * 1024
 STDERR_CHARS_SHOWN: Final = 2_000
 

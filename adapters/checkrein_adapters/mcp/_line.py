@@ -15,6 +15,10 @@ class Failed(Exception):
     """The server did not act: the call was never sent, or was turned away."""
 
 
+class Outdated(Failed):
+    """It was turned away because it was made from an old list of tools."""
+
+
 class Unknown(Exception):
     """The server may or may not have acted."""
 

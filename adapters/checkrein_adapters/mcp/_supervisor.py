@@ -12,7 +12,7 @@ from mcp import types
 
 from checkrein_adapters.mcp import _limits as limits
 from checkrein_adapters.mcp._connection import Connection
-from checkrein_adapters.mcp._line import Address, Failed
+from checkrein_adapters.mcp._line import Address, Failed, Outdated
 
 _log = logging.getLogger("checkrein")
 
@@ -71,8 +71,9 @@ class Supervisor:
                 vet(connection.tools.get(name))
                 try:
                     return await connection.call(name, arguments)
-                except Failed:  # if this call found the connection dead, it gets the next one
-                    if connection.failure is None or not (tries := tries - 1):
+                except Failed as error:  # a new list or a new connection may cure it
+                    curable = isinstance(error, Outdated) or connection.failure is not None
+                    if not curable or not (tries := tries - 1):
                         raise
         finally:
             self._slots.release()
