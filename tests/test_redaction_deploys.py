@@ -1,12 +1,19 @@
 """G7 for runs that were stored before a redaction was added."""
 
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
 import msgspec
 import pytest
 
+import history
 from checkrein import Agent, Approve, Message, Runtime, events, hooks, tool
 from checkrein.models import Reply
 from checkrein.observers import Observer, Watcher
 from checkrein.testing import call
+from databases import open_store
 from support import Recording, SlowStore, approve_all, make, of, probe, results
 
 pytestmark = pytest.mark.anyio
@@ -183,3 +190,48 @@ async def test_a_paused_run_that_is_cancelled_stores_a_clean_outcome(world):
         outcome = await (await runtime.cancel(paused.run_id)).wait()
     assert outcome.effects[0].arguments == {"to": "[redacted-1]"}
     assert ADA not in repr((outcome, world.writes))
+
+
+async def test_an_approved_number_does_not_come_back_as_text(world):
+    @tool(approval=True)
+    async def dial(number: int | str) -> str:
+        world.sent.append(number)
+        return "ok"
+
+    script = [call("dial", number=73519264), "done"]
+    paused = await world.pause(make(script, dial))
+    redact = hooks.redact(r"\d{8}", restore_for="dial")
+    outcome = await world.approve(make(script, dial, hooks=[redact]), paused)
+    assert world.sent == []
+    assert "cannot run as it was asked for" in results(outcome)[0]
+
+
+async def test_a_reader_that_comes_during_the_search_sees_clean_events(world):
+    script, prompt = ["done"], f"{ADA} " * 5_000
+    async with Runtime(store=world.store) as runtime:
+        run_id = await runtime.enqueue(make(script, durable=True), prompt)
+    async with Runtime([make(script, durable=True, hooks=[REDACT])], store=world.store) as runtime:
+        (run,) = await runtime.recover(run_id)
+        async with run.events(first=0) as live:
+            shown = [event async for event in live]
+    assert shown[0].prompt == "[redacted-1] " * 5_000
+
+
+async def test_what_the_first_release_stored_comes_under_a_new_pattern(tmp_path):
+    address, done = str(tmp_path / "runs.db"), []
+    shutil.copy(Path(__file__).with_name("fixtures") / "sqlite-1.db", address)
+    added = hooks.redact("Ring|refunded")
+    agents = [replace(agent, hooks=[*agent.hooks, added]) for agent in history.build(done)]
+    async with Runtime(agents, store=open_store(address, key=history.KEY)) as runtime:
+        paused = await runtime.outcome("paused")
+        assert "Ring [redacted-1]" in results(paused)
+        outcomes = [
+            await approve_all(runtime, paused, owner="ada"),
+            await approve_all(runtime, await runtime.outcome("nested")),
+            await (await runtime.recover("durable"))[0].wait(),
+            await runtime.run(agents[0], "slow 2"),  # its effect's result is in the journal
+        ]
+    assert [outcome.output for outcome in outcomes] == ["done", [1], "done", "done"]
+    assert done == [history.PHONE] * 2
+    assert results(outcomes[3])[0].endswith("Its result was: [redacted-1] slow 2")
+    assert not re.search("Ring|refunded", repr(outcomes))

@@ -11,10 +11,22 @@ from anyio.lowlevel import checkpoint
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from checkrein import Approve, Budget, Decline, Message, Runtime, ToolCall, events, hooks, tool
+from checkrein import (
+    Agent,
+    Approve,
+    Budget,
+    Decline,
+    Message,
+    Runtime,
+    ToolCall,
+    events,
+    hooks,
+    tool,
+)
 from checkrein._loop import scanning
 from checkrein._vocabulary import limits
-from checkrein.models import ModelError, Reply
+from checkrein.hooks._redaction import BARRIERS
+from checkrein.models import Model, ModelError, Reply
 from checkrein.stores import MemoryStore
 from checkrein.testing import call
 from support import checked, make, of, play, probe, results, statuses
@@ -226,7 +238,8 @@ def test_slices_find_what_one_search_finds(text, source, size):
     pattern = re.compile(source, re.VERBOSE if "#" in source else 0)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(limits, "SLICE_CHARS", size)
-        found = [m for m in scanning.matches(pattern, text) if not isinstance(m, int)]
+        steps = scanning.matches(pattern, hooks.redact(pattern).seekers[pattern], text)
+        found = [m for m in steps if not isinstance(m, int)]
     assert [m.span() for m in found if m[0]] == [m.span() for m in pattern.finditer(text) if m[0]]
 
 
@@ -240,3 +253,34 @@ async def test_a_cut_result_keeps_both_ends_and_no_part_of_a_match(size, shape):
         assert re.fullmatch(r'\W*first.*\n\[truncated: \d+ more characters\]\n.*last"?]?', result)
         assert len(result) <= 50_000
         assert not re.search("ada|@|mple|rg", result)
+
+
+async def test_of_many_rows_only_the_ends_are_searched(searched):
+    rows = [{"n": n, "password": "madeUp7Value", "tel": "+27 82 555 0147"} for n in range(20_000)]
+    redact = hooks.redact(hooks.SECRETS, hooks.EMAILS, hooks.PHONES)
+    (result,) = results(
+        await play(make([call("t"), "ok"], probe("t", returns=rows), hooks=[redact]))
+    )
+    assert result.startswith('[{"n":0,')
+    assert re.search(r'{"n":19999,[^{]*$', result)
+    assert not re.search("made|Value|0147", result)
+    assert searched.total() < 200_000
+
+
+async def test_a_stream_with_no_barrier_is_not_searched_for_one_at_every_pause(monkeypatch):
+    pauses, pattern = [], re.compile("zzz")
+    monkeypatch.setitem(BARRIERS, pattern, lambda text, place: pauses.append(text[place]))
+
+    class Bulky(Model):
+        name = "bulky"
+
+        async def reply(self, request, on_text):
+            on_text("1 " * 5_000)
+            return Reply("1 " * 5_000)
+
+    async with Runtime() as runtime:
+        run = await runtime.start(Agent("a", model=Bulky(), hooks=[hooks.redact(pattern)]), "go")
+        async with run.events() as live:
+            pieces = [event.text async for event in live if isinstance(event, events.TextDelta)]
+    assert "".join(pieces) == "1 " * 5_000
+    assert 0 < pauses.count(" ") < 10

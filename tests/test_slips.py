@@ -97,7 +97,7 @@ async def test_the_tool_gets_what_the_hooks_saw(kind, default, sent, shown, got,
         (Leak, "[]"),
         (Leak, {"street": None}),
         (list[Any], "[" * 70 + "]" * 70),
-        (list[Any], "[" * 100_000),
+        (list[Any], "[" * 25_000),
     ],
     ids=range(7),
 )

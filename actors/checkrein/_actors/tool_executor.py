@@ -134,12 +134,15 @@ async def _verify(job: p.ToolJob, action: Action) -> p.Report:
 
 async def _vet(job: p.Vet, action: Action) -> p.Report:
     rulings = []
+    is_long = sum(len(text) for _, _, text in job.calls) > limits.INLINE_ARGUMENT_CHARS
     for call_id, name, text in job.calls:
-        ruling = _validate(job, action, call_id, name, text)
+        check = _validation(job, action, call_id, name, text)
+        ruling = await action.in_thread(action.name, _vet, check) if is_long else check()
         if job.remaining is not None and ruling.fingerprint:
             ruling = await _judge(job, action, call_id, ruling)
         if ruling.fingerprint:
-            ruling = _last_look(job, action, ruling)
+            check = partial(_last_look, job, action, ruling)
+            ruling = await action.in_thread(name, _vet, check) if is_long else check()
         rulings.append(ruling)
         if ends_run(ruling.veto):
             break
@@ -158,13 +161,15 @@ def _last_look(job: p.Vet, action: Action, ruling: p.Ruling) -> p.Ruling:
     return ruling
 
 
-def _validate(job: p.Vet, action: Action, call_id: str, name: str, text: str) -> p.Ruling:
+def _validation(
+    job: p.Vet, action: Action, call_id: str, name: str, text: str
+) -> Callable[[], p.Ruling]:
     rules = action.run.agent._rules
     if name in rules.modes:
         action.run.post(p.VerdictGiven("before_tool", *rules.modes[name], call_id))
     if (traits := rules.tools.get(name)) is not None:
         action.name, action.in_hook = f"{name}.key" if traits.key else name, False
-    return validation.rule(rules, name, text, job.problems.get(call_id), job.vault)
+    return partial(validation.rule, rules, name, text, job.problems.get(call_id), job.vault)
 
 
 async def _judge(job: p.Vet, action: Action, call_id: str, ruling: p.Ruling) -> p.Ruling:
@@ -186,7 +191,9 @@ async def _judge(job: p.Vet, action: Action, call_id: str, ruling: p.Ruling) -> 
                     break
         else:
             return msgspec.structs.replace(ruling, ask=ask)
-        ruling = _validate(job, action, call_id, name, text)
+        check = _validation(job, action, call_id, name, text)
+        is_long = len(text) > limits.INLINE_ARGUMENT_CHARS
+        ruling = await action.in_thread(action.name, _vet, check) if is_long else check()
         if not ruling.fingerprint:
             return ruling
     action.name, action.in_hook = hook.name, True

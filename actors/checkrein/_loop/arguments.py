@@ -11,6 +11,8 @@ _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
 as_dict: Callable[[str], dict[str, Any]] = _decode
 """A fresh copy of arguments that were parsed before."""
+_AS_SQUARE = bytes.maketrans(b"{}", b"[]")
+_NOT_BRACKETS = bytes(set(range(256)) - set(b'[]{}"'))
 _TOO_DEEP = f"the arguments nest more than {limits.ARGUMENT_DEPTH} deep"
 
 
@@ -33,7 +35,7 @@ def parse(text: str) -> dict[str, Any]:
             return parse(value)
         raise ValueError("the arguments must be a JSON object")
     depth = limits.ARGUMENT_DEPTH
-    if len(text) > 2 * depth and text.count("[") + text.count("{") > depth and _too_deep(value):
+    if len(text) > 2 * depth and text.count("[") + text.count("{") > depth and _too_deep(text):
         raise ValueError(_TOO_DEEP)
     return value
 
@@ -51,13 +53,11 @@ def _sorted(arguments: str) -> bytes:
     return msgspec.json.encode(_decode(arguments), order="sorted")
 
 
-def _too_deep(value: Any) -> bool:
-    level = [value]
+def _too_deep(json: str) -> bool:
+    """Keep the brackets outside strings, and peel off the innermost pairs once for each level."""
+    marks = json.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = marks.translate(_AS_SQUARE, _NOT_BRACKETS).replace(b'""', b"")
+    brackets = b"".join(marks.split(b'"')[::2])
     for _ in range(limits.ARGUMENT_DEPTH):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(child, dict | list)
-        ]
-    return bool(level)
+        brackets = brackets.replace(b"[]", b"")
+    return bool(brackets)

@@ -160,6 +160,8 @@ def _decide(m: Machine, call: Call, asked: PendingCall, decision: Decision) -> N
 
 
 def _cleaned(m: Machine, message: Message) -> Message:
+    if not m.rules.redactions:
+        return message
     calls = tuple(replace(c, arguments=clean_value(m, c.arguments)) for c in message.calls)
     opaque = clean_value(m, message.opaque)
     cleaned = replace(message, content=clean(m, message.content), calls=calls, opaque=opaque)

@@ -19,15 +19,14 @@ from checkrein._loop.scanning import EFFORT, PLACEHOLDER, Work, at_once
 from checkrein._loop.state import Machine
 from checkrein._loop.transcript import capped, join_ends
 from checkrein._vocabulary import limits
-from checkrein.hooks._redaction import LOOK_BACK, Redaction
+from checkrein.hooks._redaction import BARRIERS, LOOK_BACK, Redaction
 from checkrein.models import ToolSpec
 
 _Namer = Callable[[str, list[Redaction]], str]
 _WITHHELD = "[withheld: the run stopped before this was redacted]"
 _TOKEN = re.compile(r'("[^"]*+")(\s*+:)?|(-?\d[\d.eE+-]*+)|[\[\]{}]')
 _PROSE = ("description", "default")
-_SEARCH_CHARS = 1_000
-"""How far to look for a barrier."""
+_SHORT_CHARS = 1_000
 _SEAM_CHARS = 200
 
 
@@ -136,8 +135,8 @@ def clean_piece(m: Machine, piece: str) -> str:
 
 
 def cleaning_piece(m: Machine, piece: str) -> Work[None]:
-    yield EFFORT + min(len(piece), _SEARCH_CHARS)
-    if len(m.held) > 1 or len(piece) > _SEARCH_CHARS:  # else there is too little to matter
+    yield EFFORT + (reach := min(len(piece) + sum(map(len, m.held[-1:])), limits.SLICE_CHARS))
+    if len(m.held) > 1 or reach > _SHORT_CHARS:  # else there is too little to matter
         recent, cut = _last_barrier(m, piece)
         if cut:
             yield from cleaning(m, "".join([m.released, *m.held[:-1], recent[:cut]]))
@@ -257,7 +256,7 @@ def _result(m: Machine, text: str, is_json: bool) -> Work[str]:
 
 def _ends(m: Machine, text: str, is_json: bool) -> Work[str | None]:
     """A long result's two ends, unless they cannot be cleaned without what lies between."""
-    first, last = limits.RESULT_CHARS, len(text) - limits.RESULT_END_CHARS - 2 * LOOK_BACK
+    first, last = limits.RESULT_CHARS, len(text) - limits.RESULT_END_CHARS - 3 * LOOK_BACK
     if is_json:  # widen both to whole strings
         masked = _masked(text)
         yield limits.SLICE_CHARS
@@ -267,32 +266,32 @@ def _ends(m: Machine, text: str, is_json: bool) -> Work[str | None]:
             last = masked.rfind('"', 0, last)
         if first >= last:
             return None
-    head, tail = text[:first], text[last:]
+    head, tail, margin = text[:first], text[last:], 0
+    barriers = {
+        p: b for r in m.rules.redactions for p, b in zip(r.patterns, r.barriers, strict=True)
+    }
     if is_json:
         head = yield from _json(m, head, with_keys=False)
         tail = yield from _json(m, tail, with_keys=False)
-    stop = _barrier(m, head, range(len(head) - EFFORT, 0, -1))
-    begin = _barrier(m, tail, range(LOOK_BACK, len(tail)))
+        # Rows of numbers have no barrier to the ready patterns, which end close to their string.
+        barriers, margin = {p: b for p, b in barriers.items() if p not in BARRIERS}, LOOK_BACK
+    stop = yield from scanning.barrier(barriers.values(), head, range(len(head) - EFFORT, 0, -1))
+    begin = yield from scanning.barrier(barriers.values(), tail, range(LOOK_BACK, len(tail)))
     if stop is None or begin is None:
         return None
     unread = last - first + len(head) - stop - 1 + begin
     head = yield from _text(m, head[: stop + 1])
-    return join_ends(head, unread, (yield from _text(m, tail[begin:])))
+    tail = yield from _text(m, tail[begin:])
+    return join_ends(head[: -margin or None], unread + 2 * margin, tail[margin:])
 
 
 def _last_barrier(m: Machine, piece: str) -> tuple[str, int]:
     """The piece after the last of the held text, and how much of that may go."""
     recent = "".join(m.held[-1:]) + piece
-    place = _barrier(m, recent, range(len(recent) - 1, len(recent) - len(piece) - 1, -1))
+    barriers = [rule.is_barrier for rule in m.rules.redactions]
+    places = range(len(recent) - 1, len(recent) - len(piece) - 1, -1)
+    place = at_once(scanning.barrier(barriers, recent, places, limits.SLICE_CHARS))
     return recent, 0 if place is None else place + 1
-
-
-def _barrier(m: Machine, text: str, places: range) -> int | None:
-    """The first of these places that no match can span."""
-    for place in places[:_SEARCH_CHARS]:
-        if all(rule.is_barrier(text, place) for rule in m.rules.redactions):
-            return place
-    return None
 
 
 def _encodable(text: str) -> str:

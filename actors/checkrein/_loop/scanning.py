@@ -1,14 +1,14 @@
 """Finding matches a slice at a time, since `re` lets nothing else run while it searches."""
 
 import heapq
+import math
 import re
-from collections.abc import Generator, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from operator import itemgetter
 from typing import TypeVar
 
 from checkrein._vocabulary import limits
-from checkrein.hooks._redaction import Redaction, hidden_span
+from checkrein.hooks._redaction import LOOK_BACK, Redaction, hidden_span
 
 T = TypeVar("T")
 Work = Generator[int, None, T]
@@ -20,9 +20,11 @@ PLACEHOLDER = re.compile(r"\[redacted-(\d{1,12})\]")
 EFFORT = 40
 """What it costs to handle one match or one value, in characters."""
 _LONGEST_PLACEHOLDER = 23
-_LEADING_FLAGS = re.compile(r"\A(?:(?:\s|#.*+|\(\?#[^)]*\))*+\(\?[aimsux]+\))+")
 _KEY_REACH = 200
 """How far into its value a match may begin that depends on the key."""
+_BARRIER_REACH = 1_000
+_PAUSE = re.compile(r"[\s,、。\uff0c]")
+"""Here a ready pattern looks far back to tell whether it is a barrier."""
 _ESCAPED = re.compile(r'["\x00-\x1f]')
 _PLACE = itemgetter(0, 1)
 
@@ -35,7 +37,9 @@ def at_once(work: Work[T]) -> T:
         return done.value  # type: ignore[no-any-return]
 
 
-def matches(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str] | int]:
+def matches(
+    pattern: re.Pattern[str], seeker: re.Pattern[str], text: str
+) -> Iterator[re.Match[str] | int]:
     """The matches of `finditer`, perhaps less the empty ones, and between them how far it has come.
 
     The text is never cut up, so a match may be of any length and look as far as it likes.
@@ -43,7 +47,7 @@ def matches(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str] | int
     if len(text) <= limits.SLICE_CHARS:
         yield from pattern.finditer(text)
         return
-    seeker, place = _seeker(pattern, limits.SLICE_CHARS), 0
+    place = 0
     while place < len(text):
         if (found := seeker.match(text, place)) is None:
             yield (place := min(place + limits.SLICE_CHARS + 1, len(text)))
@@ -73,6 +77,22 @@ def spans(rules: Sequence[Redaction], text: str, key: str | None = None) -> Iter
     return heapq.merge(sorted(found, key=_PLACE), *each, key=_PLACE)
 
 
+def barrier(
+    tests: Collection[Callable[[str, int], bool]],
+    text: str,
+    places: range,
+    effort: float = math.inf,
+) -> Work[int | None]:
+    """The first of these places that no match can span, if it is found with so much effort."""
+    for place in places[:_BARRIER_REACH]:
+        if all(test(text, place) for test in tests):
+            return place
+        yield (cost := min(place, LOOK_BACK) if _PAUSE.match(text, place) else 1)
+        if (effort := effort - cost) < 0:
+            break
+    return None
+
+
 def is_in_placeholder(text: str, start: int, end: int) -> bool:
     opening = text.rfind("[", max(start - _LONGEST_PLACEHOLDER, 0), start + 1)
     placeholder = PLACEHOLDER.match(text, opening) if opening >= 0 else None
@@ -80,7 +100,7 @@ def is_in_placeholder(text: str, start: int, end: int) -> bool:
 
 
 def _spans(rule: Redaction, pattern: re.Pattern[str], text: str) -> Iterator[Span]:
-    for found in matches(pattern, text):
+    for found in matches(pattern, rule.seekers[pattern], text):
         yield (found, found, rule) if isinstance(found, int) else (*hidden_span(found), rule)
 
 
@@ -103,11 +123,3 @@ def _after(rules: Sequence[Redaction], label: str, value: str) -> list[Span]:
                 if max(start, skip) < min(end, len(text) - 1):
                     found.append((max(start - skip, 0), min(end - skip, len(value)), rule))
     return found
-
-
-@lru_cache(maxsize=256)
-def _seeker(pattern: re.Pattern[str], reach: int) -> re.Pattern[str]:
-    """A pattern that moves on to where `pattern` matches, by at most `reach` characters."""
-    source = _LEADING_FLAGS.sub("", pattern.pattern)
-    end = "\n" if pattern.flags & re.VERBOSE else ""  # it may end in a comment
-    return re.compile(f"(?s:.){{0,{reach}}}?(?={source}{end})", pattern.flags)

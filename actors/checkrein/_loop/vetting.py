@@ -10,6 +10,7 @@ from checkrein._loop.protocol import Past, Ruling, Vet, Vetted
 from checkrein._loop.redaction import clean, clean_json, restore, vault_for
 from checkrein._loop.state import Call, Machine
 from checkrein._tools.tool import Traits
+from checkrein._vocabulary import limits
 from checkrein._vocabulary.conversation import ToolCall
 
 _NONE: dict[str, Callable[[str], str]] = {}
@@ -21,8 +22,10 @@ def begin(m: Machine, calls: list[Call]) -> None:
     A new call to a routine tool needs only valid arguments and room in the budget, and no worker.
     """
     routine = _NONE if m.root or m.state.declined else m.rules.routine
+    room = limits.INLINE_ARGUMENT_CHARS
     for call in calls:
-        if call.tool not in routine or call.problem or call.fingerprint:
+        room -= len(call.arguments)
+        if call.tool not in routine or call.problem or call.fingerprint or room < 0:
             return _ask_worker(m, calls)
         try:
             call.fingerprint = routine[call.tool](call.arguments)

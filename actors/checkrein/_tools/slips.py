@@ -5,8 +5,9 @@ written as a string of JSON where no string is allowed.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import count
 from typing import Any
 
 import msgspec
@@ -21,9 +22,9 @@ suspected = re.compile(r'null|"(?: |\\[nrt])*+[\[{]').search
 def mended(value: Any, schema: Schema) -> Any:
     """The value without its slips, or that very value if it has none."""
     try:
-        better = _mend(value, Place(schema), 1)
+        better = _mend(value, Place(schema), 1, count(1))
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
-        return value  # it would nest too deep, or a given schema is malformed
+        return value  # it is too deep or too large, or a given schema is malformed
     return value if better == value else better
 
 
@@ -36,24 +37,24 @@ def mended_call(schema: Schema, validate: Callable[[str], object], given: dict[s
     return better
 
 
-def _mend(value: Any, place: Place, depth: int) -> Any:
+def _mend(value: Any, place: Place, depth: int, parts: Iterator[int]) -> Any:
     if type(value) is str and "string" not in place.kinds:
         with suppress(ValueError):
             if kind_of(inside := msgspec.json.decode(value)) in place.kinds & {"object", "array"}:
                 value = inside
     if type(value) not in (dict, list):
         return value
-    if depth > limits.ARGUMENT_DEPTH:
-        raise ValueError("too deep")
+    if depth > limits.ARGUMENT_DEPTH or next(parts) > limits.MENDED_PARTS:
+        raise ValueError("too much")
     if type(value) is list:
         return [
-            _mend(item, place.item(index), depth + 1) if _may_slip(item) else item
+            _mend(item, place.item(index), depth + 1, parts) if _may_slip(item) else item
             for index, item in enumerate(value)
         ]
     member, kept = place.narrowed(value).member, {}
     for key, item in value.items():
         if item is not None:
-            kept[key] = _mend(item, member(key), depth + 1) if _may_slip(item) else item
+            kept[key] = _mend(item, member(key), depth + 1, parts) if _may_slip(item) else item
         elif "null" in (inner := member(key)).kinds or not inner.may_be_left_out:
             kept[key] = None
     return kept

@@ -111,8 +111,11 @@ def checked_history(history: Iterable[Message]) -> tuple[Message, ...]:
                 "history=outcome.messages, or a list such as [Message('user', 'Hello')]"
             )
         try:
-            plain = _plain(replace(message, images=()))
-            copy.append(replace(plain, images=checked_images(message.images)))
+            if message.images == ():
+                copy.append(_plain(message))
+            else:
+                plain = _plain(replace(message, images=()))
+                copy.append(replace(plain, images=checked_images(message.images)))
         except (msgspec.MsgspecError, TypeError, ValueError, RecursionError) as error:
             raise ValueError(f"history[{index}] is not a valid Message: {error}") from None
     _answer_waiting(copy)

@@ -15,6 +15,10 @@ IMAGE_BYTES: Final = 20_000_000
 IMAGES_PER_MESSAGE: Final = 100
 ARGUMENT_CHARS: Final = 1_000_000
 ARGUMENT_DEPTH: Final = 64
+INLINE_ARGUMENT_CHARS: Final = 30_000
+"""If the calls of one reply have more, they are validated in a thread."""
+MENDED_PARTS: Final = 5_000
+"""Arguments or an answer with more objects and arrays are not searched for slips."""
 CALLS_PER_REPLY: Final = 1_000
 UNREAD_TELLS: Final = 100
 CHARS_PER_TOKEN: Final = 4

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Final
 
+from checkrein._vocabulary import limits
 from checkrein.hooks._alphabet import alphabet
 from checkrein.hooks._points import Hook
 
@@ -16,22 +17,32 @@ LOOK_BACK: Final = 4_500
 BARRIERS: Final[dict[re.Pattern[str], Callable[[str, int], bool]]] = {}
 """The ready patterns can touch nearly any character, so they find their barriers by context."""
 
+_LEADING_FLAGS = re.compile(r"\A(?:(?:\s|#.*+|\(\?#[^)]*\))*+\(\?[aimsux]+\))+")
+
 
 def hidden_span(match: re.Match[str]) -> tuple[int, int]:
     return match.span(HIDDEN if match.lastgroup == HIDDEN else 0)
 
 
 class Redaction(Hook):
-    __slots__ = ("barriers", "patterns", "restore_for")
+    __slots__ = ("barriers", "patterns", "restore_for", "seekers")
 
     def __init__(self, patterns: list[re.Pattern[str]], restore_for: frozenset[str]) -> None:
         self.patterns = patterns
         self.restore_for = restore_for
         self.barriers = [BARRIERS.get(pattern) or _by_alphabet(pattern) for pattern in patterns]
+        self.seekers = {pattern: _seeker(pattern) for pattern in patterns}
 
     def is_barrier(self, text: str, place: int) -> bool:
         """Whether no match can span this character or look past it, whatever text follows."""
         return all(is_barrier(text, place) for is_barrier in self.barriers)
+
+
+def _seeker(pattern: re.Pattern[str]) -> re.Pattern[str]:
+    """A pattern that moves on to where `pattern` matches, by at most one slice."""
+    source = _LEADING_FLAGS.sub("", pattern.pattern)
+    end = "\n" if pattern.flags & re.VERBOSE else ""  # it may end in a comment
+    return re.compile(f"(?s:.){{0,{limits.SLICE_CHARS}}}?(?={source}{end})", pattern.flags)
 
 
 def _by_alphabet(pattern: re.Pattern[str]) -> Callable[[str, int], bool]:

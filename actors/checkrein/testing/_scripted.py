@@ -6,6 +6,7 @@ from types import CoroutineType
 from typing import Any
 
 import msgspec
+from anyio.lowlevel import checkpoint
 
 from checkrein._tools.forms import plain
 from checkrein._vocabulary.limits import CHARS_PER_TOKEN
@@ -15,6 +16,7 @@ from checkrein.models import Model, ModelRequest, Price, RawCall, Reply
 _Step = str | RawCall | Sequence[RawCall] | Reply | Exception
 _FREE = Price(0, 0)
 _PIECE = 8
+_BURST = 512 * _PIECE
 _SUMMARY = Reply("A scripted summary.")
 _encode = msgspec.json.Encoder(enc_hook=plain).encode
 
@@ -67,6 +69,8 @@ class ScriptedModel(Model):
                 text = text[: len(text) * most * CHARS_PER_TOKEN // found]
                 reply = Reply(text, truncated=True)
             for start in range(0, len(text), _PIECE):
+                if start and not start % _BURST:
+                    await checkpoint()
                 on_text(text[start : start + _PIECE])
         return reply
 
