@@ -4,6 +4,7 @@ from checkrein import approvers, events, hooks
 from checkrein._agent import Agent
 from checkrein._run import Run
 from checkrein._runtime import Runtime
+from checkrein._starting import StartOptions
 from checkrein._tools.tool import Tool, tool
 from checkrein._vocabulary.budget import Budget, LoopGuard, SpendLimit, Usage
 from checkrein._vocabulary.context import Context
@@ -43,6 +44,7 @@ __all__ = [
     "RunExists",
     "Runtime",
     "SpendLimit",
+    "StartOptions",
     "StopReason",
     "Store",
     "Tool",

@@ -23,7 +23,7 @@ from checkrein._agent import Agent, require_id, require_type
 from checkrein._loop import arguments
 from checkrein._loop import protocol as p
 from checkrein._run import Run, cancel_message, require_prompt
-from checkrein._starting import Options
+from checkrein._starting import StartOptions
 from checkrein._vocabulary.budget import SpendLimit, require_amount
 from checkrein._vocabulary.decisions import Approve, Decline, require_name
 from checkrein._vocabulary.errors import NotResumable, Overloaded, UnknownRun
@@ -179,7 +179,12 @@ class Runtime:
         return [Run(run) for run in runs if _is_under_way(run)]
 
     async def start(
-        self, agent: Agent[Output], prompt: str, *, deps: object = None, **options: Unpack[Options]
+        self,
+        agent: Agent[Output],
+        prompt: str,
+        *,
+        deps: object = None,
+        **options: Unpack[StartOptions],
     ) -> Run[Output]:
         """Start a run, or raise `Overloaded`. The caller's context variables go with it.
 
@@ -214,7 +219,7 @@ class Runtime:
                 raise StoreError(f"Run {run.id} was not started. {run.outcome.detail}")
         return Run(run)
 
-    async def enqueue(self, agent: Agent[Any], prompt: str, **options: Unpack[Options]) -> str:
+    async def enqueue(self, agent: Agent[Any], prompt: str, **options: Unpack[StartOptions]) -> str:
         """Store a run of a durable agent, redacted, without starting it. Returns its id.
 
         For a queue of your own: it begins in whichever runtime calls `recover` with that id.
@@ -224,7 +229,12 @@ class Runtime:
         return state.run_id
 
     async def run(
-        self, agent: Agent[Output], prompt: str, *, deps: object = None, **options: Unpack[Options]
+        self,
+        agent: Agent[Output],
+        prompt: str,
+        *,
+        deps: object = None,
+        **options: Unpack[StartOptions],
     ) -> Outcome[Output]:
         """`start`, then wait. If the caller is cancelled, so is the run.
 

@@ -21,7 +21,9 @@ from checkrein._vocabulary.errors import RunExists
 from checkrein.stores import Write
 
 
-class Options(TypedDict, total=False):
+class StartOptions(TypedDict, total=False):
+    """What `Runtime.start` takes beside `deps`, for a function that passes them on."""
+
     images: Sequence[Image]
     history: Sequence[Message]
     budget: Budget | None

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any
 
 import anyio
 import msgspec
@@ -12,6 +13,7 @@ from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
 from checkrein import (
+    Agent,
     Approve,
     Decline,
     NotResumable,
@@ -21,7 +23,7 @@ from checkrein import (
     UnknownRun,
     events,
 )
-from checkrein.stores import StoredRun, StoreError
+from checkrein.stores import RunRecord, StoredRun, StoreError
 from checkrein_adapters.temporal import _messages as m
 
 _LEASE_LOOK = 1.0
@@ -55,13 +57,13 @@ class Activities:
         decisions, is_repeat = m.parse(job.decisions), activity.info().attempt > 1
         while not (is_repeat and await self._has_taken(job.run_id, decisions)):
             record = (await self._load(job.run_id)).record
-            self._require_agent(record.agent)
+            agent = await self._agent_of(record)
             try:
                 await self._runtime.resume(
                     job.run_id, *decisions, deps=self._deps, owner=record.owner
                 )
             except ValueError as error:
-                return m.Verdict("invalid", self._runtime.agents[record.agent].redact(str(error)))
+                return m.Verdict("invalid", agent.redact(str(error)))
             except NotResumable as refusal:
                 if not is_repeat or refusal.why != "claimed":
                     return m.Verdict(refusal.why, str(refusal))
@@ -88,7 +90,7 @@ class Activities:
             while (stored := await self._load(run_id)).record.status == "running":
                 run = runtime.live(run_id)
                 if run is None and stored.orphaned:
-                    self._require_agent(stored.record.agent)
+                    await self._agent_of(stored.record)
                     if not (taken := await runtime.recover(run_id, deps=self._deps)):
                         raise ApplicationError("This worker could not take the run")
                     (run,) = taken
@@ -115,9 +117,17 @@ class Activities:
             raise UnknownRun(run_id)
         return stored
 
-    def _require_agent(self, name: str) -> None:
-        if name not in self._runtime.agents:
-            raise ApplicationError(f"This worker was not given the agent {name!r}")
+    async def _agent_of(self, record: RunRecord) -> Agent[Any]:
+        if (agent := await self._runtime.agent_of(record.run_id)) is None:
+            raise ApplicationError(f"The run needs {missing(record)}")
+        return agent
+
+
+def missing(record: RunRecord) -> str:
+    return (
+        f"the agent {record.agent!r}, which this Runtime was not given for its owner; "
+        "list it in Runtime([...]), or give agent_for="
+    )
 
 
 @contextmanager

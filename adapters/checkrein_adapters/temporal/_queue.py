@@ -1,10 +1,9 @@
 """`RunQueue`: both ends of a Temporal task queue of runs."""
 
 import math
-from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any, cast
+from typing import Any, Unpack, cast
 
 import anyio
 import msgspec
@@ -13,20 +12,10 @@ from temporalio.client import Client, WorkflowHandle, WorkflowUpdateFailedError
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Worker
 
-from checkrein import (
-    Agent,
-    Approve,
-    Budget,
-    Decline,
-    Image,
-    Message,
-    NotResumable,
-    Outcome,
-    Runtime,
-)
-from checkrein.stores import RunRecord, StoreError
+from checkrein import Agent, Approve, Decline, NotResumable, Outcome, Runtime, StartOptions
+from checkrein.stores import RunRecord, StoreError, StoreUnavailable
 from checkrein_adapters.temporal import _messages as m
-from checkrein_adapters.temporal._activities import Activities
+from checkrein_adapters.temporal._activities import Activities, missing
 from checkrein_adapters.temporal._workflow import RunWorkflow
 
 _DECISION_BYTES = 200_000
@@ -59,34 +48,12 @@ class RunQueue:
         self._client, self._runtime = client, runtime
         self._task_queue, self._heartbeat = task_queue, float(heartbeat_timeout)
 
-    async def start(
-        self,
-        agent: Agent[Any],
-        prompt: str,
-        *,
-        images: Sequence[Image] = (),
-        history: Sequence[Message] = (),
-        budget: Budget | None = None,
-        owner: str | None = None,
-        requester: str | None = None,
-        reference: str | None = None,
-        run_id: str | None = None,
-    ) -> str:
+    async def start(self, agent: Agent[Any], prompt: str, **options: Unpack[StartOptions]) -> str:
         """Store a run and queue it. Returns its id, which is also its workflow's.
 
         If Temporal does not take it, the run is cancelled and Temporal's error is raised.
         """
-        run_id = await self._runtime.enqueue(
-            agent,
-            prompt,
-            images=images,
-            history=history,
-            budget=budget,
-            owner=owner,
-            requester=requester,
-            reference=reference,
-            run_id=run_id,
-        )
+        run_id = await self._runtime.enqueue(agent, prompt, **options)
         ticket = m.Ticket(run_id, self._heartbeat)
         try:
             await self._client.start_workflow(
@@ -99,20 +66,24 @@ class RunQueue:
         return run_id
 
     async def wait(self, run_id: str) -> Outcome[Any]:
-        """The run's next stop, or the one that it is at, as `Runtime.outcome` gives it."""
+        """The run's next stop, or the one that it is at, as `Runtime.outcome` gives it.
+
+        It goes on waiting through an outage of the store.
+        """
         with self._runtime.store.news(run_id) as wait:
-            while (outcome := await self._runtime.outcome(run_id)) is None:
+            while True:
+                with suppress(StoreUnavailable, ConnectionError, TimeoutError):
+                    if (outcome := await self._runtime.outcome(run_id)) is not None:
+                        return outcome
                 await wait()
-        return outcome
 
     async def resume(
         self, run_id: str, *decisions: Approve | Decline, owner: str | None = None
     ) -> None:
         """As `Runtime.resume`, on a worker. Returns once one has stored the decisions."""
         record = await self._paused(run_id, owner)
-        if (agent := self._runtime.agents.get(record.agent)) is None:
-            missing = f"the agent {record.agent!r}, which this Runtime was not given"
-            raise NotResumable("incompatible", f"Run {run_id} needs {missing}")
+        if (agent := await self._runtime.agent_of(run_id)) is None:
+            raise NotResumable("incompatible", f"Run {run_id} needs {missing(record)}")
         if not decisions:
             raise NotResumable("wrong_call", f"No decision was given for run {run_id}")
         sent = await anyio.to_thread.run_sync(
