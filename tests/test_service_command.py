@@ -94,7 +94,8 @@ def test_two_servers_share_a_new_sqlite_file_and_log_no_text_of_a_run(tmp_path):
         assert sorted(run["run_id"] for run in listed) == sorted(run["run_id"] for run in runs)
         failed = callers[0].stopped(callers[0].start(f"wait:absent/{marker}"))
         assert marker in str(callers[1].events(failed["run_id"])[1:])
-        assert [len(server.log.splitlines()) for server in (one, two)] == [1, 1]
+        for server in one, two:  # the warning depends on the machine's SQLite
+            assert len([line for line in server.log.splitlines() if "WAL-reset" not in line]) == 1
 
 
 def test_it_refuses_to_start_and_says_why(tmp_path):
