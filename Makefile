@@ -14,6 +14,7 @@ check: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict actors adapters
+	$(BIN)/lint-imports --no-cache
 
 simulate: .venv/.dev
 	PYTHONPATH=tests $(BIN)/python -m simulator --seeds $(SEEDS) $(ARGS)

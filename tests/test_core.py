@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from checkrein import Approve, Budget, Decline, StopReason, hooks
 from checkrein._loop import checkpoint
 from checkrein._loop import protocol as p
-from checkrein._loop.state import Machine, State
+from checkrein._loop.machine import Writes, new_machine
+from checkrein._loop.state import State
 from checkrein._loop.step import step
 from checkrein.models import RawCall, Reply
 from checkrein.stores import EffectRecord
@@ -43,11 +44,12 @@ class World:
             cost=random.choice([3, None]),
             tool_retries=random.randint(0, 3),
         )
-        self.rules = make(
+        self.plan = make(
             ["x"], *TOOLS, hooks=[hooks.redact(SECRET), *given], durable=random.random() < 0.5
-        )._rules
+        )._plan
+        self.plan = self.plan.bind(self.budget, self.plan.durable)
         self.names = random.sample([t.name for t in TOOLS] + ["invented"], random.randint(1, 6))
-        self.recorded = random.random() < 0.5
+        self.shared = random.random() < 0.5
         self.calm = random.choice([0.8, 0.95, 1])
         self.turns, self.executed = set(), Counter()
         self.in_the_world, self.intents, self.approved = set(), set(), Counter()
@@ -81,7 +83,7 @@ class World:
         return p.Resume(tuple(decisions))
 
     def stretch(self, state, opening):
-        self.machine = Machine(state, self.rules, self.now, patience=60, recorded=self.recorded)
+        self.machine = new_machine(state, self.plan, self.now, 0, 60, self.shared, Writes())
         self.jobs, self.answered, self.outcomes = {}, [], []
         self.stopped = self.closed = False
         self.send(opening)
@@ -110,7 +112,7 @@ class World:
 
     def send(self, message):
         self.now += 0.01
-        cause, held = self.machine.state.ending, list(self.machine.held_jobs)
+        cause, held = self.machine.state.ending, list(self.machine.writes.awaiting_save)
         self.stopped |= isinstance(message, p.Cancel | p.Deadline | p.Expire)
         for command in step(self.machine, message, self.now, 0):
             assert isinstance(command, p.CancelPaused) or SECRET not in repr(command)  # G7
@@ -119,12 +121,15 @@ class World:
                 and command in held
                 and self.machine.state.ending
             ):
-                self.jobs[command.id] = p.Halted(command.id, "", began=False)  # the stop flag is up
+                self.jobs[command.id] = p.CutShort(
+                    command.id, "", began=False
+                )  # the stop flag is up
             elif isinstance(command, p.Job):
                 self.jobs[command.id] = command
                 self.dispatched(command)
             elif isinstance(command, p.Deliver):
                 self.outcomes.append(command.outcome)
+            assert not isinstance(command, p.LogFault), command
             self.closed |= isinstance(command, p.Close)
         if cause is not None and cause.reason is not StopReason.AWAITING_APPROVAL:
             assert self.machine.state.ending == cause  # G1
@@ -149,12 +154,12 @@ class World:
 
     def report(self, job):
         pick = self.pick
-        if isinstance(job, p.Halted):
+        if isinstance(job, p.CutShort):
             return job
         if isinstance(job, p.Execute):
             return self.execute(job)
         if self.trouble():
-            halted = p.Halted(job.id, "someone", pick(True, False), abandoned=pick(True, False))
+            halted = p.CutShort(job.id, "someone", pick(True, False), abandoned=pick(True, False))
             if not isinstance(job, p.CallModel):
                 return pick(halted, p.WorkerCrashed(job.id, "someone", SECRET, True))
             kind = pick("transient", "malformed", "permanent")
@@ -170,12 +175,12 @@ class World:
             case p.BackOff():
                 return p.BackedOff(job.id)
             case p.Vet():
-                rulings = []
+                assessments = []
                 for call_id, name, text in job.calls:
-                    rulings.append(self.rule(name, text, call_id in job.problems))
-                    if rulings[-1].veto and rulings[-1].veto.stop:
+                    assessments.append(self.rule(name, text, call_id in job.problems))
+                    if assessments[-1].veto and assessments[-1].veto.stop:
                         break
-                return p.Vetted(job.id, rulings)
+                return p.Vetted(job.id, assessments)
             case p.Verify():
                 found = pick(True, False, None)
                 if found is False and not self.machine.call(job.call_id).still_running:
@@ -199,28 +204,28 @@ class World:
                 return p.Intended(job.id, None)
             case p.Save():
                 self.saved = job.record
-        return p.Stored(job.id, True)
+        return p.Written(job.id, True)
 
     def rule(self, name, text, broken):
         if broken or name == "invented":
-            return p.Ruling(name, text, problem=SECRET)
+            return p.Assessment(name, text, problem=SECRET)
         if self.trouble():
-            return p.Ruling(name, text, veto=hooks.Deny(SECRET, self.pick(True, False)))
+            return p.Assessment(name, text, veto=hooks.Deny(SECRET, self.pick(True, False)))
         if self.random.random() < 0.1:
             name, text = self.pick((name, '{"n":9}'), ("pay", text))
-        return p.Ruling(
+        return p.Assessment(
             name,
             text,
-            self.rules.tools[name].fingerprint(text),
+            self.plan.tools[name].fingerprint(text),
             ask=SECRET if self.trouble() else None,
         )
 
     def execute(self, job):
         how = self.pick(*["returned"] * 6, "raised", "not_applied", "timeout")
         if self.machine.state.ending and self.pick(True, False):
-            report = p.Halted(job.id, job.tool, self.pick(True, False))
+            report = p.CutShort(job.id, job.tool, self.pick(True, False))
         elif how == "timeout":
-            report = p.Halted(job.id, job.tool, True, True, self.pick(True, False))
+            report = p.CutShort(job.id, job.tool, True, True, self.pick(True, False))
         else:
             report = p.ToolReturned(job.id, how, SECRET)
         if getattr(report, "how", "") == "not_applied" or not getattr(report, "began", True):

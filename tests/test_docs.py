@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 from checkrein import Agent, Outcome, StopReason, events
-from checkrein._loop import protocol
 from mock_openai import MockOpenAI
 
 ROOT = Path(__file__).parent.parent
@@ -68,8 +67,6 @@ def test_links_and_named_files_exist(page):
         ("runs.md", set(events.__all__) - {"Event"}),
         ("runs.md", Outcome.__struct_fields__),
         ("runs.md", [name for name in signature(Agent).parameters if name[0] != "_"][1:]),
-        ("architecture.md", [kind.__name__ for kind in protocol.Report.__subclasses__()]),
-        ("architecture.md", [kind.__name__ for kind in protocol._Message.__subclasses__()]),
     ],
 )
 def test_lists_are_complete(page, names):

@@ -9,7 +9,7 @@ import anyio
 import pytest
 
 from checkrein import Runtime
-from checkrein._actors.mailbox import Actor
+from checkrein._kernel.mailbox import Actor
 from checkrein.stores import MemoryStore, RunRecord, Write
 from checkrein.testing import call
 from checkrein_adapters.sqlite import SQLiteStore

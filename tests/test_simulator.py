@@ -82,7 +82,11 @@ def test_each_guarantee_has_a_break():
     ("module", "line", "blown"),
     [
         ("_loop.ending", "m.persisted = problem is None", "m.persisted = m.no_such_field"),
-        ("_runtime", "return Run(run)\n\n    async def enqueue", "1 / 0\n\n    async def enqueue"),
+        (
+            "_api.runtime",
+            "return Run(run)\n\n    async def enqueue",
+            "1 / 0\n\n    async def enqueue",
+        ),
     ],
     ids=["as an internal error", "in its caller"],
 )

@@ -2,9 +2,10 @@
 
 from checkrein import approvers, events, hooks
 from checkrein._agent import Agent
-from checkrein._run import Run
-from checkrein._runtime import Runtime
-from checkrein._starting import StartOptions
+from checkrein._api.handle import Run
+from checkrein._api.runtime import Runtime
+from checkrein._api.starting import StartOptions
+from checkrein._outcome import Effect, Outcome, PendingCall
 from checkrein._tools.tool import Tool, tool
 from checkrein._vocabulary.budget import Budget, LoopGuard, SpendLimit, Usage
 from checkrein._vocabulary.context import Context
@@ -18,7 +19,6 @@ from checkrein._vocabulary.errors import (
     RunExists,
     UnknownRun,
 )
-from checkrein._vocabulary.outcome import Effect, Outcome, PendingCall
 from checkrein._vocabulary.reasons import StopReason
 from checkrein.models import Model
 from checkrein.stores import Store

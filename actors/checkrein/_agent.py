@@ -12,16 +12,16 @@ import anyio.lowlevel
 import msgspec
 
 from checkrein._loop import rescan
+from checkrein._loop.plan import Candidate, Plan, marks_of
 from checkrein._loop.redaction import blank_out, blank_out_schema, blank_out_spec
-from checkrein._loop.state import Candidate, Rules
 from checkrein._loop.transcript import estimate
+from checkrein._outcome import Outcome, Output
 from checkrein._tools.output import OutputType
 from checkrein._tools.tool import NeedsApproval, Tool
 from checkrein._vocabulary.budget import Budget, LoopGuard, SpendLimit, require_amount
 from checkrein._vocabulary.conversation import Image, Message
-from checkrein._vocabulary.outcome import Outcome, Output
 from checkrein.approvers import Rule
-from checkrein.hooks._modes import Mode, rulings
+from checkrein.hooks._modes import Mode, verdicts_by_tool
 from checkrein.hooks._points import FunctionHook, Hook, Point
 from checkrein.hooks._redaction import Redaction
 from checkrein.models import Fallback, Model, ModelError, ModelRequest, Reply
@@ -61,32 +61,24 @@ class Agent(Generic[Output]):
     _id: str = field(init=False, repr=False)
     _tools: dict[str, Tool[..., Any]] = field(init=False, repr=False)
     _children: "dict[str, Agent[Any]]" = field(init=False, repr=False)
-    _hooks: dict[Point, list[FunctionHook]] = field(init=False, repr=False)
     _models: tuple[Model, ...] = field(init=False, repr=False)
-    _output: OutputType | None = field(init=False, repr=False)
-    _rules: Rules = field(init=False, repr=False)
+    _plan: Plan = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        settle = partial(object.__setattr__, self)
-        settle("_id", os.urandom(16).hex())
-        settle("hooks", tuple(self.hooks))
-        settle("approvers", tuple(self.approvers))
-        settle("_tools", tools := _index(self.tools))
-        settle("tools", tuple(tools.values()))
+        assign = partial(object.__setattr__, self)
+        assign("_id", os.urandom(16).hex())
+        assign("hooks", tuple(self.hooks))
+        assign("approvers", tuple(self.approvers))
+        assign("_tools", tools := _index(self.tools))
+        assign("tools", tuple(tools.values()))
         self._check_types()
         policy = (*self._inherited, *self.hooks)
-        by_point: dict[Point, list[FunctionHook]] = {}
-        for hook in policy:
-            if isinstance(hook, FunctionHook):
-                by_point.setdefault(hook.point, []).append(hook)
-        settle("_hooks", by_point)
-        settle("_models", self.model.models if isinstance(self.model, Fallback) else (self.model,))
-        settle("_output", None if self.output in (None, str) else OutputType(self.output))
-        settle(
+        assign("_models", self.model.models if isinstance(self.model, Fallback) else (self.model,))
+        assign(
             "_children", {n: self._adopt(t._agent, policy) for n, t in tools.items() if t._agent}
         )
         self._check_consistency()
-        settle("_rules", self._as_rules(policy))
+        assign("_plan", self._as_plan(policy))
 
     def as_tool(
         self,
@@ -103,7 +95,7 @@ class Agent(Generic[Output]):
 
         delegate.__doc__ = description or f"Hand a task to the {self.name} agent."
         made = Tool(delegate, name=name or self.name, approval=approval, max_calls=max_calls)
-        has_effects = any(traits.alone for traits in self._rules.tools.values())
+        has_effects = any(traits.alone for traits in self._plan.tools.values())
         made._agent, made._traits = self, msgspec.structs.replace(made._traits, alone=has_effects)
         return made
 
@@ -117,7 +109,7 @@ class Agent(Generic[Output]):
         budget: Budget | None = None,
     ) -> Outcome[Output]:
         """For scripts: one run in a runtime of its own. A pause for approval cannot be resumed."""
-        from checkrein._runtime import Runtime
+        from checkrein._api.runtime import Runtime
 
         with suppress(anyio.NoEventLoopError):
             anyio.lowlevel.current_token()
@@ -138,7 +130,7 @@ class Agent(Generic[Output]):
 
     def redact(self, text: str) -> str:
         """The text with `[redacted]` for each match of its own or its sub-agents' patterns."""
-        return blank_out([rule for agent in self._tree() for rule in agent._rules.redactions], text)
+        return blank_out([rule for agent in self._tree() for rule in agent._plan.redactions], text)
 
     def _adopt(self, child: "Agent[Any]", policy: tuple[Hook, ...]) -> "Agent[Any]":
         """The child under this agent's policy. Hooks on state changes stay with their own run."""
@@ -154,12 +146,17 @@ class Agent(Generic[Output]):
         limit = self.spend_limit or child.spend_limit
         return replace(child, spend_limit=limit, _inherited=handed_down)
 
-    def _as_rules(self, policy: tuple[Hook, ...]) -> Rules:
+    def _as_plan(self, policy: tuple[Hook, ...]) -> Plan:
+        by_point: dict[Point, list[FunctionHook]] = {}
+        for hook in policy:
+            if isinstance(hook, FunctionHook):
+                by_point.setdefault(hook.point, []).append(hook)
+        output = None if self.output in (None, str) else OutputType(self.output)
         redactions = tuple(hook for hook in policy if isinstance(hook, Redaction))
         effects = {name: tool._traits.repeat is not None for name, tool in self._tools.items()}
         specs = tuple(blank_out_spec(redactions, tool.spec) for tool in self._tools.values())
-        modes = rulings([hook for hook in policy if isinstance(hook, Mode)], effects)
-        children = {name: child._rules for name, child in self._children.items()}
+        modes = verdicts_by_tool([hook for hook in policy if isinstance(hook, Mode)], effects)
+        children = {name: child._plan for name, child in self._children.items()}
         hides = bool(redactions) or any(child.hides for child in children.values())
         routine = {
             name: traits.fingerprint
@@ -167,16 +164,21 @@ class Agent(Generic[Output]):
             if (traits := tool._traits).plain
             and not (traits.alone or traits.approval or traits.max_calls or traits.cost)
             and traits.needs_approval is None
-            and not (tool._agent or name in modes or hides or "before_tool" in self._hooks)
+            and not (tool._agent or name in modes or hides or "before_tool" in by_point)
         }
-        return Rules(
+        return Plan(
             name=self.name,
             budget=self.budget,
             instructions=self.instructions,
             tools={name: tool._traits for name, tool in self._tools.items()},
             specs=specs,
             fixed_tokens=estimate(self.instructions, msgspec.json.encode(specs).decode()),
-            points=frozenset(self._hooks),
+            implementations=self._tools,
+            hooks=by_point,
+            approvers=tuple(self.approvers),
+            spend_limit=self.spend_limit,
+            marks=marks_of(self.budget),
+            output=output,
             modes=modes,
             routine=routine,
             redactions=redactions,
@@ -184,12 +186,12 @@ class Agent(Generic[Output]):
             patterns=rescan.digest(redactions, children),
             loop_guard=self.loop_guard,
             models=tuple(
-                Candidate(m.name, m.provider, m.price, m.retries, m.context_window, place)
+                Candidate(m, m.name, m.provider, m.price, m.retries, m.context_window, place)
                 for place, m in enumerate(self._models)
             ),
             durable=self.durable,
             observe=self.observe,
-            output_schema=blank_out_schema(redactions, self._output and self._output.schema),
+            output_schema=blank_out_schema(redactions, output and output.schema),
             compact=self.compact,
             notices=self.notices,
             children=children,

@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable, Iterable
 
 from msgspec import Struct
 
+from checkrein._outcome import PendingCall
 from checkrein._vocabulary.decisions import Approve, Decline
-from checkrein._vocabulary.outcome import PendingCall
 
 __all__ = ["Request", "Rule", "not_requester", "owner", "role"]
 

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from checkrein._agent import Agent
-from checkrein._vocabulary.outcome import Outcome
+from checkrein._outcome import Outcome
 from checkrein.events import Event
 
 __all__ = ["Observer", "Stretch", "Watcher"]

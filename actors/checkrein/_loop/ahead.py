@@ -6,11 +6,11 @@ A text that is missing here is still cleaned, by the step itself and all at once
 from collections.abc import Iterator
 from contextlib import suppress
 
-from checkrein._loop import answers, checkpoint, opening, redaction, replies, rescan
+from checkrein._loop import answers, opening, redaction, replies, rescan, waits
 from checkrein._loop import protocol as p
+from checkrein._loop.machine import Machine
 from checkrein._loop.redaction import cleaning, cleaning_json, cleaning_value
 from checkrein._loop.scanning import Work
-from checkrein._loop.state import Machine
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.decisions import Approve
 from checkrein.hooks._verdicts import Verdict
@@ -35,7 +35,7 @@ def opening_of(m: Machine, message: p.RunMessage) -> Work[None]:
 def of(m: Machine, message: p.RunMessage) -> Work[None]:
     if isinstance(message, p.Resume):
         yield from _decisions(m, message)
-    elif m.rules.redactions:
+    elif m.plan.redactions:
         yield from _parts(m, message)
         for text in _texts(m, message):
             if text:
@@ -51,14 +51,14 @@ def _texts(m: Machine, message: p.RunMessage) -> Iterator[str | None]:
         case p.Cancel(reason=text) | p.Recover(cancel=p.Cancel(reason=text)):
             yield text
         case p.Admitted():
-            yield m.rules.instructions
+            yield m.plan.instructions
         case p.Intended(earlier=earlier) if earlier is not None:
             yield redaction.unnumbered(earlier.result)
         case p.VerdictGiven(verdict=verdict) | p.Judged(verdict=verdict):
             yield _reason(verdict)
-        case p.Vetted(rulings=rulings):
-            for ruling in rulings:
-                yield from (ruling.problem, ruling.ask, _reason(ruling.veto))
+        case p.Vetted(assessments=assessments):
+            for assessment in assessments:
+                yield from (assessment.problem, assessment.ask, _reason(assessment.veto))
 
 
 def _parts(m: Machine, message: p.RunMessage) -> Work[None]:
@@ -77,10 +77,10 @@ def _parts(m: Machine, message: p.RunMessage) -> Work[None]:
             yield from redaction.cleaning_result(m, content, is_json)
         case p.VerdictGiven(verdict=verdict) if given := getattr(verdict, "arguments", None):
             yield from cleaning_value(m, given)
-        case p.Vetted(rulings=rulings):
-            for ruling in rulings:
-                if ruling.fingerprint:
-                    yield from cleaning_json(m, ruling.arguments)
+        case p.Vetted(assessments=assessments):
+            for assessment in assessments:
+                if assessment.fingerprint:
+                    yield from cleaning_json(m, assessment.arguments)
         case p.Judged(text=text):
             text = text and (yield from cleaning(m, text))
             if m.draft is not None and not m.draft.batch:
@@ -88,13 +88,13 @@ def _parts(m: Machine, message: p.RunMessage) -> Work[None]:
 
 
 def _reply(m: Machine, reply: Reply) -> Work[None]:
-    if m.held:
-        yield from cleaning(m, m.released + "".join(m.held))
+    if m.unreleased:
+        yield from cleaning(m, m.released + "".join(m.unreleased))
     text = yield from cleaning(m, reply.text)
     if not reply.calls:
         yield from _answer(m, text)
     for call in reply.calls[: limits.CALLS_PER_REPLY]:
-        if call.tool not in m.rules.tools:
+        if call.tool not in m.plan.tools:
             yield from cleaning(m, call.tool)
         with suppress(ValueError):
             yield from cleaning_value(m, replies.arguments_of(m, call))
@@ -108,9 +108,9 @@ def _answer(m: Machine, text: str) -> Work[None]:
 
 
 def _decisions(m: Machine, message: p.Resume) -> Work[None]:
-    pending = {call.id: call for call in checkpoint.pending_calls(m.state)}
+    pending = {call.id: call for call in waits.pending(m.state)}
     for decision in message.decisions:
-        if (asker := opening.asker_of(m, pending[decision.call_id])).rules.redactions:
+        if (asker := opening.asker_of(m, pending[decision.call_id])).plan.redactions:
             if isinstance(decision, Approve):
                 yield from cleaning_value(asker, decision.arguments)
             else:

@@ -7,9 +7,9 @@ from itertools import islice
 import msgspec
 
 from checkrein._loop import arguments, ending, transcript, turns
+from checkrein._loop.machine import Machine
 from checkrein._loop.protocol import Parse, Parsed
 from checkrein._loop.redaction import clean, clean_json
-from checkrein._loop.state import Machine
 from checkrein._tools import slips
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.reasons import StopReason
@@ -20,7 +20,7 @@ _THOUGHTS = 16
 
 
 def given(m: Machine, text: str, detail: str) -> None:
-    if m.rules.output_schema is None or m.state.told:
+    if m.plan.output_schema is None or m.state.told:
         return _finish(m, text, detail)
     if (json := json_of(m, text)) is None:
         return _reject(
@@ -33,11 +33,11 @@ def given(m: Machine, text: str, detail: str) -> None:
 
 def json_of(m: Machine, text: str) -> str | None:
     """The typed answer in a reply, with its harmless slips mended."""
-    if m.rules.output_schema is None or (json := _json_in(text)) is None:
+    if m.plan.output_schema is None or (json := _json_in(text)) is None:
         return None
     if slips.suspected(json):
         value = msgspec.json.decode(json)
-        if (better := slips.mended(value, m.rules.output_schema)) is not value:
+        if (better := slips.mended(value, m.plan.output_schema)) is not value:
             return msgspec.json.encode(better).decode()
     return json
 

@@ -3,34 +3,35 @@
 from hashlib import blake2b
 
 from checkrein import events
-from checkrein._loop import arguments
-from checkrein._loop.protocol import Ruling
+from checkrein._loop import arguments, waits
+from checkrein._loop.machine import Machine
+from checkrein._loop.protocol import Assessment
 from checkrein._loop.redaction import clean
-from checkrein._loop.state import Approval, Call, Machine
+from checkrein._loop.state import Call, Question
 
 
 def ask(m: Machine, call: Call, reason: str) -> None:
     call.questions += 1
     question = call.id if call.questions == 1 else f"{call.id}_v{call.questions}"
-    traits = m.rules.tools.get(call.tool)
+    traits = m.plan.tools.get(call.tool)
     defaults = {path: _digest(text) for path, text in traits.defaults().items()} if traits else {}
-    call.approval = Approval(question, reason, defaults=defaults)
+    waits.ask(call, Question(question, reason, defaults))
     shown = arguments.as_dict(call.arguments)
     m.state.trace.append(events.ApprovalRequested(m.now, question, call.tool, shown, reason))
 
 
-def what_changed(m: Machine, call: Call, approval: Approval, ruling: Ruling) -> str | None:
+def what_changed(m: Machine, call: Call, question: Question, assessment: Assessment) -> str | None:
     """Why the call as it would run now is not the one that the person was asked about."""
-    approved = approval.edit or call.arguments
-    if not (ruling.tool == call.tool and arguments.same(approved, ruling.arguments)):
+    approved = call.wanted_arguments
+    if not (assessment.tool == call.tool and arguments.same(approved, assessment.arguments)):
         return "The call was changed by a hook after it was approved"
-    given, today = arguments.as_dict(approved), m.rules.tools[call.tool].defaults()
+    given, today = arguments.as_dict(approved), m.plan.tools[call.tool].defaults()
     used = {path: text for path, text in today.items() if path not in given}
-    if approval.defaults is not None:
-        changed = [path for path in used if approval.defaults.get(path) != _digest(used[path])]
+    if question.defaults is not None:
+        changed = [path for path in used if question.defaults.get(path) != _digest(used[path])]
     else:  # the fingerprint includes the defaults, but says nothing of an edit's
         is_known = arguments.same(approved, call.arguments)
-        changed = [] if is_known and ruling.fingerprint == call.fingerprint else list(used)
+        changed = [] if is_known and assessment.fingerprint == call.fingerprint else list(used)
     if not changed:
         return None
     values = ", ".join(f"{path}={used[path]}" for path in changed)

@@ -1,8 +1,7 @@
-"""Running a vetted batch: calls go side by side, effects go alone, and a gated call pauses."""
+"""Running a vetted batch: calls go side by side, effects go alone, and a call that waits pauses."""
 
 from checkrein._loop import (
     budgets,
-    checkpoint,
     delegation,
     effects,
     ending,
@@ -10,8 +9,11 @@ from checkrein._loop import (
     results,
     transcript,
     turns,
+    waits,
 )
-from checkrein._loop.state import Call, Machine
+from checkrein._loop.machine import Machine
+from checkrein._loop.moves import TURN
+from checkrein._loop.state import Call
 from checkrein._vocabulary.reasons import StopReason
 
 
@@ -25,10 +27,10 @@ def proceed(m: Machine) -> None:
             if call.alone:
                 return
             continue
-        if (delegates := call.tool in m.rules.children) and delegation.must_wait(m, call):
+        if (delegates := call.tool in m.plan.children) and delegation.must_wait(m, call):
             return
         is_repeat = call.fingerprint in state.recent
-        if (is_repeat or call.alone or call.approval or call.child) and not _may_start(m, call):
+        if (is_repeat or call.alone or call.waits_for) and not _may_start(m, call):
             if call.result is None or state.ending is not None:
                 return
             continue
@@ -47,19 +49,20 @@ def proceed(m: Machine) -> None:
         transcript.close_batch(state)
         for nudge in nudges:
             transcript.notify(m, "nudge", nudge)
+        m.phase = TURN.after(m.phase, "ask")
         turns.begin(m)
 
 
 def _may_start(m: Machine, call: Call) -> bool:
     """If not, the call has been answered, or it waits and so do those after it."""
     looping = call.attempt == 1 and repeats.is_looping(m, call)
-    if (call.alone or call.is_gated or looping) and m.jobs:
+    if (call.alone or call.waits_for or looping) and m.jobs:
         pass
     elif looping and repeats.is_unwarned(m, call):
         budgets.refuse(m, call, "it repeats an earlier call in this reply.")
     elif looping:
         ending.stop(m, StopReason.LOOP_DETECTED, repeats.evidence(m, call))
-    elif call.is_gated:
+    elif call.waits_for:
         pause(m)
     elif call.effect and effects.is_applied(m, call):
         effects.refuse_repeat(m, call)
@@ -69,5 +72,5 @@ def _may_start(m: Machine, call: Call) -> bool:
 
 
 def pause(m: Machine) -> None:
-    tools = ", ".join(call.tool for call in checkpoint.pending_calls(m.state))
-    ending.stop(m, StopReason.AWAITING_APPROVAL, f"Waiting for a decision on {tools}")
+    stop = waits.pause_for(m.state)
+    ending.stop(m, stop.reason, stop.detail)

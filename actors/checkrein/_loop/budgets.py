@@ -4,9 +4,10 @@ import math
 from functools import lru_cache
 
 from checkrein._loop import transcript
-from checkrein._loop.state import Bill, Call, Machine, State
+from checkrein._loop.machine import Bill, Machine
+from checkrein._loop.state import Call, State
 from checkrein._vocabulary.budget import Budget, Limit, Usage
-from checkrein._vocabulary.limits import CHARS_PER_TOKEN
+from checkrein._vocabulary.limits import CHARS_PER_TOKEN, REPORT_TOKENS
 from checkrein._vocabulary.weight import weight
 from checkrein.models import Price, Reply, Tokens
 
@@ -14,8 +15,6 @@ LIMITS, WARNING, USED_UP = "Limits for this task: ", "Budget warning: ", "The bu
 """How the notices begin. Stored histories hold these words, so they must stay."""
 SHORTEST_REPLY = 16
 """Providers refuse a lower cap."""
-_REPORT_TOKENS = 150
-"""What to keep back for the request for a report and a short answer to it."""
 _ROUNDING = 1e-9
 _UNITS: dict[Limit, str] = {
     "turns": "turns",
@@ -49,7 +48,7 @@ def reserve(m: Machine, call: Call, cost: float) -> Limit | None:
     """Take one tool call and its cost from the budget, or name the limit that is in the way."""
     state, budget = m.state, m.state.budget
     if budget.tool_calls is not None:
-        promised = lent(state, "tool_calls") if m.rules.children else 0
+        promised = lent(state, "tool_calls") if m.plan.children else 0
         if state.tool_calls + promised >= budget.tool_calls:
             return "tool_calls"
     if cost:
@@ -89,7 +88,7 @@ def refuse(m: Machine, call: Call, why: str) -> None:
 
 def take_call(m: Machine, call: Call, tool: str) -> bool:
     """Count a call against its tool's `max_calls`, or say that it has had them all."""
-    if (most := m.rules.tools[tool].max_calls) is not None and call.counted != tool:
+    if (most := m.plan.tools[tool].max_calls) is not None and call.counted != tool:
         counts = (m.root or m).state.calls_to
         if counts.get(tool, 0) >= most:
             return False
@@ -132,15 +131,15 @@ def rates(price: Price, input_tokens: int) -> tuple[float, float]:
 
 def next_input(m: Machine) -> int:
     """The estimated input of the next model call."""
-    if m.excerpt is None:
+    if m.phase != "summarising":
         return m.state.context_tokens
-    return transcript.size([m.excerpt]) + _REPORT_TOKENS
+    return transcript.size([m.excerpt]) + REPORT_TOKENS
 
 
 def charge(m: Machine, tokens: Tokens | None, output_chars: int) -> Bill:
     """Pay for one attempt at a model call."""
     state = m.state
-    if m.excerpt is None:
+    if m.phase != "summarising":
         paid = bill(m.model.price, tokens, state.context_tokens, output_chars)
         state.context_tokens = paid.input_tokens
     else:
@@ -166,7 +165,7 @@ def room(m: Machine, read: int, kept: int = 0) -> tuple[float, Limit]:
 
 def last_turn(m: Machine) -> Limit | None:
     """The limit, if any, that leaves no room for a report after one more turn."""
-    length, limit = room(m, 2 * m.state.context_tokens, _REPORT_TOKENS)
+    length, limit = room(m, 2 * m.state.context_tokens, REPORT_TOKENS)
     if length < SHORTEST_REPLY:
         return limit
     return "turns" if m.state.turns + 1 == m.state.budget.turns else None
@@ -180,18 +179,6 @@ def opening_notice(budget: Budget, has_tools: bool) -> str:
         if (most := getattr(budget, name)) is not None and (has_tools or name != "tool_calls")
     ]
     return f"{LIMITS}{', '.join(amounts)}." if amounts else ""
-
-
-@lru_cache(maxsize=256)
-def marks(budget: Budget) -> tuple[float, ...]:
-    """The turns, tool calls, tokens and seconds below which no warning or report is due."""
-    turns, calls, tokens, seconds = (
-        math.inf if most is None else most
-        for most in (budget.turns, budget.tool_calls, budget.tokens, budget.seconds)
-    )
-    if budget.cost is not None:
-        return 0, 0, 0, 0
-    return turns * 0.8 - 1, calls * 0.79, tokens * 0.79 - 2 * _REPORT_TOKENS, seconds * 0.79
 
 
 def warn(m: Machine) -> None:

@@ -1,4 +1,4 @@
-"""The stored form of a run: its whole state while paused, and a short outcome once ended."""
+"""What a run's record holds: a checkpoint of its state, a short outcome once ended, or a stub."""
 
 from itertools import compress
 from typing import Any
@@ -7,24 +7,30 @@ import msgspec
 from msgspec import Struct
 
 from checkrein import events
-from checkrein._loop import arguments, budgets
-from checkrein._loop.state import Call, State
-from checkrein._vocabulary.outcome import Outcome, PendingCall
+from checkrein._loop import budgets, stored, waits
+from checkrein._loop.state import State
+from checkrein._outcome import Outcome
 from checkrein._vocabulary.reasons import StopReason
 
 VERSION = 1
 _KEPT = {events.ApprovalDecided, events.CancelRequested, events.RunStopped}
 
 
+class Contents(Struct, frozen=True):
+    state: State | None
+    outcome: Outcome[Any] | None
+    redacts: bool
+    """Text for the run must not be stored as it is."""
+
+
 class _Version(Struct):
     version: int
 
 
-class Stored(_Version, omit_defaults=True):
-    state: State | None = None
+class _Envelope(_Version, omit_defaults=True):
+    state: stored.State | None = None
     outcome: Outcome[Any] | None = None
     redacts: bool = False
-    """Alone, for a running run with no checkpoint: text for it must not be stored as it is."""
 
 
 class _Origin(Struct):
@@ -39,23 +45,23 @@ _encode = msgspec.json.Encoder().encode
 
 
 def encode_state(state: State) -> bytes:
-    return _encode(Stored(VERSION, state))
+    return _encode(_Envelope(VERSION, stored.from_live(state)))
 
 
 def encode_stub(state: State) -> bytes:
-    return _encode(Stored(VERSION, redacts=state.redacts))
+    return _encode(_Envelope(VERSION, redacts=state.redacts))
 
 
 def encode_outcome(outcome: Outcome[Any]) -> bytes:
-    return _encode(Stored(VERSION, None, outcome))
+    return _encode(_Envelope(VERSION, None, outcome))
 
 
-def decode(data: bytes, status: str = "running") -> Stored:
+def decode(data: bytes, status: str = "running") -> Contents:
     """Raises `ValueError`, naming the cause, for data that this version cannot read."""
     try:
         version = msgspec.json.decode(data, type=_Version).version
         if version == VERSION:
-            return _whole(msgspec.json.decode(data, type=Stored), status)
+            return _opened(msgspec.json.decode(data, type=_Envelope), status)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"its record is damaged: {error}") from None
     raise ValueError(f"its record has format version {version}; this checkrein reads {VERSION}")
@@ -69,32 +75,16 @@ def agent_id(data: bytes) -> str:
         raise ValueError("its record nests too deep") from None
 
 
-def _whole(stored: Stored, status: str) -> Stored:
-    state = stored.state
+def _opened(envelope: _Envelope, status: str) -> Contents:
+    state = stored.to_live(envelope.state) if envelope.state else None
     if status == "paused":
-        if not (state and state.ending and state.ending.reason is StopReason.AWAITING_APPROVAL):
+        if not (state and state.ending and state.ending.is_pause):
             raise ValueError("it is paused, but waits for nothing")
-    elif status != "running" and (state or not stored.outcome):
+    elif status != "running" and (state or not envelope.outcome):
         raise ValueError("it has ended, but has no outcome")
     if state:
-        undecided(state)  # reads the arguments, which are JSON within JSON
-    return stored
-
-
-def undecided(state: State) -> list[tuple[Call, PendingCall]]:
-    """Each question that waits for a person, with the call that it holds up."""
-    found = []
-    for call in state.batch:
-        if call.result is None and (asked := call.approval) and asked.approved_by is None:
-            shown = arguments.as_dict(call.arguments)
-            found.append((call, PendingCall(asked.id, call.tool, shown, asked.reason)))
-        if call.result is None and call.child is not None:
-            found += [(call, pending) for pending in call.child.pending]
-    return found
-
-
-def pending_calls(state: State) -> list[PendingCall]:
-    return [pending for _, pending in undecided(state)]
+        waits.pending(state)  # reads the arguments, which are JSON within JSON
+    return Contents(state, envelope.outcome, (state or envelope).redacts)
 
 
 def outcome_of(state: State, *, persisted: bool, short: bool = False) -> Outcome[Any]:
@@ -102,9 +92,9 @@ def outcome_of(state: State, *, persisted: bool, short: bool = False) -> Outcome
     ending = state.ending
     assert ending is not None
     messages, pending = [] if short else state.messages, []
-    if ending.reason is StopReason.AWAITING_APPROVAL:
+    if ending.is_pause:
         messages = messages + [call.result for call in state.batch if call.result]
-        pending = pending_calls(state)
+        pending = waits.pending(state)
     output, trace = ending.output, state.trace
     if state.structured:
         done = output and ending.reason is StopReason.COMPLETED

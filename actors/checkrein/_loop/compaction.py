@@ -8,8 +8,10 @@ from msgspec.structs import replace
 
 from checkrein import events
 from checkrein._loop import arguments, notices, transcript
+from checkrein._loop.machine import Machine
+from checkrein._loop.moves import TURN
 from checkrein._loop.redaction import clean_cut
-from checkrein._loop.state import Machine, State
+from checkrein._loop.state import State
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.conversation import Message
 from checkrein._vocabulary.weight import weight
@@ -33,7 +35,7 @@ _CLEARED = "[This old result was cleared to make room.]"
 def ahead(m: Machine, window: int) -> None:
     """Before a request: act if the context is nearly full."""
     state, least = m.state, window * _WORTHWHILE
-    if state.context_tokens > window * _NEARLY_FULL and m.excerpt is None:
+    if state.context_tokens > window * _NEARLY_FULL and m.phase != "summarising":
         _clear(m, least)
         if state.context_tokens > window * _NEARLY_FULL:
             _summarise(m, least, window)
@@ -41,26 +43,29 @@ def ahead(m: Machine, window: int) -> None:
 
 def after_overflow(m: Machine) -> bool:
     """Make the next request smaller than the one that overflowed, or say that nothing can."""
-    if not m.rules.compact:
+    if not m.plan.compact:
         return False
-    if m.excerpt is not None:
-        chars = len(m.excerpt.content) // 2
-        m.excerpt = _excerpt(m, chars) if chars >= _SHORTEST // 2 else None
-        return m.excerpt is not None or _cut(m)
+    if m.phase == "summarising":
+        if (chars := len(m.excerpt.content) // 2) >= _SHORTEST // 2:
+            m.excerpt = _excerpt(m, chars)
+            return True
+        _stop_summarising(m)
+        return _cut(m)
     window = min(m.model.context_window or m.state.context_tokens, m.state.context_tokens)
     return _clear(m, 0) or _summarise(m, 0, window) or _cut(m)
 
 
-def request(m: Machine, excerpt: Message, instead: ModelRequest) -> ModelRequest:
+def request(m: Machine, instead: ModelRequest) -> ModelRequest:
     most = min(_SUMMARY_TOKENS, instead.max_tokens or _SUMMARY_TOKENS)
     most = min(most, (m.model.context_window or 4 * most) // 4)
     attempt = instead.turn, instead.attempt
-    return ModelRequest([excerpt], _INSTRUCTIONS, (), (), most, *attempt, summarising=True)
+    return ModelRequest([m.excerpt], _INSTRUCTIONS, (), (), most, *attempt, summarising=True)
 
 
 def summarised(m: Machine, summary: str) -> None:
     """Put the summary in place of the old messages. With none, the conversation stays as it is."""
-    state, m.excerpt = m.state, None
+    state = m.state
+    _stop_summarising(m)
     (first, last), recent = state.task, _recent(state)
     note = Message("user", f"Notes on the conversation so far:\n{summary}", notice=True)
     if not summary.strip() or transcript.size([note]) >= transcript.size(old := _old(state)):
@@ -74,6 +79,10 @@ def summarised(m: Machine, summary: str) -> None:
         state.task = (0, len(task))
         kept = [*task, note, *state.messages[recent:]]
     _adopt(m, kept, 0, len(old))
+
+
+def _stop_summarising(m: Machine) -> None:
+    m.phase, m.excerpt = TURN.after(m.phase, "ask"), Message("user", "")
 
 
 def _recent(state: State) -> int:
@@ -109,10 +118,10 @@ def _summarise(m: Machine, least: float, window: int) -> bool:
     """Once a turn. The turn's next request asks for the summary."""
     state = m.state
     old = _old(state)
-    share = transcript.size(old) / (transcript.size(state.messages) + m.rules.fixed_tokens)
-    if m.summarised or not old or share * state.context_tokens < least:
+    share = transcript.size(old) / (transcript.size(state.messages) + m.plan.fixed_tokens)
+    if m.summaries or not old or share * state.context_tokens < least:
         return False
-    m.summarised = True
+    m.phase, m.summaries = TURN.after(m.phase, "summarise"), m.summaries + 1
     chars = most = max(window * limits.CHARS_PER_TOKEN // 2, _SHORTEST)
     m.excerpt = _excerpt(m, chars)
     while (found := weight(m.excerpt.content)) > most * 1.2:  # it is denser than prose
@@ -140,7 +149,7 @@ def _cut(m: Machine) -> bool:
 
 def _freed(m: Machine, messages: list[Message]) -> int:
     """In proportion, since the provider's count can be far from our estimate."""
-    state, fixed = m.state, m.rules.fixed_tokens
+    state, fixed = m.state, m.plan.fixed_tokens
     left = (transcript.size(messages) + fixed) / (transcript.size(state.messages) + fixed)
     return int(state.context_tokens * (1 - left))
 

@@ -8,7 +8,6 @@ runs has one record, one journal and one ledger, and is claimed, fenced and expi
 import math
 
 import msgspec
-from msgspec.structs import replace
 
 from checkrein import events
 from checkrein._loop import (
@@ -19,11 +18,13 @@ from checkrein._loop import (
     ending,
     repeats,
     results,
-    saving,
+    waits,
+    writes,
 )
 from checkrein._loop import protocol as p
+from checkrein._loop.machine import Machine
 from checkrein._loop.redaction import clean
-from checkrein._loop.state import Call, Child, Machine, State, Status
+from checkrein._loop.state import Call, Child, State, Status
 from checkrein._vocabulary.budget import Budget
 from checkrein._vocabulary.reasons import StopReason
 
@@ -45,21 +46,26 @@ def must_wait(m: Machine, call: Call) -> bool:
 
 def begin(m: Machine, call: Call) -> None:
     """Start the child, or have it go on from its checkpoint."""
-    state, rules = m.state, m.rules.children[call.tool]
+    state, plan = m.state, m.plan.children[call.tool]
     if call.child is None:
         results.note_start(m, call)
         state.calls_made += 1
-        call.child = Child(f"{state.nonce}-{state.calls_made}", _share(m, call, rules.budget))
-    child, opening = call.child, p.Start(arguments.as_dict(call.arguments)["task"])
+        call.child = Child(f"{state.nonce}-{state.calls_made}", _share(m, call, plan.budget))
+    child = call.child
+    opening: p.Start | p.Resume | p.Recover = p.Start(arguments.as_dict(call.arguments)["task"])
     if child.checkpoint is None:
         own = State(
-            state.run_id, rules.name, state.owner, child.budget, child.nonce, m.now, state.requester
+            state.run_id, plan.name, state.owner, child.budget, child.nonce, m.now, state.requester
         )
-        return m.send(p.Delegate(m.job_id(), call.id, call.tool, own, opening, m.checkpointing))
-    saved = checkpoint.decode(child.checkpoint.encode()).state
-    assert saved is not None
-    again = p.Resume(child.decisions) if child.decisions else p.Recover([], child.journal, None)
-    return m.send(p.Delegate(m.job_id(), call.id, call.tool, saved, again, m.checkpointing))
+    else:
+        saved = checkpoint.decode(child.checkpoint.encode()).state
+        assert saved is not None
+        own = saved
+        opening = (
+            p.Resume(child.decisions) if child.decisions else p.Recover([], child.journal, None)
+        )
+    durable = writes.is_checkpointed(m)
+    writes.dispatch(m, p.Delegate(m.job_id(), call.id, call.tool, own, opening, durable))
 
 
 def heard(m: Machine, news: p.ChildNews) -> None:
@@ -73,9 +79,9 @@ def heard(m: Machine, news: p.ChildNews) -> None:
     state.cost += now.cost - child.usage.cost
     state.estimated |= now.estimated
     child.usage = now
-    if m.rules.tools[job.tool].alone:
+    if m.plan.tools[job.tool].alone:
         state.effects = [e for e in state.effects if not child.made(e.call_id)] + news.effects
-    agent = m.rules.children[job.tool].name
+    agent = m.plan.children[job.tool].name
     for event in news.events:
         if isinstance(event, events.ApprovalRequested):
             state.trace.append(event)
@@ -83,33 +89,13 @@ def heard(m: Machine, news: p.ChildNews) -> None:
             state.trace.append(events.SubAgentEvent(m.now, job.call_id, agent, event))
 
 
-def queue(m: Machine, wanted: p.ChildWrite) -> None:
-    m.relayed += (wanted,)
-
-
-def write_next(m: Machine) -> None:
-    """Make the children's writes, one at a time so that they land in order."""
-    if saving.is_writing(m):
-        return
-    wanted, m.relayed, record = m.relayed[0], m.relayed[1:], None
-    if isinstance(job := m.jobs.get(wanted.job), p.Delegate) and not m.detached:
-        if wanted.checkpoint is not None:
-            child = _child(m, job)
-            child.checkpoint, child.decisions, child.journal = wanted.checkpoint, (), []
-        is_first = wanted.intent is not None and not m.revision
-        if m.checkpointing or is_first or saving.frees_a_key(m, wanted.results):
-            record = saving.running_record(m)
-    m.send(p.WriteFor(m.job_id(), record, wanted.intent, wanted.results, answer=wanted.answer))
-
-
 def stopped(m: Machine, job: p.Delegate, report: p.ChildStopped) -> None:
     call, end = m.call(job.call_id), report.ending
     m.state.abandoned += report.abandoned
-    if end is None or end.reason is StopReason.AWAITING_APPROVAL:  # it goes on later
-        path = (call.tool,)
-        _child(m, job).pending = [replace(c, path=path + c.path) for c in report.pending]
+    if end is None or end.is_pause:  # it goes on later
+        waits.relay(call, report.pending)
         return repeats.take_back(m, call)
-    m.changed = m.changed or m.checkpointing
+    writes.note_change(m)
     if end.reason is StopReason.COMPLETED:
         return results.conclude(m, call, "ok", end.output or "")
     detail = clean(m, f"The sub-agent {call.tool} stopped ({end.reason}): {end.detail}")
@@ -133,7 +119,7 @@ def _child(m: Machine, job: p.Delegate) -> Child:
 
 def _places(m: Machine, call: Call) -> float:
     """How many children like this one the free turns are enough for."""
-    state, own = m.state, m.rules.children[call.tool].budget.turns
+    state, own = m.state, m.plan.children[call.tool].budget.turns
     if state.budget.turns is None:
         return math.inf
     free = state.budget.turns - state.turns - budgets.lent(state, "turns") - 1
@@ -145,9 +131,9 @@ def _share(m: Machine, call: Call, own: Budget) -> Budget:
     state, left, price = m.state, budgets.remaining(m.state), m.model.price
     ways = 1
     for other in state.batch[state.batch.index(call) + 1 :] if not call.alone else ():
-        if other.result is None and (other.alone or other.is_gated):
+        if other.result is None and (other.alone or other.waits_for):
             break
-        ways += other.result is None and other.child is None and other.tool in m.rules.children
+        ways += other.result is None and other.child is None and other.tool in m.plan.children
     ways = max(int(min(ways, _places(m, call))), 1)
     tokens = state.context_tokens + _KEPT_TOKENS
     kept = {"tokens": tokens, "cost": budgets.bill(price, None, tokens, 0).cost}

@@ -4,11 +4,11 @@ from hashlib import blake2b
 
 from msgspec.structs import replace
 
-from checkrein._loop import arguments, budgets, ending, saving, transcript
-from checkrein._loop.protocol import Intend, Record, Save, WriteFor
+from checkrein._loop import arguments, budgets, ending, transcript, writes
+from checkrein._loop.machine import Machine
 from checkrein._loop.redaction import clean, unnumbered
-from checkrein._loop.state import Applied, Call, Machine
-from checkrein._vocabulary.outcome import Effect, EffectStatus
+from checkrein._loop.state import Applied, Call
+from checkrein._outcome import Effect, EffectStatus
 from checkrein._vocabulary.reasons import StopReason
 from checkrein.stores import EffectRecord
 
@@ -16,7 +16,7 @@ from checkrein.stores import EffectRecord
 def idempotency_key(m: Machine, call: Call) -> str:
     if key := call.known_as or call.business_key:
         return key
-    each_is_new = m.rules.tools[call.tool].repeat == "allowed"
+    each_is_new = m.plan.tools[call.tool].repeat == "allowed"
     name = f"{m.state.run_id} {call.id if each_is_new else call.fingerprint}"
     return blake2b(name.encode(), digest_size=16).hexdigest()
 
@@ -43,8 +43,7 @@ def refuse_repeat(m: Machine, call: Call) -> None:
 
 
 def intend(m: Machine, call: Call) -> None:
-    first = None if m.revision else saving.running_record(m)
-    m.send(Intend(m.job_id(), first, _record(m, call, "unknown")))
+    writes.intend(m, _record(m, call, "unknown"))
 
 
 def found(m: Machine, call: Call, earlier: EffectRecord) -> None:
@@ -70,31 +69,21 @@ def withdraw(m: Machine, call: Call) -> None:
     effects = m.state.effects
     if effects and effects[-1].key == _journal_key(m, call) and effects[-1].status == "unknown":
         effects.pop()
-    m.unsaved += (_record(m, call, "failed"),)
+    writes.journal(m, _record(m, call, "failed"))
 
 
 def mark(m: Machine, call: Call, status: EffectStatus, result: str = "") -> None:
     """Record what became of the effect. Effects run alone, so it is the latest."""
     state, result = m.state, transcript.capped(result)
     state.effects[-1] = replace(state.effects[-1], status=status)
-    if status == "applied" and m.rules.tools[call.tool].repeat == "never":
+    if status == "applied" and m.plan.tools[call.tool].repeat == "never":
         state.applied[idempotency_key(m, call)] = Applied(result)
-    m.unsaved += (replace(_record(m, call, status, result), key=state.effects[-1].key),)
-
-
-def flush(m: Machine) -> None:
-    """Send what the journal lacks, one write at a time so that they land in order."""
-    if not any(isinstance(job, Record | Save | WriteFor) for job in m.jobs.values()):
-        needs_record = m.checkpointing or saving.frees_a_key(m, m.unsaved)
-        record = saving.running_record(m) if needs_record and not m.detached else None
-        m.send(Record(m.job_id(), record, None, m.unsaved))
-        m.changed = False
-        m.unsaved = ()
+    writes.journal(m, replace(_record(m, call, status, result), key=state.effects[-1].key))
 
 
 def _journal_key(m: Machine, call: Call) -> str:
     key = idempotency_key(m, call)
-    return key if m.rules.tools[call.tool].repeat == "never" else f"{key} {call.id} {call.attempt}"
+    return key if m.plan.tools[call.tool].repeat == "never" else f"{key} {call.id} {call.attempt}"
 
 
 def _record(m: Machine, call: Call, status: EffectStatus, result: str = "") -> EffectRecord:

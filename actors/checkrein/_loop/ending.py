@@ -6,26 +6,25 @@ from typing import TypeGuard
 from msgspec.structs import replace
 
 from checkrein import events
-from checkrein._loop import budgets, checkpoint, saving, transcript
+from checkrein._loop import budgets, checkpoint, transcript, writes
+from checkrein._loop.machine import Machine
+from checkrein._loop.moves import CUSTODY, DEADLINE, STAGE
 from checkrein._loop.protocol import (
     Cancel,
     CancelPaused,
     Close,
-    Command,
     Consult,
     Delegate,
     Deliver,
     Finish,
     Interrupt,
     Job,
-    Keep,
     Relay,
-    Save,
     StoreJob,
     ToolJob,
 )
 from checkrein._loop.redaction import clean
-from checkrein._loop.state import Call, Ending, Machine, Stage
+from checkrein._loop.state import Call, Ending
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.budget import Limit
 from checkrein._vocabulary.reasons import StopReason
@@ -33,19 +32,18 @@ from checkrein.hooks._points import Point, StateChange, ToolResult
 from checkrein.hooks._verdicts import Deny, HandOver, Verdict
 
 _CLOSE = Close()
-_PAUSED = StopReason.AWAITING_APPROVAL
 _LENIENCY: dict[Finish, int] = {"nothing": 0, "effects": 1, "batch": 2}
 
 
 def is_pausing(m: Machine) -> bool:
     ending = m.state.ending
-    return ending is not None and ending.reason is _PAUSED
+    return ending is not None and ending.is_pause
 
 
 def is_open(m: Machine) -> bool:
     """Whether a cause can still win. A pause, or leaving, gives way to an ending until saved."""
-    if m.leaving:
-        return not m.detached
+    if m.custody == "leaving":
+        return True
     return m.state.ending is None or (is_pausing(m) and not m.persisted)
 
 
@@ -61,27 +59,22 @@ def stop(
 ) -> None:
     """End the run, unless it has an ending already. `detail` and `output` must be clean."""
     if is_open(m):
-        if m.stage >= Stage.SAVING and m.recorded and "before_state_change" in m.rules.points:
-            m.has_checkpoint = True  # the pause that this overtakes may be in the store
+        writes.stopping(m)
         m.state.ending = Ending(reason, transcript.capped(detail), limit, output)
-        m.stage, m.leaving = Stage.DRAINING, leaving
-        if m.held_jobs:
-            saving.release(m)
+        m.stage = STAGE.after(m.stage, "stop")
+        m.custody = CUSTODY.after(m.custody, "leave" if leaving else "end")
         wind_down(m, finish)
-        # If there is more to do before the ending is saved, a crash must not revive the run.
-        m.changed = m.has_checkpoint and (bool(m.jobs) or "before_state_change" in m.rules.points)
-        m.checkpointing = m.checkpointing or m.changed
 
 
 def cancel(m: Machine, message: Cancel) -> None:
-    if m.detached or (is_pausing(m) and (message.shutdown or m.persisted)):
+    if m.is_detached or (is_pausing(m) and (message.shutdown or m.persisted)):
         if not message.shutdown:
             m.commands.append(CancelPaused(message))
-        if m.detached:
+        if m.is_detached:
             wind_down(m, message.finish)
     elif not is_open(m):
         wind_down(m, message.finish)
-    elif message.shutdown and m.rules.durable and m.checkpointing:
+    elif message.shutdown and m.plan.durable and writes.is_checkpointed(m):
         detail = "The runtime shut down. The run is kept for Runtime.recover"
         stop(m, StopReason.CRASHED, detail, leaving=True)
     else:
@@ -94,8 +87,9 @@ def cancel(m: Machine, message: Cancel) -> None:
 
 def lose(m: Machine) -> None:
     """Another host has the run. That came before any ending that this one could not save."""
-    if not (m.persisted or m.delivered or m.detached):
-        m.detached, m.leaving, m.last_event, m.state.ending = True, False, 0, None
+    if not (m.persisted or m.delivered or m.is_detached):
+        m.custody, m.state.ending = CUSTODY.after(m.custody, "lose"), None
+        writes.lose(m)
         detail = "Another host has taken the run over; Runtime.outcome will say how it ends"
         stop(m, StopReason.CRASHED, detail, finish="nothing")
 
@@ -119,10 +113,10 @@ def wind_down(m: Machine, finish: Finish) -> None:
     """Interrupt the jobs that may not finish. A later call can only be stricter."""
     if _LENIENCY[finish] < _LENIENCY[m.finish]:
         m.finish = finish
-    if not m.overdue:  # else `hurry` sees to every job
+    if m.deadline == "on_time":  # else `hurry` sees to every job
         for job in m.jobs.values():
             if isinstance(job, Delegate):
-                cancel = Cancel("", "the run that called it stopped", m.finish, m.leaving)
+                cancel = Cancel("", "the run that called it stopped", m.finish, m.is_leaving)
                 m.commands.append(Relay(job, cancel))
             elif not job_may_finish(m, job):
                 m.commands.append(Interrupt(job, cancel=True))
@@ -134,21 +128,23 @@ def wind_down(m: Machine, finish: Finish) -> None:
 
 def hurry(m: Machine) -> None:
     """Time is up: no job may hold back the outcome (G3). Some go on unwatched."""
-    m.overdue, m.finish = True, "nothing"
-    saving.release(m)
+    m.deadline, m.finish = DEADLINE.after(m.deadline, "hurry"), "nothing"
+    writes.release(m)
     for job in m.jobs.values():
         m.commands.append(Interrupt(job, not goes_on_unwatched(job), limits.GRACE_SECONDS))
 
 
-def put_off(m: Machine) -> None:
+def defer(m: Machine) -> None:
     """Time is up for a crowd: give up on every job now, and leave all else until `catch_up`."""
-    m.overdue, m.finish, m.put_off = True, "nothing", list(m.jobs.values())
-    saving.release(m)
-    m.commands += [Interrupt(job, cancel=False, patience=0) for job in m.put_off]
+    m.deadline, m.finish = DEADLINE.after(m.deadline, "defer"), "nothing"
+    m.deferred = tuple(m.jobs.values())
+    writes.release(m)
+    m.commands += [Interrupt(job, cancel=False, patience=0) for job in m.deferred]
 
 
 def catch_up(m: Machine) -> None:
-    jobs, m.put_off = m.put_off or [], None
+    m.deadline = DEADLINE.after(m.deadline, "catch_up")
+    jobs, m.deferred = m.deferred, ()
     m.commands += [Interrupt(job, cancel=True) for job in jobs if not goes_on_unwatched(job)]
 
 
@@ -167,7 +163,7 @@ def may_finish(m: Machine, call: Call) -> bool:
 
 def may_review(m: Machine, call: Call) -> bool:
     """A run that will go on elsewhere needs the verdict on every result that it keeps."""
-    return may_finish(m, call) or (m.leaving and m.finish != "nothing")
+    return may_finish(m, call) or (m.is_leaving and m.finish != "nothing")
 
 
 def job_may_finish(m: Machine, job: Job) -> bool:
@@ -182,39 +178,37 @@ def job_may_finish(m: Machine, job: Job) -> bool:
 
 def proceed(m: Machine) -> None:
     """With no job out, go through the closing stages until one of them needs a job."""
-    if not m.jobs and m.stage != Stage.DONE:
-        if m.put_off is not None:
-            _seal(m)
-            return _deliver(m)
-        if m.leaving and not m.detached:
-            m.detached, m.last_event = True, len(m.state.trace)
-            return m.send(Save(m.job_id(), saving.running_record(m)))
-        if m.detached:
-            _seal(m)
-            return _close(m)
-        if m.stage == Stage.DRAINING:
-            m.stage = Stage.HOOKS_BEFORE
-            if _announce(m, "before_state_change"):
-                return None
-        if m.stage == Stage.HOOKS_BEFORE:
-            m.stage = Stage.SAVING
-            _seal(m)
-            record = saving.stopped_record(m, paused=is_pausing(m))
-            if m.recorded or m.root is not None or record.status == "paused":
-                return m.send(Save(m.job_id(), record))
-            m.commands.append(Keep(record))
-            m.persisted = True
-        if m.stage == Stage.SAVING:
-            m.stage = Stage.HOOKS_AFTER
-            if _announce(m, "after_state_change"):
-                return None
-        _close(m)
-    return None
+    if m.jobs or m.stage == "done":
+        return None
+    if m.deadline == "deferred":
+        _seal(m)
+        return _deliver(m)
+    if m.custody == "leaving":
+        m.custody = CUSTODY.after(m.custody, "hand_over")
+        return writes.hand_over(m)
+    if m.custody != "ours":
+        _seal(m)
+        return _close(m)
+    if m.stage == "draining":
+        m.stage = STAGE.after(m.stage, "advance")
+        if _announce(m, "before_state_change"):
+            return None
+    if m.stage == "hooks_before":
+        m.stage = STAGE.after(m.stage, "advance")
+        _seal(m)
+        if writes.save_stop(m, paused=is_pausing(m)):
+            return None
+        m.persisted = True
+    if m.stage == "saving":
+        m.stage = STAGE.after(m.stage, "advance")
+        if _announce(m, "after_state_change"):
+            return None
+    return _close(m)
 
 
 def saved(m: Machine, problem: str | None) -> None:
     """A pause that could not be saved cannot be resumed, so it becomes an ending."""
-    if m.stage != Stage.SAVING:  # it was a pause, and an ending has overtaken it
+    if m.stage != "saving":  # it was a pause, and an ending has overtaken it
         return
     m.persisted = problem is None
     if problem is not None:
@@ -223,25 +217,28 @@ def saved(m: Machine, problem: str | None) -> None:
 
 def fail(m: Machine, detail: str) -> None:
     """End because of a hook or the store, unless the deadline is what cut them short."""
-    if m.overdue and m.state.budget.seconds is not None and m.state.seconds >= _last_moment(m):
+    if (
+        m.deadline != "on_time"
+        and m.state.budget.seconds is not None
+        and m.state.seconds >= _last_moment(m)
+    ):
         exhaust(m, "seconds", more=f". {detail}")
     else:
         stop(m, StopReason.CRASHED, detail)
 
 
-def abort(m: Machine, detail: str) -> list[Command]:
+def abort(m: Machine, detail: str) -> None:
     """Deliver an outcome at once, after a fault in the core itself."""
     m.commands.clear()
     hurry(m)
     m.jobs.clear()
     stop(m, StopReason.CRASHED, detail)
-    if m.stage not in (Stage.SAVING, Stage.HOOKS_AFTER):
+    if m.stage not in ("saving", "hooks_after"):
         _seal(m)
-        if m.root is None and not m.detached:
+        if m.root is None and not m.is_detached:
             with suppress(Exception):  # the fault may lie in the record itself
-                m.commands.append(Keep(saving.stopped_record(m, paused=False)))
+                writes.save_fault(m)
     _close(m)
-    return m.commands
 
 
 def _last_moment(m: Machine) -> float:
@@ -249,7 +246,7 @@ def _last_moment(m: Machine) -> float:
 
 
 def _announce(m: Machine, point: Point) -> bool:
-    if point not in m.rules.points or (is_pausing(m) and m.change is None):
+    if point not in m.plan.hooks or (is_pausing(m) and m.change is None):
         return False
     assert m.state.ending is not None
     change = StateChange("pause" if is_pausing(m) else "end", m.state.ending.reason)
@@ -263,7 +260,7 @@ def _seal(m: Machine) -> None:
     assert ending is not None
     if m.delivered:
         return
-    if ending.reason is not _PAUSED:
+    if not ending.is_pause:
         for call in state.batch:
             if call.running or (call.child is not None and call.result is None):
                 transcript.answer(m, call, "unknown", "The run stopped; the outcome is unknown.")
@@ -288,7 +285,7 @@ def _deliver(m: Machine) -> None:
 
 
 def _close(m: Machine) -> None:
-    m.stage = Stage.DONE
+    m.stage = STAGE.after(m.stage, "close")
     m.seen.clear()
     m.scratch.clear()
     _deliver(m)

@@ -8,7 +8,8 @@ import msgspec
 from msgspec.structs import replace
 
 from checkrein._loop import budgets, transcript
-from checkrein._loop.state import Machine, State
+from checkrein._loop.machine import Machine
+from checkrein._loop.state import State
 from checkrein._vocabulary.conversation import Message
 from checkrein._vocabulary.weight import weight
 
@@ -22,10 +23,10 @@ Due = dict[str, transcript.NoticeKind]
 def due(m: Machine) -> Due:
     """The notices that hold for the whole of this exchange."""
     found: Due = {}
-    if m.rules.notices and (text := budgets.opening_notice(m.state.budget, bool(m.rules.tools))):
+    if m.plan.notices and (text := budgets.opening_notice(m.state.budget, bool(m.plan.tools))):
         found[text] = "limits"
-    if m.rules.output_schema is not None:
-        found[_SCHEMA + msgspec.json.encode(m.rules.output_schema).decode()] = "output"
+    if m.plan.output_schema is not None:
+        found[_SCHEMA + msgspec.json.encode(m.plan.output_schema).decode()] = "output"
     return found
 
 

@@ -3,14 +3,16 @@
 from typing import Any
 
 from checkrein import events
-from checkrein._loop.state import Machine
+from checkrein._loop.machine import Machine
 from checkrein._vocabulary.budget import Budget
 
 
 def check(m: Machine, trial: Budget) -> None:
+    if m.stage not in ("queued", "active", "draining"):
+        return
     state = m.state
     used: dict[Any, float] = {
-        "turns": state.turns + bool(m.rules.tools and state.turns),  # the last is for the report
+        "turns": state.turns + bool(m.plan.tools and state.turns),  # the last is for the report
         "tool_calls": state.tool_calls,
         "tokens": state.tokens,
         "cost": state.cost - 1e-9,
@@ -28,4 +30,4 @@ def check(m: Machine, trial: Budget) -> None:
 
 
 def _has_no_limit_of_its_own(m: Machine, tool: str) -> bool:
-    return tool in m.rules.tools and m.rules.tools[tool].retries is None
+    return tool in m.plan.tools and m.plan.tools[tool].retries is None

@@ -7,7 +7,6 @@ from checkrein._loop import (
     arguments,
     batches,
     budgets,
-    checkpoint,
     denial,
     ending,
     notices,
@@ -15,13 +14,17 @@ from checkrein._loop import (
     transcript,
     turns,
     vetting,
+    waits,
+    writes,
 )
+from checkrein._loop.machine import Machine
+from checkrein._loop.moves import STAGE
 from checkrein._loop.protocol import Consult, Judged, Resume, Start
 from checkrein._loop.redaction import clean, clean_instructions, clean_value
-from checkrein._loop.state import Call, Machine, Stage
+from checkrein._loop.state import Call
+from checkrein._outcome import PendingCall
 from checkrein._vocabulary.conversation import Message
 from checkrein._vocabulary.decisions import Approve, Decision
-from checkrein._vocabulary.outcome import PendingCall
 from checkrein._vocabulary.reasons import StopReason
 from checkrein.hooks._points import Point, StateChange
 from checkrein.hooks._verdicts import Deny, HandOver
@@ -29,7 +32,7 @@ from checkrein.hooks._verdicts import Deny, HandOver
 
 def start(m: Machine, message: Start) -> None:
     state = m.state
-    state.context_tokens = m.rules.fixed_tokens
+    state.context_tokens = m.plan.fixed_tokens
     untold = notices.due(m)
     if message.history:
         notices.take_history(state, [_cleaned(m, earlier) for earlier in message.history], untold)
@@ -49,25 +52,26 @@ def start(m: Machine, message: Start) -> None:
     for text, kind in untold.items():
         transcript.notify(m, kind, text)
     state.task = len(message.history), len(state.messages)
-    state.structured = m.rules.output_schema is not None
+    state.structured = m.plan.output_schema is not None
     m.change = StateChange("start", None, prompt)
-    m.changed, m.checkpointing = m.recorded, m.recorded and m.rules.durable
+    if m.store_is_shared:
+        writes.begin(m, checkpointed=m.plan.durable)
 
 
 def resume(m: Machine, message: Resume) -> None:
     """Record the decisions, which the gate has matched to pending calls."""
     state = m.state
     state.ending = None
-    pending = {asked.id: (call, asked) for call, asked in checkpoint.undecided(state)}
+    pending = {asked.id: (call, asked) for call, asked in waits.open_ones(state)}
     for decision in message.decisions:
         _decide(m, *pending.pop(decision.call_id), decision)
     if state.ending is None and pending:
         batches.pause(m)
     else:
-        m.expires_at = None
+        writes.end_pause(m)
         m.change = StateChange("resume", decisions=state.decisions)
-        if state.ending is None:
-            m.changed = m.checkpointing = m.recorded
+        if state.ending is None and m.store_is_shared:
+            writes.begin(m, checkpointed=True)
 
 
 def expire(m: Machine) -> None:
@@ -76,9 +80,8 @@ def expire(m: Machine) -> None:
 
 
 def admitted(m: Machine) -> None:
-    if m.stage == Stage.QUEUED:
-        m.stage = Stage.ACTIVE
-        m.instructions, m.marks = clean_instructions(m), budgets.marks(m.state.budget)
+    if m.stage == "queued":
+        m.stage, m.instructions = STAGE.after(m.stage, "admit"), clean_instructions(m)
         if not _announce(m, "before_state_change"):
             _changed(m)
 
@@ -93,15 +96,15 @@ def judged(m: Machine, job: Consult, report: Judged) -> None:
 
 
 def asker_of(m: Machine, asked: PendingCall) -> Machine:
-    """The run under the rules of the sub-agent that asked, which may redact more."""
-    rules = m.rules
+    """The run under the plan of the sub-agent that asked, which may redact more."""
+    plan = m.plan
     for tool in asked.path:
-        rules = rules.children.get(tool, rules)
-    return replace(m, rules=rules, root=m.root or m)
+        plan = plan.children.get(tool, plan)
+    return replace(m, plan=plan, root=m.root or m)
 
 
 def _announce(m: Machine, point: Point) -> bool:
-    if point not in m.rules.points:
+    if point not in m.plan.hooks:
         return False
     assert m.change is not None
     m.send(Consult(m.job_id(), point, m.change, budgets.remaining(m.state), closing=False))
@@ -147,20 +150,19 @@ def _decide(m: Machine, call: Call, asked: PendingCall, decision: Decision) -> N
         detail = clean(m, f"{decision.by} declined {asked.tool}") + because
         ending.stop(m, StopReason.ESCALATED_TO_PERSON, detail)
     if asked.path:
+        waits.end(call, asked.id)
         assert call.child is not None
-        call.child.pending.remove(asked)
         call.child.decisions += (decision,)
     elif isinstance(decision, Approve):
-        assert call.approval is not None
-        call.approval.approved_by = decision.by
-        call.approval.edit = None if edited is None else arguments.as_text(edited)
+        edit = None if edited is None else arguments.as_text(edited)
+        waits.approve(call, decision.by, edit)
     else:
         (m.root or m).state.declined += (call.fingerprint,)
         budgets.refuse(m, call, f"a person declined this call{because}")
 
 
 def _cleaned(m: Machine, message: Message) -> Message:
-    if not m.rules.redactions:
+    if not m.plan.redactions:
         return message
     calls = tuple(replace(c, arguments=clean_value(m, c.arguments)) for c in message.calls)
     opaque = clean_value(m, message.opaque)

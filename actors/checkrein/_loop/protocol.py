@@ -1,40 +1,32 @@
-"""Every message that one actor sends another.
+"""The messages that the core takes and the commands that it gives.
 
     caller, supervisor --> run --> job --> worker
                             ^                 |
                             +---- report -----+
 
 A run hands out jobs, each with an id. Its worker answers each job with exactly one report: the
-job's own kind, `Halted` or `WorkerCrashed`.
+job's own kind, `CutShort` or `WorkerCrashed`.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, final
+from typing import Any, Literal, final
 
 from msgspec import Struct
 
+from checkrein._kernel.mailbox import Promise
+from checkrein._loop.state import Ending, State, Vault
+from checkrein._outcome import Effect, Outcome, PendingCall
 from checkrein._vocabulary.budget import Budget, Usage
 from checkrein._vocabulary.conversation import Image, Message, ToolCall
 from checkrein._vocabulary.decisions import Decision
-from checkrein._vocabulary.outcome import Effect, Outcome, PendingCall
 from checkrein.events import Event, TextDelta
 from checkrein.hooks._points import Point, StateChange, ToolResult
 from checkrein.hooks._verdicts import Deny, HandOver, Verdict
 from checkrein.models import ModelRequest, Reply, Tokens
-from checkrein.stores import EffectRecord, Receipt, RunRecord, Write
-
-if TYPE_CHECKING:
-    from contextvars import Context as Variables
-
-    from checkrein._actors.mailbox import Answer
-    from checkrein._actors.run import RunActor
-    from checkrein._agent import Agent
-    from checkrein._loop.state import Ending, State
+from checkrein.stores import EffectRecord, Receipt, RunRecord
 
 Finish = Literal["batch", "effects", "nothing"]
 """Which tools in flight may finish when a run stops."""
-Vault = dict[str, dict[str, str]]
-"""For each tool that gets real values back, the value behind each placeholder."""
 
 
 class _Message(Struct, frozen=True, tag=True):
@@ -103,8 +95,14 @@ class CatchUp(_Message, frozen=True):
     pass
 
 
-class Sift(_Message, frozen=True):
-    """It is the run's turn to clean another slice of the text that waits in its sieve."""
+class Noted(_Message, frozen=True):
+    """What the observers want kept in the checkpoint."""
+
+    notes: dict[str, str]
+
+
+class NextSlice(_Message, frozen=True):
+    """It is the run's turn to clean another slice of the text that waits in its queue."""
 
 
 class Fault(_Message, frozen=True):
@@ -179,7 +177,7 @@ class Delegate(Job, frozen=True):
 
     call_id: str
     tool: str
-    state: "State"
+    state: State
     opening: Start | Resume | Recover
     durable: bool
 
@@ -200,6 +198,10 @@ class StoreJob(Job, frozen=True):
     intent: EffectRecord | None = None
     results: Sequence[EffectRecord] = ()
 
+    @property
+    def is_empty(self) -> bool:
+        return self.record is None and self.intent is None and not self.results
+
 
 class Intend(StoreJob, frozen=True):
     """Journal an effect before it starts."""
@@ -216,7 +218,7 @@ class Save(StoreJob, frozen=True):
 class WriteFor(StoreJob, frozen=True, kw_only=True):
     """Make a sub-agent's write, and answer it."""
 
-    answer: "Answer[Receipt]"
+    answer: Promise[Receipt]
 
 
 @final
@@ -267,7 +269,7 @@ class ModelFailed(Report, frozen=True):
     streamed_chars: int
 
 
-class Ruling(Struct, frozen=True, gc=False):
+class Assessment(Struct, frozen=True, gc=False):
     """One call as the hooks left it. It may run only if it has a `fingerprint`."""
 
     tool: str
@@ -284,7 +286,7 @@ class Ruling(Struct, frozen=True, gc=False):
 
 
 class Vetted(Report, frozen=True):
-    rulings: list[Ruling]
+    assessments: list[Assessment]
     """In the order of the calls, up to the first that ends the run."""
 
 
@@ -305,7 +307,7 @@ class Parsed(Report, frozen=True, gc=True):
 
 
 class ChildStopped(Report, frozen=True):
-    ending: "Ending | None"
+    ending: Ending | None
     """`None` if it was left for another host to go on with."""
     pending: list[PendingCall]
     abandoned: tuple[str, ...]
@@ -329,11 +331,11 @@ class Intended(Report, frozen=True):
     earlier: EffectRecord | None
 
 
-class Stored(Report, frozen=True):
+class Written(Report, frozen=True):
     accepted: bool
 
 
-class Halted(Report, frozen=True):
+class CutShort(Report, frozen=True):
     """The job was interrupted, timed out or never began. `name` is who was running."""
 
     name: str
@@ -381,7 +383,7 @@ class ChildWrite(_Message, frozen=True):
     checkpoint: str | None
     intent: EffectRecord | None
     results: Sequence[EffectRecord]
-    answer: "Answer[Receipt]"
+    answer: Promise[Receipt]
 
 
 class Stalled(_Message, frozen=True):
@@ -410,93 +412,20 @@ class Close(_Message, frozen=True):
     """The stretch has nothing left to do."""
 
 
+class WantSlice(_Message, frozen=True):
+    """Send `NextSlice` once others have had a turn."""
+
+
+class LogFault(_Message, frozen=True):
+    """The core raised. The exception's text may be anybody's, so this is only its place."""
+
+    place: str
+
+
 class CancelPaused(_Message, frozen=True):
     """A cancel came after the run was left to the store, so it is the gate's to carry out."""
 
     cancel: Cancel
-
-
-# --- To the supervisor -------------------------------------------------------------------------
-
-
-class Admit(_Message, frozen=True):
-    """Watch this run. One that is only being ended needs no place."""
-
-    run: "RunActor"
-    needs_place: bool
-
-
-class Release(_Message, frozen=True):
-    """The run gives up its place. Once it is `closed`, it needs no watching either."""
-
-    run: "RunActor"
-    closed: bool
-
-
-class Escalate(_Message, frozen=True):
-    """A worker met an exception that must reach the host."""
-
-    error: BaseException
-
-
-class Shutdown(_Message, frozen=True):
-    pass
-
-
-class Pace(_Message, frozen=True):
-    """To the pacer of the garbage collector: count the live runs again."""
-
-    review: bool = False
-    closing: bool = False
-
-
-# --- To the approval gate ----------------------------------------------------------------------
-
-
-class Claim(_Message, frozen=True):
-    """Take a paused or orphaned run from the store. With nothing `wanted`, just recover it."""
-
-    run_id: str
-    wanted: Resume | Cancel | Expire | None
-    answer: "Answer[RunActor] | None" = None
-    owner: str | None = None
-    deps: object = None
-    variables: "Variables | None" = None
-
-
-class Paused(_Message, frozen=True):
-    run_id: str
-    expires_at: float
-    agent: "Agent[Any]"
-
-
-class Sweep(_Message, frozen=True):
-    """End the paused runs that have expired."""
-
-
-# --- To the lease keeper and the ledger writer -------------------------------------------------
-
-
-class Renew(_Message, frozen=True):
-    pass
-
-
-class Poll(_Message, frozen=True):
-    """Look in the store for cancels."""
-
-
-class Unwritten(_Message, frozen=True):
-    """The run has events that the ledger lacks."""
-
-    run: "RunActor"
-
-
-class WriteAgain(_Message, frozen=True):
-    write: Write
-
-
-class Flush(_Message, frozen=True):
-    pass
 
 
 RunMessage = (
@@ -510,7 +439,8 @@ RunMessage = (
     | Cancel
     | Deadline
     | CatchUp
-    | Sift
+    | Noted
+    | NextSlice
     | Fault
     | Report
     | Streamed
@@ -519,4 +449,6 @@ RunMessage = (
     | ChildWrite
     | Stalled
 )
-Command = Job | Interrupt | Relay | Publish | Keep | Deliver | Close | CancelPaused
+Command = (
+    Job | Interrupt | Relay | Publish | Keep | Deliver | Close | WantSlice | LogFault | CancelPaused
+)

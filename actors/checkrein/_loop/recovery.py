@@ -3,10 +3,11 @@
 from itertools import pairwise
 
 from checkrein import events
-from checkrein._loop import arguments, batches, budgets, ending, repeats, transcript
+from checkrein._loop import arguments, batches, budgets, ending, repeats, transcript, writes
+from checkrein._loop.machine import Machine
 from checkrein._loop.protocol import Recover
-from checkrein._loop.state import Call, Machine, State
-from checkrein._vocabulary.outcome import Effect
+from checkrein._loop.state import Call, State
+from checkrein._outcome import Effect
 from checkrein._vocabulary.reasons import StopReason
 from checkrein.hooks._points import StateChange
 from checkrein.stores import EffectRecord
@@ -23,7 +24,7 @@ def recover(m: Machine, message: Recover) -> None:
     latest = next((e for e in reversed(state.trace) if isinstance(e, _MODEL_EVENTS)), None)
     if isinstance(latest, events.ModelCalled):
         state.attempt = latest.attempt
-        asked = [each for each in m.rules.models if each.name == latest.model]
+        asked = [each for each in m.plan.models if each.name == latest.model]
         m.model = asked[-1] if asked and latest.attempt > 1 else m.model
         transcript.note_failure(m, "the host was lost", budgets.charge(m, None, 0))
 
@@ -37,7 +38,7 @@ def recover(m: Machine, message: Recover) -> None:
         _pick_up(m, call, in_flight=any(entry.call_id == call.id for entry in in_flight))
     cancels = [e for e in message.events if isinstance(e, events.CancelRequested)]
 
-    if earlier is not None and earlier.reason is not StopReason.AWAITING_APPROVAL:
+    if earlier is not None and not earlier.is_pause:
         ending.stop(m, earlier.reason, earlier.detail, limit=earlier.limit, output=earlier.output)
     elif cancels:
         ending.stop(m, StopReason.CANCELLED, "Cancelled just before its host was lost")
@@ -59,7 +60,7 @@ def recover(m: Machine, message: Recover) -> None:
         prompt = next(e.prompt for e in state.trace if isinstance(e, events.RunStarted))
         m.change = StateChange("start", prompt=prompt)
     if state.ending is None:
-        m.changed = m.checkpointing = True
+        writes.begin(m, checkpointed=True)
 
 
 def _reconcile(state: State, message: Recover) -> list[EffectRecord]:
@@ -89,7 +90,7 @@ def _was_being_judged(call: Call) -> bool:
 
 
 def _pick_up(m: Machine, call: Call, *, in_flight: bool) -> None:
-    """Settle a call that the checkpoint shows as running."""
+    """Deal with a call that the checkpoint shows as running."""
     if in_flight:
         call.reserved, call.still_running = None, True  # the host may only be frozen
     elif _was_being_judged(call):
@@ -105,7 +106,7 @@ def _pick_up(m: Machine, call: Call, *, in_flight: bool) -> None:
 
 
 def _checkable(m: Machine, entry: EffectRecord) -> bool:
-    traits = m.rules.tools.get(entry.tool)
+    traits = m.plan.tools.get(entry.tool)
     waiting = any(call.id == entry.call_id and call.running for call in m.state.batch)
     return waiting and traits is not None and traits.verifiable
 
@@ -124,7 +125,7 @@ def _recount(m: Machine, since: list[events.Event]) -> None:
             state.cost += event.cost
         elif isinstance(event, events.ToolStarted) and state.is_blank:
             state.tool_calls += 1
-            state.cost += traits.cost if (traits := m.rules.tools.get(event.tool)) else 0
+            state.cost += traits.cost if (traits := m.plan.tools.get(event.tool)) else 0
     state.seconds += sum(
         max(later.at - event.at, 0)
         for event, later in pairwise(since)

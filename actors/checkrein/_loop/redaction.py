@@ -14,9 +14,9 @@ from typing import Any
 import msgspec
 
 from checkrein._loop import scanning
-from checkrein._loop.protocol import Vault
+from checkrein._loop.machine import Machine
 from checkrein._loop.scanning import EFFORT, PLACEHOLDER, Work, at_once
-from checkrein._loop.state import Machine
+from checkrein._loop.state import Vault
 from checkrein._loop.transcript import capped, join_ends
 from checkrein._vocabulary import limits
 from checkrein.hooks._redaction import BARRIERS, LOOK_BACK, Redaction
@@ -32,24 +32,24 @@ _SEAM_CHARS = 200
 
 def clean(m: Machine, text: str) -> str:
     """The text with every match replaced, and with nothing in it that UTF-8 cannot carry."""
-    if m.rules.redactions:
+    if m.plan.redactions:
         return at_once(cleaning(m, text))
     return text if text.isascii() else _encodable(text)
 
 
 def clean_value(m: Machine, value: Any) -> Any:
     """Clean each string and number of a JSON value, where escapes cannot hide a match."""
-    return at_once(cleaning_value(m, value)) if m.rules.redactions else value
+    return at_once(cleaning_value(m, value)) if m.plan.redactions else value
 
 
 def clean_json(m: Machine, text: str) -> str:
     """Clean the values in JSON text. The result is still JSON."""
-    return at_once(cleaning_json(m, text)) if m.rules.redactions else text
+    return at_once(cleaning_json(m, text)) if m.plan.redactions else text
 
 
 def clean_result(m: Machine, text: str, is_json: bool) -> str:
     """Clean a tool's result. Of a long one, only the ends that are kept are read, if possible."""
-    return at_once(cleaning_result(m, text, is_json)) if m.rules.redactions else clean(m, text)
+    return at_once(cleaning_result(m, text, is_json)) if m.plan.redactions else clean(m, text)
 
 
 def clean_cut(m: Machine, text: str, head: int, mark: str, tail: int = 0) -> str:
@@ -80,8 +80,8 @@ def cleaning_result(m: Machine, text: str, is_json: bool) -> Work[str]:
 
 
 def clean_instructions(m: Machine) -> str:
-    text = clean(m, m.rules.instructions)
-    if m.rules.redactions and text != m.rules.instructions:
+    text = clean(m, m.plan.instructions)
+    if m.plan.redactions and text != m.plan.instructions:
         if unnumbered(text) != unnumbered(m.state.instructions):
             m.state.instructions = text
         return m.state.instructions
@@ -121,31 +121,31 @@ def unnumbered(text: str) -> str:
 
 def clean_piece(m: Machine, piece: str) -> str:
     """Take a piece of a stream, and give back as much cleaned text as is safe to show."""
-    if not m.rules.redactions:
+    if not m.plan.redactions:
         return clean(m, piece)
     recent, cut = _last_barrier(m, piece)
-    del m.held[-1:]
+    del m.unreleased[-1:]
     if not cut:
-        m.held += filter(None, (recent[:-LOOK_BACK], recent[-LOOK_BACK:]))
+        m.unreleased += filter(None, (recent[:-LOOK_BACK], recent[-LOOK_BACK:]))
         return ""
-    m.held.append(recent[:cut])
+    m.unreleased.append(recent[:cut])
     text = flush(m)
-    m.held, m.released = [recent[cut:]], recent[cut - 1]
+    m.unreleased, m.released = [recent[cut:]], recent[cut - 1]
     return text
 
 
 def cleaning_piece(m: Machine, piece: str) -> Work[None]:
-    yield EFFORT + (reach := min(len(piece) + sum(map(len, m.held[-1:])), limits.SLICE_CHARS))
-    if len(m.held) > 1 or reach > _SHORT_CHARS:  # else there is too little to matter
+    yield EFFORT + (reach := min(len(piece) + sum(map(len, m.unreleased[-1:])), limits.SLICE_CHARS))
+    if len(m.unreleased) > 1 or reach > _SHORT_CHARS:  # else there is too little to matter
         recent, cut = _last_barrier(m, piece)
         if cut:
-            yield from cleaning(m, "".join([m.released, *m.held[:-1], recent[:cut]]))
+            yield from cleaning(m, "".join([m.released, *m.unreleased[:-1], recent[:cut]]))
 
 
 def flush(m: Machine) -> str:
-    """The held text, cleaned. The last character released leads it, for anchors to see."""
-    text = clean(m, m.released + "".join(m.held))[len(m.released) :]
-    m.held, m.released = [], ""
+    """The unreleased text, cleaned. The last character released leads it, for anchors to see."""
+    text = clean(m, m.released + "".join(m.unreleased))[len(m.released) :]
+    m.unreleased, m.released = [], ""
     return text
 
 
@@ -169,9 +169,9 @@ def restore(tool: str, arguments: str, vault: Vault | None) -> str:
 
 def vault_for(m: Machine) -> Vault | None:
     """A job's own copy of the vault, or `None` if no agent of the run redacts."""
-    if not (m.root or m).rules.hides:
+    if not (m.root or m).plan.hides:
         return None
-    allowed = {tool for rule in m.rules.redactions for tool in rule.restore_for}
+    allowed = {tool for rule in m.plan.redactions for tool in rule.restore_for}
     return {
         tool: dict(values) for tool, values in (m.root or m).state.vault.items() if tool in allowed
     }
@@ -179,7 +179,7 @@ def vault_for(m: Machine) -> Vault | None:
 
 def _once(m: Machine, kind: str, text: str, work: Work[str]) -> Work[str]:
     """The result of the work, unless it is known already or the run has no time for it."""
-    scans, key = m.scans, (kind, m.rules.redactions, text)
+    scans, key = m.scans, (kind, m.plan.redactions, text)
     if scans is None:
         return (yield from work)
     if key not in scans.done:
@@ -191,7 +191,7 @@ def _once(m: Machine, kind: str, text: str, work: Work[str]) -> Work[str]:
 
 
 def _text(m: Machine, text: str, key: str | None = None) -> Work[str]:
-    return _replacing(m.rules.redactions, text, partial(_placeholder, m.root or m), key)
+    return _replacing(m.plan.redactions, text, partial(_placeholder, m.root or m), key)
 
 
 def _replacing(
@@ -268,7 +268,7 @@ def _ends(m: Machine, text: str, is_json: bool) -> Work[str | None]:
             return None
     head, tail, margin = text[:first], text[last:], 0
     barriers = {
-        p: b for r in m.rules.redactions for p, b in zip(r.patterns, r.barriers, strict=True)
+        p: b for r in m.plan.redactions for p, b in zip(r.patterns, r.barriers, strict=True)
     }
     if is_json:
         head = yield from _json(m, head, with_keys=False)
@@ -286,9 +286,9 @@ def _ends(m: Machine, text: str, is_json: bool) -> Work[str | None]:
 
 
 def _last_barrier(m: Machine, piece: str) -> tuple[str, int]:
-    """The piece after the last of the held text, and how much of that may go."""
-    recent = "".join(m.held[-1:]) + piece
-    barriers = [rule.is_barrier for rule in m.rules.redactions]
+    """The piece after the last of the unreleased text, and how much of that may go."""
+    recent = "".join(m.unreleased[-1:]) + piece
+    barriers = [rule.is_barrier for rule in m.plan.redactions]
     places = range(len(recent) - 1, len(recent) - len(piece) - 1, -1)
     place = at_once(scanning.barrier(barriers, recent, places, limits.SLICE_CHARS))
     return recent, 0 if place is None else place + 1

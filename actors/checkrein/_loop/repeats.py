@@ -1,11 +1,12 @@
 """The loop guard: nudge a model that repeats itself, and stop one that goes on."""
 
-from checkrein._loop.state import Call, Machine
+from checkrein._loop.machine import Machine
+from checkrein._loop.state import Call
 
 
 def is_looping(m: Machine, call: Call) -> bool:
     """Whether this call must end the run instead of running."""
-    guard, state = m.rules.loop_guard, m.state
+    guard, state = m.plan.loop_guard, m.state
     if guard is None or call.fingerprint not in state.recent or not _counts(m, call):
         return False
     if guard.nudge:
@@ -28,8 +29,8 @@ def evidence(m: Machine, call: Call) -> str:
 
 def note(m: Machine, call: Call, is_repeat: bool) -> None:
     """Record a call that is about to run."""
-    guard, state, fingerprint = m.rules.loop_guard, m.state, call.fingerprint
-    if guard is None or m.rules.tools[call.tool].polling:
+    guard, state, fingerprint = m.plan.loop_guard, m.state, call.fingerprint
+    if guard is None or m.plan.tools[call.tool].polling:
         return
     recent = state.recent
     recent.append(fingerprint)
@@ -76,4 +77,4 @@ def _without(items: tuple[str, ...], item: str) -> tuple[str, ...]:
 
 
 def _counts(m: Machine, call: Call) -> bool:
-    return m.rules.tools[call.tool].repeat != "never"
+    return m.plan.tools[call.tool].repeat != "never"

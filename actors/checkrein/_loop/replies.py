@@ -17,9 +17,11 @@ from checkrein._loop import (
     turns,
     vetting,
 )
+from checkrein._loop.machine import Bill, Draft, Machine
+from checkrein._loop.moves import TURN
 from checkrein._loop.protocol import CallModel, Consult, Judged, ModelReplied, Publish
 from checkrein._loop.redaction import clean, clean_value
-from checkrein._loop.state import Bill, Call, Draft, Machine
+from checkrein._loop.state import Call
 from checkrein._tools import slips
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.conversation import Message, ToolCall
@@ -34,19 +36,19 @@ _encode = Encoder().encode
 
 
 def streamed(m: Machine, piece: str) -> None:
-    if "after_model" not in m.rules.points:  # else nothing is shown before the hooks have spoken
+    if "after_model" not in m.plan.hooks:  # else nothing is shown before the hooks have spoken
         _publish(m, redaction.clean_piece(m, piece))
 
 
 def received(m: Machine, job: CallModel, report: ModelReplied) -> None:
     state, reply = m.state, report.reply
-    if m.held:
+    if m.unreleased:
         _publish(m, redaction.flush(m))
     draft = _draft(m, reply, budgets.charge(m, reply.tokens, budgets.length(reply)))
     if state.ending is not None:
         _withhold(m, draft)
-    elif "after_model" in m.rules.points:
-        m.draft = draft
+    elif "after_model" in m.plan.hooks:
+        m.phase, m.draft = TURN.after(m.phase, "judge"), draft
         remaining = budgets.remaining(state)
         m.send(Consult(m.job_id(), "after_model", draft.message, remaining, closing=False))
     else:
@@ -57,6 +59,7 @@ def judged(m: Machine, report: Judged | None) -> None:
     """The `after_model` hooks have spoken; with no report, they never will."""
     draft, m.draft, state = m.draft, None, m.state
     assert draft is not None
+    m.phase = TURN.after(m.phase, "judged")
     if report is None or state.ending is not None:
         return _withhold(m, draft)
     verdict = report.verdict
@@ -68,7 +71,7 @@ def judged(m: Machine, report: Judged | None) -> None:
     _withhold(m, draft)
     if ending.ends_run(verdict):
         return ending.veto(m, verdict)
-    if m.excerpt is not None:
+    if m.phase == "summarising":
         return turns.summarised(m, "")
     reason = clean(m, verdict.reason)
     if state.exhausted is not None:
@@ -79,13 +82,13 @@ def judged(m: Machine, report: Judged | None) -> None:
 def arguments_of(m: Machine, call: RawCall) -> dict[str, Any]:
     """With their harmless slips mended. Raises `ValueError` if they cannot be read."""
     given = arguments.parse(call.arguments)
-    if slips.suspected(call.arguments) and call.tool in m.rules.tools:
-        return m.rules.tools[call.tool].mend(given)
+    if slips.suspected(call.arguments) and call.tool in m.plan.tools:
+        return m.plan.tools[call.tool].mend(given)
     return given
 
 
 def _draft(m: Machine, reply: Reply, paid: Bill) -> Draft:
-    state, rules = m.state, m.rules
+    state, plan = m.state, m.plan
     text, flaw = reply.text and clean(m, reply.text), None
     if reply.truncated:
         flaw = _CUT_OFF
@@ -93,19 +96,19 @@ def _draft(m: Machine, reply: Reply, paid: Bill) -> Draft:
         flaw = f"had more than {limits.CALLS_PER_REPLY} tool calls, so none was run"
     elif not reply.calls and not text.strip():
         flaw = "was empty"
-    if flaw is not None or m.excerpt is not None:
+    if flaw is not None or m.phase == "summarising":
         return Draft(Message("assistant", text), [], 0, flaw, paid)
     calls, batch, chars, opaque = [], [], 0, reply.opaque
     for raw in reply.calls:
         state.calls_made += 1
         call_id, tool, problem = f"call_{state.nonce}_{state.calls_made}", raw.tool, None
-        if tool not in rules.tools:
+        if tool not in plan.tools:
             tool = clean(m, tool)[:_NAME_CHARS]
         try:
             given = arguments_of(m, raw)
         except ValueError as error:
             given, problem = {}, str(error)
-        if rules.redactions and (kept := clean_value(m, given)) != given:
+        if plan.redactions and (kept := clean_value(m, given)) != given:
             given, opaque = kept, None
         calls.append(ToolCall(call_id, tool, given))
         batch.append(Call(call_id, tool, json := _encode(given).decode(), problem))
@@ -119,7 +122,7 @@ def _draft(m: Machine, reply: Reply, paid: Bill) -> Draft:
 def _accept(m: Machine, draft: Draft) -> None:
     state, message, paid = m.state, draft.message, draft.bill
     text, calls = message.content, message.calls
-    shaped = not calls and bool(m.rules.tools and _CALL_SHAPED.search(transcript.capped(text)))
+    shaped = not calls and bool(m.plan.tools and _CALL_SHAPED.search(transcript.capped(text)))
     state.trace.append(
         events.ModelReplied(
             m.now,
@@ -137,7 +140,7 @@ def _accept(m: Machine, draft: Draft) -> None:
             draft.flaw is _CUT_OFF,
         )
     )
-    if m.excerpt is not None:
+    if m.phase == "summarising":
         return turns.summarised(m, text)
     if calls or text.strip():
         transcript.append(state, message, draft.argument_chars)
@@ -160,5 +163,5 @@ def _withhold(m: Machine, draft: Draft) -> None:
 
 
 def _publish(m: Machine, text: str) -> None:
-    if text and m.excerpt is None:
+    if text and m.phase != "summarising":
         m.commands.append(Publish(events.TextDelta(m.now, m.state.turn, m.state.attempt, text)))

@@ -8,9 +8,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from checkrein import events
-from checkrein._loop import arguments, checkpoint, redaction
+from checkrein._loop import arguments, checkpoint, redaction, waits
+from checkrein._loop.machine import Machine
+from checkrein._loop.plan import Plan
 from checkrein._loop.scanning import EFFORT, Work
-from checkrein._loop.state import Call, Child, Machine, Rules
+from checkrein._loop.state import Call, Child
+from checkrein._outcome import PendingCall
 from checkrein._vocabulary.conversation import Message
 from checkrein._vocabulary.reasons import StopReason
 from checkrein.hooks._redaction import Redaction
@@ -24,7 +27,7 @@ _JSON = frozenset(("arguments", "edit", "edited", "opaque"))
 """The names under which that text is found, at any depth. Ids, names and digests stay."""
 
 
-def digest(redactions: Sequence[Redaction], children: dict[str, Rules]) -> str:
+def digest(redactions: Sequence[Redaction], children: dict[str, Plan]) -> str:
     """Of the patterns of an agent and its sub-agents. Empty if there are none."""
     own = [(p.pattern, p.flags) for rule in redactions for p in rule.patterns]
     below = [(tool, child.patterns) for tool, child in children.items() if child.hides]
@@ -32,12 +35,12 @@ def digest(redactions: Sequence[Redaction], children: dict[str, Rules]) -> str:
 
 
 def is_due(m: Machine) -> bool:
-    return m.rules.hides and m.state.patterns != m.rules.patterns
+    return m.plan.hides and m.state.patterns != m.plan.patterns
 
 
 def mark(m: Machine) -> None:
-    m.state.patterns = m.rules.patterns
-    m.state.redacts |= bool(m.rules.redactions)
+    m.state.patterns = m.plan.patterns
+    m.state.redacts |= bool(m.plan.redactions)
 
 
 def rescanning(m: Machine) -> Work[None]:
@@ -68,7 +71,7 @@ def cleaning(m: Machine, value: Any, name: str = "") -> Work[Any]:
     if type(value) is str:
         if name in _JSON:
             return (yield from redaction.cleaning_json(m, value)) if value else value
-        if name in _TEXT or (name == "tool" and value not in m.rules.tools):
+        if name in _TEXT or (name == "tool" and value not in m.plan.tools):
             return (yield from redaction.cleaning(m, value))
     elif isinstance(value, dict):
         if name in _JSON:
@@ -87,8 +90,8 @@ def cleaning(m: Machine, value: Any, name: str = "") -> Work[Any]:
 def _struct(m: Machine, value: Any) -> Work[Any]:
     yield EFFORT
     is_from_below = "-" in (getattr(value, "call_id", None) or "")  # see `Child.nonce`
-    is_from_below |= isinstance(value, events.SubAgentEvent | Child)
-    if is_from_below and m.rules.children and not isinstance(value, Message):
+    is_from_below |= isinstance(value, events.SubAgentEvent | Child | PendingCall)
+    if is_from_below and m.plan.children and not isinstance(value, Message):
         m = _for_the_tree(m)
     changes = {}
     for name in value.__struct_fields__:
@@ -96,7 +99,8 @@ def _struct(m: Machine, value: Any) -> Work[Any]:
         if old and (new := (yield from cleaning(m, old, name))) != old:
             changes[name] = new
     cleaned = replace(value, **changes) if changes else value
-    if isinstance(value, Call) and changes and value.approval and _is_altered(m, value, cleaned):
+    was_asked = changes and isinstance(value, Call) and waits.question_of(value)
+    if was_asked and _is_altered(m, value, cleaned):
         cleaned.problem = "a value in it is redacted now, so it cannot run as it was asked for"
     if isinstance(value, Call) and cleaned.child and cleaned.child.checkpoint:
         cleaned.child.checkpoint = yield from _child(m, value.tool, cleaned.child.checkpoint)
@@ -106,7 +110,7 @@ def _struct(m: Machine, value: Any) -> Work[Any]:
 def _is_altered(m: Machine, old: Call, new: Call) -> bool:
     """Whether the tool would get other arguments now (G5), as when a number comes back as text."""
     vault = (m.root or m).state.vault
-    texts = ((call.approval and call.approval.edit) or call.arguments for call in (old, new))
+    texts = (call.wanted_arguments for call in (old, new))
     try:
         return not arguments.same(*(redaction.restore(old.tool, text, vault) for text in texts))
     except ValueError:  # vetting refuses a value that cannot be given back
@@ -116,7 +120,7 @@ def _is_altered(m: Machine, old: Call, new: Call) -> bool:
 def _child(m: Machine, tool: str, saved: str) -> Work[str]:
     state = checkpoint.decode(saved.encode()).state
     assert state is not None
-    child = replace(m, state=state, rules=m.rules.children.get(tool, m.rules), root=m.root or m)
+    child = replace(m, state=state, plan=m.plan.children.get(tool, m.plan), root=m.root or m)
     if is_due(child):
         yield from rescanning(child)
         mark(child)
@@ -125,16 +129,16 @@ def _child(m: Machine, tool: str, saved: str) -> Work[str]:
 
 def _for_the_tree(m: Machine) -> Machine:
     """What came from a sub-agent is cleaned by the patterns of all of them."""
-    tree = list(_tree(m.rules))
-    redactions = tuple(dict.fromkeys(rule for rules in tree for rule in rules.redactions))
-    tools = {name: traits for rules in tree for name, traits in rules.tools.items()}
-    rules = replace(m.rules, redactions=redactions, tools=tools, children={})
-    return replace(m, rules=rules, root=m.root or m)
+    tree = list(_tree(m.plan))
+    redactions = tuple(dict.fromkeys(rule for plan in tree for rule in plan.redactions))
+    tools = {name: traits for plan in tree for name, traits in plan.tools.items()}
+    plan = replace(m.plan, redactions=redactions, tools=tools, children={})
+    return replace(m, plan=plan, root=m.root or m)
 
 
-def _tree(rules: Rules) -> Iterator[Rules]:
-    yield rules
-    for child in rules.children.values():
+def _tree(plan: Plan) -> Iterator[Plan]:
+    yield plan
+    for child in plan.children.values():
         yield from _tree(child)
 
 

@@ -1,10 +1,19 @@
 """One call, from its dispatch to its result: executed, verified, reviewed and perhaps retried."""
 
 from checkrein import events
-from checkrein._loop import arguments, budgets, effects, ending, repeats, transcript
-from checkrein._loop.protocol import Consult, Execute, Halted, Judged, ToolJob, ToolReturned, Verify
+from checkrein._loop import arguments, budgets, effects, ending, repeats, transcript, writes
+from checkrein._loop.machine import Machine
+from checkrein._loop.protocol import (
+    Consult,
+    CutShort,
+    Execute,
+    Judged,
+    ToolJob,
+    ToolReturned,
+    Verify,
+)
 from checkrein._loop.redaction import clean, clean_result, vault_for
-from checkrein._loop.state import Call, Machine, Status
+from checkrein._loop.state import Call, Status
 from checkrein._vocabulary.conversation import Image, ToolCall
 from checkrein._vocabulary.reasons import StopReason
 from checkrein.hooks._points import ToolResult
@@ -19,7 +28,7 @@ _WITHHELD = {
 
 
 def note_start(m: Machine, call: Call) -> None:
-    approver = call.approval.approved_by if call.approval else None
+    approver = call.approval.by if call.approval else None
     shown = arguments.as_dict(call.arguments)
     m.state.trace.append(
         events.ToolStarted(m.now, call.id, call.tool, shown, call.effect, call.attempt, approver)
@@ -28,11 +37,11 @@ def note_start(m: Machine, call: Call) -> None:
 
 def execute(m: Machine, call: Call) -> None:
     note_start(m, call)
-    if m.rules.redactions or m.rules.tools[call.tool].wants_context:
+    if m.plan.redactions or m.plan.tools[call.tool].wants_context:
         job = _job(m, Execute, call)
     else:
         job = Execute(m.job_id(), call.id, call.tool, call.arguments)
-    m.send_now(job) if call.effect else m.send(job)
+    m.send(job) if call.effect else writes.dispatch(m, job)  # an effect has its intent by now
 
 
 def intended(m: Machine, call: Call, earlier: EffectRecord | None) -> None:
@@ -56,9 +65,9 @@ def never_began(m: Machine, call: Call) -> None:
 
 def returned(m: Machine, job: Execute, report: ToolReturned) -> None:
     call, content = m.call(job.call_id), report.content
-    if m.rules.redactions or not content.isascii():
+    if m.plan.redactions or not content.isascii():
         content = clean_result(m, content, report.is_json)
-    if report.how == "returned" and not (call.effect or m.rules.points or m.state.failures):
+    if report.how == "returned" and not (call.effect or m.plan.hooks or m.state.failures):
         call.reserved = None  # there is nothing to journal, judge or count
         transcript.answer(m, call, "ok", content, report.images)
     elif report.how == "returned":
@@ -67,25 +76,25 @@ def returned(m: Machine, job: Execute, report: ToolReturned) -> None:
         doubt(m, call, content)
     else:
         conclude(m, call, "failed", content)
-    if m.checkpointing:
-        m.changed = True
+    if m.writes.checkpoint != "off":
+        writes.note_change(m)
 
 
-def halted(m: Machine, call: Call, report: Halted) -> None:
+def cut_short(m: Machine, call: Call, report: CutShort) -> None:
     if not report.began and not report.timed_out:
         return never_began(m, call)
     what = "Interrupted"
     if report.timed_out:
-        what = f"Timed out after {m.rules.tools[call.tool].timeout:g} s"
+        what = f"Timed out after {m.plan.tools[call.tool].timeout:g} s"
     if report.began and call.effect:
         call.still_running = report.abandoned
         return doubt(m, call, what)
     if report.timed_out:
         return conclude(m, call, "failed", what)
-    if m.leaving and call.child:  # it goes on from its own checkpoint
+    if m.is_leaving and call.child:  # it goes on from its own checkpoint
         return never_began(m, call)
     call.reserved, call.counted = None, ""
-    if m.leaving and call.approval is None:  # it will be run again
+    if m.is_leaving and call.approval is None:  # it will be run again
         return never_began(m, call)
     return transcript.answer(m, call, "unknown", "Interrupted; the outcome is unknown.")
 
@@ -114,7 +123,7 @@ def reviewed(m: Machine, result: ToolResult, report: Judged | None) -> None:
         images = result.images if report.text is None else ()
     if call.status == "ok" and call.effect:
         effects.mark(m, call, "applied", content)
-    _settle(m, call, content, images, retry=isinstance(verdict, Retry))
+    _finish(m, call, content, images, retry=isinstance(verdict, Retry))
 
 
 def count_failure(m: Machine, call: Call, error: str) -> None:
@@ -123,7 +132,7 @@ def count_failure(m: Machine, call: Call, error: str) -> None:
     if (tool, call.attempt) not in state.failed_in_batch:
         state.failed_in_batch += ((tool, call.attempt),)
         state.failures[tool] = state.failures.get(tool, 0) + 1
-    allowed = m.rules.tools[tool].retries
+    allowed = m.plan.tools[tool].retries
     allowed = state.budget.tool_retries if allowed is None else allowed
     times = max(state.failures.get(tool, 0), call.attempt)
     if allowed is not None and times > allowed:
@@ -134,16 +143,16 @@ def count_failure(m: Machine, call: Call, error: str) -> None:
 def doubt(m: Machine, call: Call, error: str) -> None:
     """An effect began and did not return. Ask the world, if the tool knows how."""
     call.error = error.rstrip(".")
-    if m.rules.tools[call.tool].verifiable and m.state.ending is None:
+    if m.plan.tools[call.tool].verifiable and m.state.ending is None:
         m.send(_job(m, Verify, call))
     else:
         _unknown(m, call)
 
 
 def _unknown(m: Machine, call: Call) -> None:
-    if m.rules.tools[call.tool].repeat == "never":
+    if m.plan.tools[call.tool].repeat == "never":
         detail = f"{call.tool} may or may not have been applied"
-        if "after_tool" not in m.rules.points:  # else the hooks have yet to see the error
+        if "after_tool" not in m.plan.hooks:  # else the hooks have yet to see the error
             detail += f": {call.error[:500]}"
         ending.stop(m, StopReason.EFFECT_UNKNOWN, detail)
     conclude(m, call, "unknown", f"{call.error}. It is unknown whether this was applied.")
@@ -154,25 +163,25 @@ def conclude(
 ) -> None:
     """The attempt is over. Journal it at once; its text must still pass the hooks."""
     call.status, call.reserved = status, None
-    has_hooks = "after_tool" in m.rules.points
+    has_hooks = "after_tool" in m.plan.hooks
     if call.effect and status != "unknown":
         if status == "ok":
             effects.mark(m, call, "applied", _WITHHELD["ok"] if has_hooks else content)
         else:
             effects.mark(m, call, "failed")
     if not has_hooks:
-        _settle(m, call, content, images)
+        _finish(m, call, content, images)
     elif m.state.ending is not None and not ending.may_review(m, call):
-        if m.leaving:
+        if m.is_leaving:
             ending.stop(m, StopReason.CRASHED, f"The hooks could not judge {call.tool}'s result")
-        _settle(m, call, _WITHHELD[status])
+        _finish(m, call, _WITHHELD[status])
     else:
         asked = ToolCall(call.id, call.tool, arguments.as_dict(call.arguments))
         result = ToolResult(asked, content, status != "ok", images)
         m.send(Consult(m.job_id(), "after_tool", result, budgets.remaining(m.state), closing=True))
 
 
-def _settle(
+def _finish(
     m: Machine, call: Call, content: str, images: tuple[Image, ...] = (), *, retry: bool = False
 ) -> None:
     state, status = m.state, call.status
@@ -187,7 +196,7 @@ def _settle(
         status, content = "failed", "A hook rejected the result."
     transcript.answer(m, call, status, content, images)
     if retry and state.ending is None:
-        call.counted, cost = "", m.rules.tools[call.tool].cost
+        call.counted, cost = "", m.plan.tools[call.tool].cost
         if budgets.take_call(m, call, call.tool) and budgets.reserve(m, call, cost) is None:
             call.result = call.child = None
             call.attempt += 1
@@ -195,7 +204,7 @@ def _settle(
 
 def _may_retry(m: Machine, call: Call) -> bool:
     """An approval is good for one execution (G5), and an effect repeats only if safe (G6)."""
-    repeat = m.rules.tools[call.tool].repeat
+    repeat = m.plan.tools[call.tool].repeat
     if call.approval is not None or (call.child is not None and call.alone):
         return False
     return repeat in (None, "safe") or call.status == "failed"
@@ -203,6 +212,6 @@ def _may_retry(m: Machine, call: Call) -> bool:
 
 def _job(m: Machine, kind: type[ToolJob], call: Call) -> ToolJob:
     key, remaining, vault = "", None, vault_for(m)
-    if kind is Verify or m.rules.tools[call.tool].wants_context:
+    if kind is Verify or m.plan.tools[call.tool].wants_context:
         key, remaining = effects.idempotency_key(m, call), budgets.remaining(m.state)
     return kind(m.job_id(), call.id, call.tool, call.arguments, key, vault, remaining)

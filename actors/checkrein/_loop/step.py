@@ -9,20 +9,21 @@ from checkrein._loop import (
     arguments,
     batches,
     delegation,
-    effects,
     ending,
     observing,
     opening,
     recovery,
+    redaction_queue,
     replies,
     results,
-    saving,
     turns,
     vetting,
+    writes,
 )
 from checkrein._loop import protocol as p
+from checkrein._loop.machine import Machine
 from checkrein._loop.redaction import clean, clean_value
-from checkrein._loop.state import Call, Machine, Stage
+from checkrein._loop.state import Call
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.conversation import Message
 from checkrein._vocabulary.reasons import StopReason
@@ -36,41 +37,71 @@ def step(m: Machine, message: p.RunMessage, clock: float, epoch: float) -> list[
 
     `clock` never jumps, so it measures the run's seconds. `clock + epoch` is Unix time.
     """
-    commands = m.commands = []
-    state = m.state
-    if state.ending is None or not (m.persisted or m.delivered):
-        state.seconds += clock - m.clock
-    elif m.stage == Stage.DONE and type(message) is not p.Cancel:
-        return commands
-    m.clock, m.now = clock, clock + epoch
-
-    if (hear := _REPORTS.get(type(message))) is None:
-        _MESSAGES[type(message)](m, message)
-    elif (job := m.jobs.pop(message.job, None)) is None:  # type: ignore[union-attr]
-        return commands
-    else:
-        hear(m, job, message)
-
-    if m.unsaved and m.put_off is None:
-        effects.flush(m)
-    if m.relayed:
-        delegation.write_next(m)
-    if state.batch and m.vetted and state.ending is None:
-        batches.proceed(m)
-    if m.rules.observe is not None and m.stage <= Stage.DRAINING and not m.delivered:
-        observing.check(m, m.rules.observe)
-    if (m.changed or m.held_jobs) and (state.ending is None or _is_waiting_to_end(m)):
-        saving.progress(m)
-    if state.ending is not None:
-        ending.proceed(m)
-        if m.overdue and not m.delivered:
-            new = [job for job in commands if isinstance(job, p.Job)]
-            commands += [p.Interrupt(job, False, limits.GRACE_SECONDS / 2) for job in new]
+    if m.queue is None or type(message) is p.Noted:
+        return _apply(m, message, clock, epoch)
+    commands: list[p.Command] = []
+    if redaction_queue.hear(
+        m, m.queue, message, lambda ready: commands.extend(_apply(m, ready, clock, epoch))
+    ):
+        commands.append(p.WantSlice())
     return commands
 
 
-def _is_waiting_to_end(m: Machine) -> bool:
-    return m.stage == Stage.DRAINING and not (m.overdue or m.leaving or ending.is_pausing(m))
+def _apply(m: Machine, message: p.RunMessage, clock: float, epoch: float) -> list[p.Command]:
+    commands = m.commands = []
+    state, pending = m.state, m.writes
+    if state.ending is None or not (m.persisted or m.delivered):
+        state.seconds += clock - m.clock
+    elif m.stage == "done" and type(message) is not p.Cancel:
+        return commands
+    m.clock, m.now = clock, clock + epoch
+
+    try:
+        if (hear := _REPORTS.get(type(message))) is None:
+            _MESSAGES[type(message)](m, message)
+            if type(message) is p.Noted:  # nothing follows from it
+                return commands
+        elif (job := m.jobs.pop(message.job, None)) is None:  # type: ignore[union-attr]
+            return commands
+        else:
+            hear(m, job, message)
+
+        if pending.results and m.deadline != "deferred":
+            writes.send_results(m)
+        if pending.relayed:
+            writes.send_relayed(m)
+        if m.phase == "executing" and state.batch and state.ending is None:
+            batches.proceed(m)
+        if m.plan.observe is not None and not m.delivered:
+            observing.check(m, m.plan.observe)
+        if (pending.changed or pending.awaiting_save) and (
+            state.ending is None or _is_winding_down(m)
+        ):
+            writes.send_record(m)
+        if state.ending is not None:
+            ending.proceed(m)
+            if m.deadline != "on_time" and not m.delivered:
+                new = [job for job in commands if isinstance(job, p.Job)]
+                commands += [p.Interrupt(job, False, limits.GRACE_SECONDS / 2) for job in new]
+    except Exception as error:
+        place = _place(error)
+        ending.abort(m, f"Internal error: {place}")
+        commands.insert(0, p.LogFault(place))
+    return commands
+
+
+def _is_winding_down(m: Machine) -> bool:
+    """It has time to wait for its jobs, and will then end for good."""
+    has_time = m.stage == "draining" and m.deadline == "on_time"
+    return has_time and not (m.is_leaving or ending.is_pausing(m))
+
+
+def _place(error: BaseException) -> str:
+    trace = error.__traceback__
+    while trace is not None and trace.tb_next is not None:
+        trace = trace.tb_next
+    where = f" in {trace.tb_frame.f_code.co_qualname}, line {trace.tb_lineno}" if trace else ""
+    return type(error).__name__ + where
 
 
 def _intender(m: Machine, job: p.Intend) -> Call:
@@ -85,8 +116,8 @@ def _admitted(m: Machine, message: p.Admitted) -> None:
 
 
 def _deadline(m: Machine, message: p.Deadline) -> None:
-    if not m.overdue:
-        ending.put_off(m) if message.crowded and m.state.ending is None else ending.hurry(m)
+    if m.deadline == "on_time":
+        ending.defer(m) if message.crowded and m.state.ending is None else ending.hurry(m)
         if m.state.ending is None:
             ending.exhaust(m, "seconds")
 
@@ -99,7 +130,7 @@ def _tell(m: Machine, message: p.Tell) -> None:
     if m.state.ending is None:
         text = clean(m, message.text)
         m.state.told += (text,)
-        m.changed = m.changed or m.checkpointing
+        writes.note_change(m)
         m.state.trace.append(events.Told(m.now, text))
 
 
@@ -137,36 +168,36 @@ def _judged(m: Machine, job: p.Consult, report: p.Judged | None) -> None:
         opening.judged(m, job, report)
 
 
-def _stored(m: Machine, job: p.StoreJob, report: p.Stored) -> None:
+def _written(m: Machine, job: p.StoreJob, report: p.Written) -> None:
     if report.accepted and isinstance(job, p.Save):  # a refusal has come as `Lost` already
-        saving.saved(m) if job.record.status == "running" else ending.saved(m, None)
+        writes.landed(m) if job.record.status == "running" else ending.saved(m, None)
 
 
-def _halted(m: Machine, job: p.Job, report: p.Halted) -> None:
+def _cut_short(m: Machine, job: p.Job, report: p.CutShort) -> None:
     if report.abandoned and not isinstance(job, p.StoreJob):
         m.state.abandoned += (report.name,)
     if isinstance(job, p.CallModel):
-        turns.halted(m, report)
+        turns.cut_short(m, report)
     elif isinstance(job, p.Execute | p.Delegate):
-        results.halted(m, m.call(job.call_id), report)
+        results.cut_short(m, m.call(job.call_id), report)
     else:
         error = "timed out" if report.timed_out else "was interrupted"
-        _lost(m, job, report.name, error, report.in_hook and report.began)
+        _unanswered(m, job, report.name, error, report.in_hook and report.began)
 
 
 def _unpaid(m: Machine, job: p.Job, report: p.Unpaid) -> None:
     if report.fault:
         ending.fail(m, clean(m, report.detail))
-    elif not m.leaving:
+    elif not m.is_leaving:
         ending.stop(m, StopReason.BUDGET_EXHAUSTED, clean(m, report.detail), limit="cost")
-    _halted(m, job, p.Halted(job.id, "", began=False))
+    _cut_short(m, job, p.CutShort(job.id, "", began=False))
 
 
 def _crashed(m: Machine, job: p.Job, report: p.WorkerCrashed) -> None:
-    _lost(m, job, report.name, f"raised {clean(m, report.error)}", report.in_hook)
+    _unanswered(m, job, report.name, f"raised {clean(m, report.error)}", report.in_hook)
 
 
-def _lost(m: Machine, job: p.Job, name: str, error: str, in_hook: bool) -> None:
+def _unanswered(m: Machine, job: p.Job, name: str, error: str, in_hook: bool) -> None:
     """A hook, a check or the store gave no answer. What depended on one does not happen."""
     if in_hook:
         m.state.trace.append(events.HookFailed(m.now, name, error))
@@ -175,7 +206,7 @@ def _lost(m: Machine, job: p.Job, name: str, error: str, in_hook: bool) -> None:
         return results.verified(m, m.call(job.call_id), None)
     if isinstance(job, p.Save) and job.record.status != "running":
         return ending.saved(m, detail)
-    if not m.leaving or (isinstance(job, p.Consult) and job.point == "after_tool"):
+    if not m.is_leaving or (isinstance(job, p.Consult) and job.point == "after_tool"):
         ending.fail(m, detail)  # else the next host does it again
     if isinstance(job, p.Consult):
         _judged(m, job, None)
@@ -196,10 +227,11 @@ _MESSAGES: dict[type, Callable[[Machine, Any], None]] = {
     p.Lost: lambda m, _: ending.lose(m),
     p.Deadline: _deadline,
     p.CatchUp: lambda m, _: ending.catch_up(m),
+    p.Noted: lambda m, noted: m.state.notes.update(noted.notes),
     p.Streamed: _streamed,
     p.VerdictGiven: _verdict,
     p.ChildNews: delegation.heard,
-    p.ChildWrite: delegation.queue,
+    p.ChildWrite: writes.relay,
     p.Stalled: lambda m, s: m.state.trace.append(events.LoopStalled(m.now, s.name, s.seconds)),
 }
 _REPORTS: dict[type, Callable[[Machine, Any, Any], None]] = {
@@ -214,7 +246,7 @@ _REPORTS: dict[type, Callable[[Machine, Any, Any], None]] = {
     p.ChildStopped: delegation.stopped,
     p.Unpaid: _unpaid,
     p.Judged: _judged,
-    p.Stored: _stored,
-    p.Halted: _halted,
+    p.Written: _written,
+    p.CutShort: _cut_short,
     p.WorkerCrashed: _crashed,
 }

@@ -3,7 +3,8 @@
 from typing import Literal
 
 from checkrein import events
-from checkrein._loop.state import Bill, Call, Machine, State, Status
+from checkrein._loop.machine import Bill, Machine
+from checkrein._loop.state import Call, State, Status
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.conversation import Image, Message
 from checkrein._vocabulary.weight import weight
@@ -47,7 +48,7 @@ def note_failure(m: Machine, error: str, paid: Bill, refused: bool = False) -> N
 
 
 def notify(m: Machine, kind: NoticeKind, text: str) -> None:
-    if not m.rules.notices and kind in ("warning", "report"):
+    if not m.plan.notices and kind in ("warning", "report"):
         return
     append(m.state, Message("user", text, notice=True))
     m.state.trace.append(events.Notice(m.now, kind, text))

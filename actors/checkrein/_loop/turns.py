@@ -3,10 +3,10 @@
 import math
 
 from checkrein import events
-from checkrein._loop import budgets, compaction, denial, ending, notices, transcript
-from checkrein._loop.protocol import BackOff, CallModel, Consult, Halted, Judged, ModelFailed
+from checkrein._loop import budgets, compaction, denial, ending, notices, transcript, writes
+from checkrein._loop.machine import Bill, Machine
+from checkrein._loop.protocol import BackOff, CallModel, Consult, CutShort, Judged, ModelFailed
 from checkrein._loop.redaction import clean
-from checkrein._loop.state import Bill, Machine
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.reasons import StopReason
 from checkrein.hooks._verdicts import Deny, HandOver
@@ -21,9 +21,9 @@ _ADVICE = {
 
 def begin(m: Machine) -> None:
     """Take the next turn."""
-    state, (turns, calls, tokens, seconds) = m.state, m.marks
+    state, (turns, calls, tokens, seconds) = m.state, m.plan.marks
     if state.attempt != 1:
-        state.attempt, m.model, m.retried, m.summarised = 1, m.rules.models[0], 0, False
+        state.attempt, m.model, m.retried, m.summaries = 1, m.plan.models[0], 0, 0
     if state.told:
         transcript.deliver_told(state)
     if (
@@ -42,7 +42,7 @@ def _take_stock(m: Machine) -> None:
     state = m.state
     if state.budget.turns is not None and state.turns >= state.budget.turns:
         return ending.exhaust(m, "turns")
-    if m.rules.tools and state.exhausted is None:
+    if m.plan.tools and state.exhausted is None:
         state.exhausted = budgets.last_turn(m)
     if state.exhausted is None:
         return budgets.warn(m)
@@ -56,32 +56,32 @@ def _take_stock(m: Machine) -> None:
 
 def ask(m: Machine) -> None:
     """Make an attempt at the turn, with whatever the run has been told by now."""
-    state, rules = m.state, m.rules
+    state, plan = m.state, m.plan
     if state.ending is not None:
         return None
     if state.told:
         transcript.deliver_told(state)
-    if m.model.context_window is not None and rules.compact:
+    if m.model.context_window is not None and plan.compact:
         compaction.ahead(m, m.model.context_window)
-    read = state.context_tokens if m.excerpt is None else budgets.next_input(m)
+    read = state.context_tokens if m.phase != "summarising" else budgets.next_input(m)
     length, limit = budgets.room(m, read)
     if length < budgets.SHORTEST_REPLY:
         return ending.exhaust(m, state.exhausted or limit)
     request = ModelRequest(
         notices.without_stale(state) if state.stale else state.messages[:],
         m.instructions,
-        () if state.exhausted else rules.specs,
-        rules.specs,
+        () if state.exhausted else plan.specs,
+        plan.specs,
         None if length == math.inf else int(length),
         state.turn + (state.attempt == 1),
         state.attempt,
-        None if state.exhausted else rules.output_schema,
+        None if state.exhausted else plan.output_schema,
         False,
         m.scratch,
     )
-    if m.excerpt is not None:
-        request = compaction.request(m, m.excerpt, request)
-    if "before_model" not in rules.points:
+    if m.phase == "summarising":
+        request = compaction.request(m, request)
+    if "before_model" not in plan.hooks:
         return _call(m, request, read)
     remaining = budgets.remaining(state)
     return m.send(Consult(m.job_id(), "before_model", request, remaining, closing=False))
@@ -113,10 +113,10 @@ def failed(m: Machine, report: ModelFailed) -> None:
     elif report.kind == "overflow" and compaction.after_overflow(m):
         state.attempt += 1
         ask(m)
-    elif m.excerpt is not None:
+    elif m.phase == "summarising":
         summarised(m, "")
-    elif report.kind not in ("refused", "malformed") and m.model is not m.rules.models[-1]:
-        state.attempt, m.model, m.retried = state.attempt + 1, m.rules.models[m.model.place + 1], 0
+    elif report.kind not in ("refused", "malformed") and m.model is not m.plan.models[-1]:
+        state.attempt, m.model, m.retried = state.attempt + 1, m.plan.models[m.model.place + 1], 0
         ask(m)
     elif state.exhausted is not None:
         ending.exhaust(m, state.exhausted, more=f", and the report failed: {error}")
@@ -128,7 +128,7 @@ def failed(m: Machine, report: ModelFailed) -> None:
         ending.stop(m, StopReason.MODEL_FAILED, f"{error.rstrip('.')}. {advice}")
 
 
-def halted(m: Machine, report: Halted) -> None:
+def cut_short(m: Machine, report: CutShort) -> None:
     """An interrupted call is still paid for. One that never began is not even a turn."""
     _discard(
         m, "interrupted" if report.began else "not sent", report.began, None, report.streamed_chars
@@ -165,12 +165,12 @@ def _call(m: Machine, request: ModelRequest, read: int) -> None:
     state.turns += turn - state.turn
     state.turn = turn
     state.trace.append(events.ModelCalled(m.now, turn, state.attempt, model.name, model.provider))
-    m.send(CallModel(m.job_id(), request, model.place, read))
+    writes.dispatch(m, CallModel(m.job_id(), request, model.place, read))
 
 
 def _discard(
     m: Machine, error: str, billed: bool, tokens: Tokens | None, chars: int, refused: bool = False
 ) -> None:
-    m.held, m.released = [], ""
+    m.unreleased, m.released = [], ""
     paid = budgets.charge(m, tokens, chars) if billed or tokens else Bill()
     transcript.note_failure(m, error, paid, refused)

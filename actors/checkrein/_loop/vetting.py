@@ -5,10 +5,12 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from checkrein import events
-from checkrein._loop import approvals, arguments, budgets, effects, ending, results, turns
-from checkrein._loop.protocol import Past, Ruling, Vet, Vetted
+from checkrein._loop import approvals, arguments, budgets, effects, ending, results, turns, waits
+from checkrein._loop.machine import Machine
+from checkrein._loop.moves import TURN
+from checkrein._loop.protocol import Assessment, Past, Vet, Vetted
 from checkrein._loop.redaction import clean, clean_json, restore, vault_for
-from checkrein._loop.state import Call, Machine
+from checkrein._loop.state import Call
 from checkrein._tools.tool import Traits
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.conversation import ToolCall
@@ -21,7 +23,7 @@ def begin(m: Machine, calls: list[Call]) -> None:
 
     A new call to a routine tool needs only valid arguments and room in the budget, and no worker.
     """
-    routine = _NONE if m.root or m.state.declined else m.rules.routine
+    routine = _NONE if m.root or m.state.declined else m.plan.routine
     room = limits.INLINE_ARGUMENT_CHARS
     for call in calls:
         room -= len(call.arguments)
@@ -33,31 +35,31 @@ def begin(m: Machine, calls: list[Call]) -> None:
             return _ask_worker(m, calls)
         if budgets.reserve(m, call, 0):
             return _ask_worker(m, calls)
-    m.vetted, m.state.slips = True, 0
+    m.phase, m.state.slips = TURN.after(m.phase, "execute"), 0
     return None
 
 
 def _ask_worker(m: Machine, calls: list[Call]) -> None:
-    asked = [(c.id, c.tool, (c.approval and c.approval.edit) or c.arguments) for c in calls]
+    asked = [(c.id, c.tool, c.wanted_arguments) for c in calls]
     problems = {call.id: call.problem for call in calls if call.problem is not None}
-    remaining = budgets.remaining(m.state) if "before_tool" in m.rules.points else None
-    m.vetted = False
+    remaining = budgets.remaining(m.state) if "before_tool" in m.plan.hooks else None
+    m.phase = TURN.after(m.phase, "vet")
     m.send(Vet(m.job_id(), asked, problems, vault_for(m), remaining, (m.root or m).past))
 
 
 def finished(m: Machine, job: Vet, report: Vetted) -> None:
     if m.state.ending is not None:
         return None
-    if report.rulings and ending.ends_run(veto := report.rulings[-1].veto):
+    if report.assessments and ending.ends_run(veto := report.assessments[-1].veto):
         return ending.veto(m, veto)
     calls = [m.call(call_id) for call_id, _, _ in job.calls]
     state, mistakes, latest = m.state, 0, ""
-    m.vetted = True
+    m.phase = TURN.after(m.phase, "execute")
     for call in calls:
         if call.reserved is not None and call.child is None:  # it may have changed since a pause
             budgets.release(state, call)
-    for call, ruling in zip(calls, report.rulings, strict=True):
-        if problem := _admit(m, call, ruling):
+    for call, assessment in zip(calls, report.assessments, strict=True):
+        if problem := _admit(m, call, assessment):
             mistakes, latest = mistakes + 1, problem
     if not mistakes or mistakes < len(calls):
         state.slips = 0
@@ -70,37 +72,39 @@ def waiting(m: Machine) -> list[Call]:
     return [call for call in m.state.batch if call.result is None and not call.running]
 
 
-def _admit(m: Machine, call: Call, ruling: Ruling) -> str | None:
-    """Settle what can be settled about one call. Returns the model's mistake, if it made one."""
-    if m.rules.redactions and ruling.fingerprint:
-        ruling = _redacted(m, ruling)
-    traits = m.rules.tools[ruling.tool] if ruling.fingerprint else None
+def _admit(m: Machine, call: Call, assessment: Assessment) -> str | None:
+    """Refuse, adopt or ask about one call. Returns the model's mistake, if it made one."""
+    if m.plan.redactions and assessment.fingerprint:
+        assessment = _redacted(m, assessment)
+    traits = m.plan.tools[assessment.tool] if assessment.fingerprint else None
     if call.child is None and (limit := budgets.reserve(m, call, traits.cost if traits else 0)):
         m.state.exhausted = m.state.exhausted or limit
         budgets.refuse(m, call, f"{budgets.used_up(m.state, limit).lower()}.")
     elif traits is None:
-        return _reject(m, call, ruling)
-    elif traits.max_calls and not budgets.take_call(m, call, ruling.tool):
-        budgets.refuse(m, call, f"{ruling.tool} has been called as often as this run may call it.")
+        return _reject(m, call, assessment)
+    elif traits.max_calls and not budgets.take_call(m, call, assessment.tool):
+        budgets.refuse(
+            m, call, f"{assessment.tool} has been called as often as this run may call it."
+        )
     else:
-        _adopt(m, call, ruling, traits)
+        _adopt(m, call, assessment, traits)
     return None
 
 
-def _redacted(m: Machine, ruling: Ruling) -> Ruling:
+def _redacted(m: Machine, assessment: Assessment) -> Assessment:
     """A hook may have written something in."""
-    text = clean_json(m, ruling.arguments)
+    text = clean_json(m, assessment.arguments)
     try:
-        restore(ruling.tool, text, None if ruling.tool in m.rules.children else vault_for(m))
+        restore(assessment.tool, text, None if assessment.tool in m.plan.children else vault_for(m))
     except ValueError as error:
-        return Ruling(ruling.tool, text, problem=str(error))
-    return replace(ruling, arguments=text)
+        return Assessment(assessment.tool, text, problem=str(error))
+    return replace(assessment, arguments=text)
 
 
-def _reject(m: Machine, call: Call, ruling: Ruling) -> str | None:
-    problem = clean(m, ruling.problem or "")
-    if ruling.veto is not None:
-        budgets.refuse(m, call, f"denied by policy: {clean(m, ruling.veto.reason)}")
+def _reject(m: Machine, call: Call, assessment: Assessment) -> str | None:
+    problem = clean(m, assessment.problem or "")
+    if assessment.veto is not None:
+        budgets.refuse(m, call, f"denied by policy: {clean(m, assessment.veto.reason)}")
     elif call.approval and call.approval.edit:
         approvals.ask(m, call, f"The edited arguments were not accepted: {problem}")
     else:
@@ -109,33 +113,33 @@ def _reject(m: Machine, call: Call, ruling: Ruling) -> str | None:
     return None
 
 
-def _adopt(m: Machine, call: Call, ruling: Ruling, traits: Traits) -> None:
+def _adopt(m: Machine, call: Call, assessment: Assessment, traits: Traits) -> None:
     """Make a valid call what the hooks made of it. An approval covers only what was approved."""
-    approval, change, text = call.approval, None, ruling.arguments
-    if approval is not None:
-        change = approvals.what_changed(m, call, approval, ruling)
-        call.edited = call.edited or not arguments.same(
-            approval.edit or call.arguments, call.arguments
-        )
-        approval.edit = None
-    if call.child and not (ruling.tool == call.tool and arguments.same(text, call.arguments)):
+    question, change, text = waits.question_of(call), None, assessment.arguments
+    if question is not None:
+        change = approvals.what_changed(m, call, question, assessment)
+    if call.approval is not None and call.approval.edit:
+        call.edited = call.edited or not arguments.same(call.approval.edit, call.arguments)
+        call.approval.edit = None
+    if call.child and not (assessment.tool == call.tool and arguments.same(text, call.arguments)):
         call.child = None  # what it has begun is no longer what is asked of it
-    call.tool, call.arguments, call.fingerprint = ruling.tool, text, ruling.fingerprint
+        waits.relay(call, [])
+    call.tool, call.arguments, call.fingerprint = assessment.tool, text, assessment.fingerprint
     if traits.alone or call.alone:
         call.effect, call.alone = traits.repeat is not None, traits.alone
-        call.business_key, call.known_as = ruling.business_key, ruling.known_as
-    if approval is not None and change is None:
+        call.business_key, call.known_as = assessment.business_key, assessment.known_as
+    if question is not None and change is None:
         return
-    if ruling.declined or call.fingerprint in (m.root or m).state.declined:
+    if assessment.declined or call.fingerprint in (m.root or m).state.declined:
         why = "a person has declined this very call."
         budgets.refuse(m, call, why)
         results.count_failure(m, call, why)
     elif change is not None:
         approvals.ask(m, call, change)
-    elif (traits.approval or ruling.ask is not None) and not (
+    elif (traits.approval or assessment.ask is not None) and not (
         call.effect and effects.is_applied(m, call)
     ):
-        approvals.ask(m, call, clean(m, ruling.ask or f"{call.tool} needs approval"))
+        approvals.ask(m, call, clean(m, assessment.ask or f"{call.tool} needs approval"))
 
 
 def recall(m: Machine) -> None:

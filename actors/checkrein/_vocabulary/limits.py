@@ -23,6 +23,8 @@ CALLS_PER_REPLY: Final = 1_000
 UNREAD_TELLS: Final = 100
 CHARS_PER_TOKEN: Final = 4
 """For estimates, where a provider has not counted."""
+REPORT_TOKENS: Final = 150
+"""What to keep back for the request for a report and a short answer to it."""
 TOKENS_PER_IMAGE: Final = 1_600
 
 SLICE_CHARS: Final = 8_000

@@ -54,7 +54,9 @@ def ask_before_effects() -> Hook:
     )
 
 
-def rulings(modes: list[Mode], effects: dict[str, bool]) -> dict[str, tuple[str, Deny | Ask]]:
+def verdicts_by_tool(
+    modes: list[Mode], effects: dict[str, bool]
+) -> dict[str, tuple[str, Deny | Ask]]:
     """By tool name, the strictest verdict and the mode that gave it."""
     found: dict[str, tuple[str, Deny | Ask]] = {}
     for mode in modes:

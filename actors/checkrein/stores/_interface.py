@@ -9,8 +9,8 @@ from typing import Literal
 import anyio
 from msgspec import Struct
 
+from checkrein._outcome import EffectStatus
 from checkrein._vocabulary import limits
-from checkrein._vocabulary.outcome import EffectStatus
 
 RunStatus = Literal["running", "paused", "ended", "expired"]
 

@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from checkrein._agent import Agent
-from checkrein._run import Run
+from checkrein._api.handle import Run
 from checkrein._tools.signature import is_async
 from checkrein._tools.tool import Tool
 from checkrein._vocabulary.conversation import ToolCall

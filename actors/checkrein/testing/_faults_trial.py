@@ -16,11 +16,11 @@ from typing import Any
 import anyio
 
 from checkrein._agent import Agent, require_type
-from checkrein._run import Run
-from checkrein._runtime import Runtime
+from checkrein._api.handle import Run
+from checkrein._api.runtime import Runtime
+from checkrein._outcome import Outcome, PendingCall
 from checkrein._vocabulary.decisions import Approve, Decision
 from checkrein._vocabulary.errors import UnknownRun
-from checkrein._vocabulary.outcome import Outcome, PendingCall
 from checkrein._vocabulary.reasons import StopReason
 from checkrein.stores import MemoryStore
 from checkrein.testing._faults_probes import Bench, Fault, Host

@@ -1,1 +1,0 @@
-"""The actors around the decision core. Start at `supervisor.py`, then `run.py`."""

@@ -1,0 +1,1 @@
+"""What applications call: `Runtime`, the `Run` handle and the start options."""

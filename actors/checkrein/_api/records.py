@@ -1,0 +1,56 @@
+"""Reading and amending what the store holds about a stopped run."""
+
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from checkrein._loop import checkpoint
+from checkrein._outcome import EffectStatus, Outcome
+from checkrein._vocabulary.errors import UnknownRun
+from checkrein.events import EffectSettled
+from checkrein.stores import EffectRecord, RunRecord, Store, Write
+
+
+def outcome(record: RunRecord) -> Outcome[Any] | None:
+    if record.status == "running":
+        return None
+    try:
+        stored = checkpoint.decode(record.data, record.status)
+    except ValueError as error:
+        raise ValueError(f"Run {record.run_id} cannot be read: {error}") from None
+    return checkpoint.outcome_of(stored.state, persisted=True) if stored.state else stored.outcome
+
+
+async def settle(
+    store: Store, run_id: str, call_id: str, applied: bool, by: str, now: float
+) -> Outcome[Any]:
+    """One write changes the record, the ledger and the journal, so of two people one prevails."""
+    status: EffectStatus = "applied" if applied else "failed"
+    result = "A person confirmed that it was applied." if applied else ""
+    while True:
+        if (stored := await store.load(run_id)) is None:
+            raise UnknownRun(f"There is no run {run_id!r}")
+        record = stored.record
+        if not record.is_over or (before := outcome(record)) is None:
+            raise ValueError(f"Run {run_id} has not ended")
+        found = [e for e in before.effects if e.call_id == call_id and e.status == "unknown"]
+        if not found:
+            raise ValueError(f"Run {run_id} has no unknown effect with the call id {call_id!r}")
+        event = EffectSettled(now, call_id, found[0].tool, applied, by)
+        effects = [replace(e, status=status) if e in found else e for e in before.effects]
+        after = replace(before, effects=effects, trace=[*before.trace, event])
+        data = checkpoint.encode_outcome(after)
+        write = Write(
+            run_id,
+            stored.host,
+            stored.token,
+            replace(record, revision=record.revision + 1, updated_at=now, data=data),
+            stored.events,
+            [msgspec.json.encode(event)],
+            results=[
+                EffectRecord(e.key, run_id, call_id, e.tool, "", status, result) for e in found
+            ],
+        )
+        if (await store.write([write]))[0].accepted:
+            return after

@@ -1,0 +1,410 @@
+"""`Runtime`: the host of many runs."""
+
+import contextvars
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import partial
+from types import MappingProxyType, TracebackType
+from typing import Any, Literal, Self, Unpack
+
+import anyio
+import msgspec
+
+from checkrein._agent import Agent, require_id, require_type
+from checkrein._api import records, starting
+from checkrein._api.handle import Run, cancel_message, require_prompt
+from checkrein._api.starting import StartOptions
+from checkrein._host import telling
+from checkrein._host.claims import Claim
+from checkrein._host.directory import AgentDirectory, AgentFor
+from checkrein._host.forsaken import CALLER_LEFT
+from checkrein._host.host import Host
+from checkrein._host.supervisor import Shutdown, Supervisor
+from checkrein._kernel.kernel import Kernel
+from checkrein._kernel.mailbox import Promise
+from checkrein._loop import arguments
+from checkrein._loop import protocol as p
+from checkrein._outcome import Outcome, Output
+from checkrein._run.actor import RunActor, new_stretch
+from checkrein._vocabulary.budget import SpendLimit, require_amount
+from checkrein._vocabulary.decisions import Approve, Decline, require_name
+from checkrein._vocabulary.errors import NotResumable, Overloaded, UnknownRun
+from checkrein._vocabulary.reasons import StopReason
+from checkrein._workers.waiting import timely
+from checkrein.observers import Observer
+from checkrein.stores import MemoryStore, Store, StoreError
+
+_WEEK = 7 * 24 * 3600
+
+
+class Runtime:
+    """Hosts runs while its `async with` block is open, and may be used from any task meanwhile.
+
+    Leaving the block cancels live runs, and keeps paused and durable ones.
+
+    Args:
+        agents: Those whose stored runs it may resume and recover, whoever owns them.
+        agent_for: `agent_for(name, owner)`, sync or async, gives the agent of a stored run, or
+            `None`. It is asked before `agents`, unless this runtime still has the run's own agent.
+        store: Where runs, their ledger and their effects are kept. With none, pauses and outcomes
+            stay in memory and there is no ledger.
+        observers: They are shown every run, as `checkrein_adapters.otel` is.
+        lease: Seconds of silence after which other hosts may take over this one's runs.
+        max_running: Runs that may act at once.
+        max_queued: Runs that may wait for a place. Past both limits, `Overloaded` is raised.
+        approval_timeout: Seconds that a paused run waits for its decisions.
+        cleanup: Seconds that a cancelled tool, hook or model has to unwind.
+        shutdown_timeout: Seconds that leaving the block waits for effects, clean-up and writes.
+    """
+
+    def __init__(
+        self,
+        agents: Iterable[Agent[Any]] = (),
+        *,
+        agent_for: AgentFor | None = None,
+        store: Store | None = None,
+        observers: Iterable[Observer] = (),
+        lease: float = 30,
+        max_running: int = 10_000,
+        max_queued: int = 0,
+        approval_timeout: float = _WEEK,
+        cleanup: float = 2,
+        shutdown_timeout: float = 5,
+    ) -> None:
+        require_amount("max_running", max_running, whole=True, least=1)
+        require_amount("max_queued", max_queued, whole=True)
+        require_amount("approval_timeout", approval_timeout)
+        require_amount("cleanup", cleanup)
+        require_amount("shutdown_timeout", shutdown_timeout)
+        require_amount("lease", lease, least=0.1)
+        self._lease = None if store is None else lease
+        self._store = MemoryStore() if store is None else store
+        require_type("store", self._store, Store)
+        self._agents = AgentDirectory(agents, agent_for, bounded=store is not None)
+        self._observers = tuple(observers)
+        for observer in self._observers:
+            require_type("Each of observers", observer, Observer)
+        self._new_supervisor = partial(
+            Supervisor,
+            max_running=max_running,
+            max_queued=max_queued,
+            shutdown_timeout=shutdown_timeout,
+        )
+        self._patience, self._cleanup = approval_timeout, cleanup
+        self._open_host: Host | None = None
+        self._block: AbstractAsyncContextManager[None] | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._block is not None:
+            raise RuntimeError("This Runtime is open already")
+        self._block = self._supervised()
+        try:
+            await self._block.__aenter__()
+        except BaseException:
+            self._block = None
+            raise
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        assert self._block is not None
+        try:
+            self._host.supervisor.post(Shutdown())
+            self._host.forsaken.close(interrupted=not isinstance(error, Exception | None))
+            await self._block.__aexit__(None, None, None)
+        finally:
+            self._block = self._open_host = None
+
+    @asynccontextmanager
+    async def _supervised(self) -> AsyncIterator[None]:
+        """The block's own exception never enters the task group, so it is not wrapped in one."""
+        supervisor = self._new_supervisor(kernel := Kernel(self._cleanup))
+        host = Host(
+            kernel,
+            supervisor,
+            self._store,
+            self._agents,
+            lease=self._lease,
+            patience=self._patience,
+            observers=self._observers,
+        )
+        try:
+            await host.open()
+            async with anyio.create_task_group() as group:
+                supervisor.block_scope = group.cancel_scope
+                group.start_soon(supervisor.serve, name="checkrein supervisor")
+                self._open_host = host
+                try:
+                    yield
+                finally:
+                    supervisor.post(Shutdown())
+        finally:
+            await host.close()
+        if supervisor.escalated is not None:
+            raise supervisor.escalated from None
+
+    @property
+    def store(self) -> Store:
+        return self._store
+
+    @property
+    def agents(self) -> Mapping[str, Agent[Any]]:
+        """By name, those it was given or has started. For a stored run's agent, use `agent_of`."""
+        return MappingProxyType(self._agents.by_name())
+
+    async def agent_of(self, run_id: str) -> Agent[Any] | None:
+        """The agent that a run has, or would go on under here, if any. Raises `UnknownRun`."""
+        require_type("run_id", run_id, str)
+        if (run := self.live(run_id)) is not None:
+            return run.agent
+        if (stored := await timely(self._store.load(run_id))) is None:
+            raise UnknownRun(f"There is no run {run_id!r}")
+        return await self._agents.find(stored.record)
+
+    @property
+    def accepting(self) -> bool:
+        """Whether `start` would find room now."""
+        return self._open_host is not None and self._open_host.supervisor.has_room()
+
+    def live(self, run_id: str) -> Run[Any] | None:
+        """The run's present stretch, if it is under way in this runtime."""
+        run = self._open_host.supervisor.live(run_id) if self._open_host else None
+        return Run(run) if run is not None and _is_under_way(run) else None
+
+    def live_runs(self) -> list[Run[Any]]:
+        """Every stretch that is under way in this runtime, the oldest first."""
+        runs = self._open_host.supervisor.runs() if self._open_host else []
+        return [Run(run) for run in runs if _is_under_way(run)]
+
+    async def start(
+        self,
+        agent: Agent[Output],
+        prompt: str,
+        *,
+        deps: object = None,
+        **options: Unpack[StartOptions],
+    ) -> Run[Output]:
+        """Start a run, or raise `Overloaded`. The caller's context variables go with it.
+
+        Args:
+            deps: Given to tools and hooks as `ctx.deps`. It is not stored.
+            images: Shown after the prompt.
+            history: The `messages` of an earlier outcome, to go on from.
+            budget: Replaces the agent's.
+            owner: Whose run it is. `resume` must name the same owner.
+            requester: Who asked for it, if not the owner; see `approvers.not_requester`.
+            reference: Your own, such as a ticket's number. It is kept in the `RunStarted` event.
+            run_id: Raises `RunExists` if it is taken. A run with an id of your own, like a
+                durable one, is in the store when this returns.
+        """
+        host = self._host
+        state, start = starting.prepare(host, agent, prompt, **options)
+        if is_named := options.get("run_id") is not None:
+            await starting.require_free(host, state.run_id)
+        host.supervisor.check_room()
+        run = new_stretch(host, agent, state, deps, contextvars.copy_context())
+        when_stored = host.is_shared and (agent.durable or is_named)
+        run.open(start, when_stored=when_stored)
+        if when_stored:
+            try:
+                await run.let_go()
+            except BaseException:
+                run.cancel(CALLER_LEFT)
+                raise
+            if run.cursor.collided:  # another host was quicker
+                raise starting.taken(run.id)
+            if (
+                run.outcome
+                and run.outcome.reason is StopReason.CRASHED
+                and not run.cursor.is_stored
+            ):
+                raise StoreError(f"Run {run.id} was not started. {run.outcome.detail}")
+        return Run(run)
+
+    async def enqueue(self, agent: Agent[Any], prompt: str, **options: Unpack[StartOptions]) -> str:
+        """Store a run of a durable agent, redacted, without starting it. Returns its id.
+
+        For a queue of your own: it begins in whichever runtime calls `recover` with that id.
+        """
+        state, start = starting.prepare(self._host, agent, prompt, **options)
+        await starting.enqueue(self._host, agent, state, start)
+        return state.run_id
+
+    async def run(
+        self,
+        agent: Agent[Output],
+        prompt: str,
+        *,
+        deps: object = None,
+        **options: Unpack[StartOptions],
+    ) -> Outcome[Output]:
+        """`start`, then wait. If the caller is cancelled, so is the run.
+
+        A durable run is kept instead if that cancellation also ends the runtime, as Ctrl-C does.
+        """
+        host, run = self._host, (await self.start(agent, prompt, deps=deps, **options))._actor
+        try:
+            return await run.wait()
+        except BaseException:
+            if agent.durable and host.is_shared:
+                host.forsaken.add(run)
+            else:
+                run.cancel(CALLER_LEFT)
+            raise
+
+    async def resume(
+        self,
+        run_id: str,
+        *decisions: Approve | Decline,
+        deps: object = None,
+        owner: str | None = None,
+    ) -> Run[Any]:
+        """Give a paused run its decisions, or raise `NotResumable`. `owner` must be the run's."""
+        require_type("run_id", run_id, str)
+        host, wanted = self._host, p.Resume(tuple(map(_own_copy, decisions)))
+        answer: Promise[RunActor] = Promise()
+        host.gate.post(Claim(run_id, wanted, answer, owner, deps, contextvars.copy_context()))
+        try:
+            run = await answer.take()
+        except anyio.get_cancelled_exc_class():  # the decisions stand, even with nobody waiting
+            host.kernel.spawn(partial(_let_go, answer))
+            raise
+        await run.let_go()
+        return Run(run)
+
+    async def recover(self, *run_ids: str, deps: object = None) -> list[Run[Any]]:
+        """Take over the runs of hosts whose lease has lapsed: all, or just those named.
+
+        Those with a checkpoint go on, if this runtime has their agent and room for them; else they
+        are left for another call. Those without one are ended. Returns the runs that it took.
+        """
+        for run_id in run_ids:
+            require_type("run_id", run_id, str)
+        taken, after = await self._recover(run_ids, deps), ""
+        while not run_ids and (page := await timely(self._store.orphans(after, 100))):
+            taken, after = taken + await self._recover(page, deps), page[-1]
+        return taken
+
+    async def _recover(self, run_ids: Sequence[str], deps: object) -> list[Run[Any]]:
+        gate, variables = self._host.gate, contextvars.copy_context()
+        answers = [Promise[RunActor]() for _ in run_ids]
+        for run_id, answer in zip(run_ids, answers, strict=True):
+            gate.post(Claim(run_id, None, answer, None, deps, variables))
+        taken: list[Run[Any]] = []
+        for answer in answers:
+            with suppress(NotResumable, Overloaded, StoreError):
+                taken.append(Run(await answer.take()))
+        return taken
+
+    async def cancel(
+        self,
+        run_id: str,
+        *,
+        by: str = "",
+        reason: str = "",
+        finish: Literal["batch", "effects", "nothing"] = "effects",
+    ) -> Run[Any] | None:
+        """End a running or paused run, as `Run.cancel` does, or raise `UnknownRun`.
+
+        Returns the stretch in which it ends, or `None` if it had ended already or runs on another
+        host. That host hears within a second, and records no new effect once this has returned.
+        """
+        require_type("run_id", run_id, str)
+        host, cancel = self._host, cancel_message(by, reason, finish)
+        if (live := host.supervisor.live(run_id)) is not None and not live.is_parked:
+            live.cancel(cancel)
+            return Run(live)
+        answer: Promise[RunActor] = Promise()
+        host.gate.post(Claim(run_id, cancel, answer, variables=contextvars.copy_context()))
+        try:
+            run = await answer.take()
+        except NotResumable as refusal:
+            if refusal.why == "unknown":
+                raise UnknownRun(str(refusal)) from None
+            if refusal.why == "incompatible":
+                raise
+            if refusal.why == "claimed":
+                await self._give_holder_a_second(run_id)
+            return None
+        await run.wait()  # it was not running, so there is little to do but write its record
+        return Run(run)
+
+    async def tell(self, run_id: str, text: str) -> None:
+        """As `Run.tell`, by id, for a run on any host that shares the store."""
+        require_type("run_id", run_id, str)
+        require_prompt("text", text)
+        if (run := self.live(run_id)) is not None:
+            return run.tell(text)
+        return await telling.tell(self._host, run_id, text)
+
+    async def outcome(self, run_id: str) -> Outcome[Any] | None:
+        """How the run stopped, or `None` while it runs. Raises `UnknownRun`.
+
+        Of an ended run the store keeps no messages, and of its trace only who decided what.
+        """
+        require_type("run_id", run_id, str)
+        live = self._open_host.supervisor.live(run_id) if self._open_host else None
+        if live is not None and live.outcome is not None:  # delivered, and about to be saved
+            return live.outcome
+        stored = await timely(self._store.load(run_id))
+        if stored is None and live is None:
+            raise UnknownRun(f"There is no run {run_id!r}")
+        return None if stored is None else records.outcome(stored.record)
+
+    async def settle(self, run_id: str, call_id: str, *, applied: bool, by: str) -> Outcome[Any]:
+        """Record what a person found out about an unknown effect of an ended run."""
+        require_name(by)
+        require_type("applied", applied, bool)
+        now = self._host.now()
+        return await timely(records.settle(self._store, run_id, call_id, applied, by, now))
+
+    async def spent(self, limit: SpendLimit, owner: str | None = None) -> float:
+        """What an owner has spent of a limit in its present period, calls under way left out."""
+        require_type("limit", limit, SpendLimit)
+        if owner is not None:
+            require_id("owner", owner)
+        account = limit._account(owner, self._host.now())
+        return (await timely(self._store.reserve(account, "read", 0, 0, 1))).spent
+
+    async def drain(self, seconds: float) -> None:
+        """Admit no more runs, and give the live ones up to `seconds` to stop by themselves."""
+        require_amount("seconds", seconds)
+        supervisor = self._host.supervisor
+        supervisor.draining = True
+        with anyio.move_on_after(seconds):
+            for run in supervisor.runs():
+                await run.wait()
+
+    async def _give_holder_a_second(self, run_id: str) -> None:
+        with anyio.move_on_after(1):
+            while (run := await self._store.load(run_id)) and run.record.status == "running":
+                await anyio.sleep(0.05)
+
+    @property
+    def _host(self) -> Host:
+        if self._open_host is None:
+            raise RuntimeError("This Runtime is not open; use `async with Runtime() as runtime`")
+        return self._open_host
+
+
+async def _let_go(answer: Promise[RunActor]) -> None:
+    with suppress(Exception):
+        (await answer.take()).admit()
+
+
+def _is_under_way(run: RunActor) -> bool:
+    return run.outcome is None and not run.is_parked
+
+
+def _own_copy(decision: Approve | Decline) -> Approve | Decline:
+    """Edited arguments as JSON within the limits, which the caller can no longer change."""
+    if not isinstance(decision, Approve | Decline):
+        raise TypeError(f"A decision is an Approve or a Decline, not {type(decision).__name__}")
+    if isinstance(decision, Decline) or decision.arguments is None:
+        return decision
+    copy = arguments.parse(arguments.as_text(decision.arguments))
+    return msgspec.structs.replace(decision, arguments=copy)

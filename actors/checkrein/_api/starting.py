@@ -1,0 +1,97 @@
+"""What a caller asks a new run to be, checked and made into its first state and message."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, TypedDict
+
+import msgspec
+from anyio.lowlevel import checkpoint
+
+from checkrein._agent import Agent, require_id, require_type
+from checkrein._api.handle import require_prompt
+from checkrein._host.host import Host
+from checkrein._loop.machine import Writes, new_machine
+from checkrein._loop.protocol import NextSlice, Save, Start, WantSlice
+from checkrein._loop.state import State
+from checkrein._loop.step import step
+from checkrein._vocabulary.budget import Budget
+from checkrein._vocabulary.conversation import Image, Message, checked_history, checked_images
+from checkrein._vocabulary.errors import RunExists
+from checkrein._workers.delivery import Delivery
+from checkrein._workers.waiting import for_a_while, patiently, timely
+from checkrein.stores import Write
+
+
+class StartOptions(TypedDict, total=False):
+    """What `Runtime.start` takes beside `deps`, for a function that passes them on."""
+
+    images: Sequence[Image]
+    history: Sequence[Message]
+    budget: Budget | None
+    owner: str | None
+    requester: str | None
+    reference: str | None
+    run_id: str | None
+
+
+def prepare(
+    host: Host,
+    agent: Agent[Any],
+    prompt: str,
+    *,
+    images: Sequence[Image] = (),
+    history: Sequence[Message] = (),
+    budget: Budget | None = None,
+    owner: str | None = None,
+    requester: str | None = None,
+    reference: str | None = None,
+    run_id: str | None = None,
+) -> tuple[State, Start]:
+    require_type("agent", agent, Agent)
+    require_prompt("prompt", prompt)
+    history = checked_history(history) if history else ()
+    images = checked_images(images) if images else ()
+    if budget is not None:
+        agent._check_budget(budget)
+    names = ("owner", owner), ("requester", requester), ("reference", reference), ("run_id", run_id)
+    for name, value in names:
+        if value is not None:
+            require_id(name, value)
+    if run_id in (".", ".."):
+        raise ValueError(f"run_id must not be {run_id!r}, which cannot be part of a URL")
+    nonce, budget = os.urandom(16).hex(), budget or agent.budget
+    state = State(
+        run_id or nonce, agent.name, owner, budget, nonce[-10:], host.now(), requester, agent._id
+    )
+    host.agents.started(agent, owner)
+    return state, Start(prompt, history, images, reference)
+
+
+async def require_free(host: Host, run_id: str) -> None:
+    stored = await patiently(lambda: timely(host.store.load(run_id)), for_a_while())
+    if stored is not None or host.supervisor.live(run_id) or run_id in host.ledger.unstored:
+        raise taken(run_id)
+
+
+async def enqueue(host: Host, agent: Agent[Any], state: State, start: Start) -> None:
+    """Store the first checkpoint as if a host with no name had written it and gone."""
+    if not (agent.durable and host.is_shared):
+        raise ValueError("enqueue needs a Runtime with a store, and Agent(durable=True)")
+    await require_free(host, state.run_id)
+    plan, now = agent._plan.bind(state.budget, durable=True), state.started_at
+    machine = new_machine(state, plan, 0, now, host.patience, True, Writes())
+    (save,) = step(machine, start, 0, now)
+    while isinstance(save, WantSlice):
+        await checkpoint()
+        (save,) = step(machine, NextSlice(), 0, now)
+    assert isinstance(save, Save)
+    events = list(map(msgspec.json.encode, state.trace))
+    write = Write(state.run_id, "", 1, save.record, 0, events)
+    delivery = Delivery(host.store, write)
+    if not (await patiently(lambda: timely(delivery.attempt()), for_a_while())).accepted:
+        raise taken(state.run_id)
+    host.agents.keep(state.run_id, agent)
+
+
+def taken(run_id: str) -> RunExists:
+    return RunExists(f"There is a run {run_id!r} already")

@@ -1,0 +1,1 @@
+"""The actors that an open runtime has one of."""

@@ -1,0 +1,1 @@
+"""Mailboxes, tasks, timers, threads and cancellation. It knows nothing of agents."""

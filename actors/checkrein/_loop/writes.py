@@ -1,0 +1,212 @@
+"""The one owner of a run's writes: what is stored, and what must be stored before what.
+
+1. No action starts before the record that covers it. A durable run is checkpointed before each
+   action. Any other has a checkpoint from a resume up to its next model call, so that a crash
+   neither loses an approval nor uses it twice. That checkpoint is dropped before the run acts
+   again, since going back to it would undo spending.
+2. An effect starts only after its intent.
+3. An effect's result goes out before the next checkpoint, or in one write with it.
+4. Writes go one at a time, so that they land in order. Only an intent and the stop do not wait.
+5. Each write takes along the events that the ledger lacks; see _run/cursor.py.
+"""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from checkrein._loop import checkpoint
+from checkrein._loop import protocol as p
+from checkrein._loop.machine import Machine
+from checkrein._loop.moves import CHECKPOINT, IN_STORE, SEALED, WANTED, WRITE
+from checkrein.stores import EffectRecord, RunRecord, RunStatus
+
+# --- What the rest of the core asks for ---
+
+
+def begin(m: Machine, *, checkpointed: bool) -> None:
+    """The store must hear of this stretch before it acts."""
+    m.writes.changed = True
+    if checkpointed:
+        _move(m, "want")
+
+
+def is_checkpointed(m: Machine) -> bool:
+    return m.writes.checkpoint in WANTED
+
+
+def note_change(m: Machine) -> None:
+    """Something has happened that a checkpoint should know of soon."""
+    if m.writes.checkpoint in WANTED:
+        m.writes.changed = True
+
+
+def dispatch(m: Machine, action: p.Job) -> None:
+    """Send an action, once the store covers it."""
+    m.jobs[action.id], w = action, m.writes
+    if m.store_is_shared and (w.checkpoint != "off" or w.write == "writing" or w.changed):
+        w.awaiting_save += (action,)
+    else:
+        m.commands.append(action)
+
+
+def intend(m: Machine, intent: EffectRecord) -> None:
+    first = None if m.writes.revision else _running_record(m)
+    dispatch(m, p.Intend(m.job_id(), first, intent))
+
+
+def journal(m: Machine, result: EffectRecord) -> None:
+    m.writes.results += (result,)
+
+
+def relay(m: Machine, wanted: p.ChildWrite) -> None:
+    m.writes.relayed += (wanted,)
+
+
+def stopping(m: Machine) -> None:
+    """If there is more to do before the ending is saved, a crash must not revive the run."""
+    w, has_hooks = m.writes, "before_state_change" in m.plan.hooks
+    if has_hooks and m.store_is_shared and m.stage in SEALED:
+        _move(m, "find")  # the pause that this overtakes may be in the store
+    if w.awaiting_save:
+        release(m)
+    w.changed = w.checkpoint in IN_STORE and (bool(m.jobs) or has_hooks)
+    if w.changed:
+        _move(m, "want")
+
+
+def release(m: Machine, count: int | None = None) -> None:
+    """Send waiting actions on. When the run stops, all go, for their workers to refuse."""
+    w = m.writes
+    m.commands += w.awaiting_save[:count]
+    w.awaiting_save = () if count is None else w.awaiting_save[count:]
+
+
+def lose(m: Machine) -> None:
+    m.writes.last_event = 0
+
+
+def hand_over(m: Machine) -> None:
+    """Save the run as if it had not stopped, for another host to go on with."""
+    m.writes.last_event = len(m.state.trace)
+    m.send(p.Save(m.job_id(), _running_record(m)))
+
+
+def end_pause(m: Machine) -> None:
+    """Until then, a run that pauses again keeps its time of expiry."""
+    m.writes.expires_at = None
+
+
+def save_stop(m: Machine, *, paused: bool) -> bool:
+    """Says whether the run must wait for the write."""
+    record = _stopped_record(m, paused=paused)
+    if waits := m.store_is_shared or m.root is not None or paused:
+        m.send(p.Save(m.job_id(), record))
+    else:
+        m.commands.append(p.Keep(record))
+    return waits
+
+
+def save_fault(m: Machine) -> None:
+    m.commands.append(p.Keep(_stopped_record(m, paused=False)))
+
+
+# --- What `step` calls, to send what is ready ---
+
+
+def send_results(m: Machine) -> None:
+    w = m.writes
+    if not any(isinstance(job, p.Record | p.Save | p.WriteFor) for job in m.jobs.values()):
+        needs_record = is_checkpointed(m) or _frees_a_key(m, w.results)
+        record = _running_record(m) if needs_record and not m.is_detached else None
+        m.send(p.Record(m.job_id(), record, None, w.results))
+        w.changed, w.results = False, ()
+
+
+def send_relayed(m: Machine) -> None:
+    """A sub-agent's write goes out as its parent's, with its checkpoint inside the parent's."""
+    if _is_busy(m):
+        return
+    w, record = m.writes, None
+    wanted, w.relayed = w.relayed[0], w.relayed[1:]
+    if isinstance(job := m.jobs.get(wanted.job), p.Delegate) and not m.is_detached:
+        if wanted.checkpoint is not None and (child := m.call(job.call_id).child):
+            child.checkpoint, child.decisions, child.journal = wanted.checkpoint, (), []
+        is_first = wanted.intent is not None and not w.revision
+        if is_checkpointed(m) or is_first or _frees_a_key(m, wanted.results):
+            record = _running_record(m)
+    m.send(p.WriteFor(m.job_id(), record, wanted.intent, wanted.results, answer=wanted.answer))
+
+
+def send_record(m: Machine) -> None:
+    w = m.writes
+    if w.results or m.is_detached or _is_busy(m):
+        return
+    w.changed, w.write, w.covered = False, WRITE.after(w.write, "send"), len(w.awaiting_save)
+    _move(m, "save")
+    m.send(p.Save(m.job_id(), _running_record(m)))
+    if w.checkpoint == "on" and not m.plan.durable and not m.state.batch:
+        _move(m, "drop")
+
+
+def landed(m: Machine) -> None:
+    """A running record is in the store."""
+    w = m.writes
+    w.write = WRITE.after(w.write, "land")
+    release(m, None if w.checkpoint == "off" else w.covered)
+
+
+def _move(m: Machine, event: str) -> None:
+    m.writes.checkpoint = CHECKPOINT.after(m.writes.checkpoint, event)
+
+
+def _is_busy(m: Machine) -> bool:
+    waiting = m.writes.awaiting_save
+    return any(isinstance(job, p.StoreJob) and job not in waiting for job in m.jobs.values())
+
+
+def _frees_a_key(m: Machine, results: Sequence[EffectRecord]) -> bool:
+    """Such a write needs a record, whose revision keeps a late copy from marking the next try."""
+    may_go_on = m.store_is_shared and m.state.ending is None
+    return may_go_on and any(result.status == "failed" for result in results)
+
+
+def _running_record(m: Machine) -> RunRecord:
+    state = m.state
+    if not is_checkpointed(m):
+        return _record(m, "running", checkpoint.encode_stub(state))
+    state = replace(state, ending=None) if m.is_leaving else state
+    return _record(m, "running", checkpoint.encode_state(state))
+
+
+def _stopped_record(m: Machine, *, paused: bool) -> RunRecord:
+    state, w = m.state, m.writes
+    assert state.ending is not None
+    reason = str(state.ending.reason)
+    if paused:
+        w.expires_at = w.expires_at or m.now + m.patience
+        return _record(m, "paused", checkpoint.encode_state(state), reason, w.expires_at)
+    data = checkpoint.encode_outcome(checkpoint.outcome_of(state, persisted=True, short=True))
+    return _record(m, "expired" if m.expired else "ended", data, reason)
+
+
+def _record(
+    m: Machine,
+    status: RunStatus,
+    data: bytes,
+    reason: str | None = None,
+    expires_at: float | None = None,
+) -> RunRecord:
+    state = m.state
+    m.writes.revision += 1
+    return RunRecord(
+        state.run_id,
+        m.writes.revision,
+        status,
+        state.agent,
+        state.owner,
+        state.started_at,
+        m.now,
+        reason,
+        expires_at,
+        data,
+    )

@@ -1,0 +1,1 @@
+"""The actors that do a run's jobs: users' code and I/O."""

@@ -1,0 +1,207 @@
+"""The worker that vets and runs tool calls, and decodes typed answers."""
+
+import dataclasses
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any
+
+import anyio
+import msgspec
+
+from checkrein._loop import arguments
+from checkrein._loop import protocol as p
+from checkrein._loop.ending import ends_run
+from checkrein._loop.redaction import restore
+from checkrein._tools.processes import ChildFailed, ProcessCall
+from checkrein._tools.rendering import Rendering, call_and_render, render
+from checkrein._tools.signature import is_async
+from checkrein._tools.tool import Tool
+from checkrein._vocabulary import limits
+from checkrein._vocabulary.conversation import ToolCall
+from checkrein._vocabulary.errors import NotApplied, describe
+from checkrein._workers import precedents, validation
+from checkrein._workers.hook_runner import consult
+from checkrein._workers.spending import Reservation
+from checkrein._workers.worker import Action, Worker
+from checkrein.hooks._verdicts import Ask, Deny, HandOver, Replace, Rewrite
+
+_Job = p.Vet | p.ToolJob | p.Parse
+
+
+class ToolExecutor(Worker[_Job]):
+    __slots__ = ()
+
+    def perform(self, job: _Job, action: Action) -> Coroutine[Any, Any, p.Report]:
+        if type(job) is not p.Execute:
+            return _CHECKS[type(job)](job, action)
+        run, action.name = action.run, job.tool
+        tool = run.plan.implementations[job.tool]
+        is_limited = run.plan.spend_limit and tool._traits.cost
+        executing = (_execute_within_limit if is_limited else _execute)(job, action, tool)
+        return run.observers.around(job.call_id, executing) if run.observers else executing
+
+    def report_error(self, job: _Job, action: Action, error: BaseException) -> p.Report:
+        if not isinstance(job, p.Execute):
+            return super().report_error(job, action, error)
+        if isinstance(error, NotApplied) or not action.began:
+            return p.ToolReturned(job.id, "not_applied", describe(error))
+        text = str(error) if isinstance(error, ChildFailed) else describe(error)
+        return p.ToolReturned(job.id, "raised", text)
+
+
+async def _execute(job: p.ToolJob, action: Action, tool: Tool[..., Any]) -> p.Report:
+    run, traits, context = action.run, tool._traits, None
+    action.timeout = traits.timeout
+    if traits.repeat is not None:
+        action.needs_lease = True
+        while not (run.has_lease() or run.stop.is_set):
+            await anyio.sleep(limits.GRACE_SECONDS)  # until it is renewed, or the run is found lost
+    if traits.wants_context:
+        context = action.context(job.remaining, job.key)
+        if tool._isolated:
+            context = dataclasses.replace(context, _cancelled=bool, _stopping=bool)
+    real = job.arguments if job.vault is None else restore(job.tool, job.arguments, job.vault)
+    args, kwargs = tool._signature.bind(real, context)
+    text, is_json, images = await _call(action, tool, args, kwargs)
+    return p.ToolReturned(job.id, "returned", text, is_json, images)
+
+
+async def _call(action: Action, tool: Tool[..., Any], args: Any, kwargs: Any) -> Any:
+    name, most = tool.name, tool._concurrency
+    patient = most is not None
+    if most is not None:  # an abandoned thread gives this up, but keeps its share of the threads
+        places = action.run.kernel.threads.places((f"{name} call", tool._origin), most)
+        await places.acquire()
+        action.place = places
+    if tool._isolated:
+        process = ProcessCall(tool._function, args, kwargs)
+        share = most or limits.PROCESSES_PER_TOOL
+        return await action.in_thread(
+            name, tool._origin, process.run, share=share, patient=patient, kill=process.kill
+        )
+    if not tool._is_async:
+        whole = partial(call_and_render, partial(tool._function, *args, **kwargs), _stopped(action))
+        share = most or limits.THREADS_PER_FUNCTION
+        return await action.in_thread(name, tool._origin, whole, share=share, patient=patient)
+    action.begin(name)
+    value = await tool._function(*args, **kwargs)
+    return render(value) or await Rendering(value, _stopped(action))
+
+
+def _stopped(action: Action) -> Callable[[], bool]:
+    return lambda: action.cancelled
+
+
+async def _execute_within_limit(job: p.ToolJob, action: Action, tool: Tool[..., Any]) -> p.Report:
+    limit, cost = action.run.plan.spend_limit, tool._traits.cost
+    assert limit is not None
+    reservation = Reservation(action.run, limit)
+    action.on_give_up = partial(reservation.charge, cost)
+    try:
+        await reservation.make(cost, cost)
+        return await _execute(job, action, tool)
+    finally:
+        reservation.charge(cost if action.began else 0)
+
+
+async def _parse(job: p.Parse, action: Action) -> p.Report:
+    output = action.run.plan.output
+    assert output is not None
+    action.name = "The output type"
+    try:
+        return p.Parsed(job.id, output.decode(job.json))
+    except Exception as error:
+        return p.Parsed(job.id, None, validation.why(error))
+
+
+async def _verify(job: p.ToolJob, action: Action) -> p.Report:
+    tool = action.run.plan.implementations[job.tool]
+    assert tool._verify is not None
+    action.name, action.timeout = job.tool, tool._traits.timeout
+    name, real = f"{job.tool}.verify", restore(job.tool, job.arguments, job.vault)
+    call = ToolCall(job.call_id, job.tool, arguments.as_dict(real))
+    check: Any = partial(tool._verify, call, action.context(job.remaining, job.key))
+    if is_async(check):
+        action.begin(name, in_hook=True)
+        found = await check()
+    else:
+        found = await action.in_thread(name, tool._origin, check, in_hook=True)
+    return p.Verified(job.id, found if isinstance(found, bool) else None)
+
+
+async def _vet(job: p.Vet, action: Action) -> p.Report:
+    assessments = []
+    is_long = sum(len(text) for _, _, text in job.calls) > limits.INLINE_ARGUMENT_CHARS
+    for call_id, name, text in job.calls:
+        check = _validation(job, action, call_id, name, text)
+        assessment = await action.in_thread(action.name, _vet, check) if is_long else check()
+        if job.remaining is not None and assessment.fingerprint:
+            assessment = await _judge(job, action, call_id, assessment)
+        if assessment.fingerprint:
+            check = partial(_last_look, job, action, assessment)
+            assessment = await action.in_thread(name, _vet, check) if is_long else check()
+        assessments.append(assessment)
+        if ends_run(assessment.veto):
+            break
+    return p.Vetted(job.id, assessments)
+
+
+def _last_look(job: p.Vet, action: Action, assessment: p.Assessment) -> p.Assessment:
+    """For what depends on the call as the hooks have left it."""
+    plan = action.run.plan
+    traits = plan.tools[assessment.tool]
+    vault = None if assessment.tool in plan.children else job.vault
+    if traits.needs_approval is not None and assessment.ask is None:
+        action.name, action.in_hook = f"{assessment.tool}.approval", False
+        assessment = validation.gate(assessment, traits.needs_approval, vault)
+    if job.past.effects or job.past.declined:
+        assessment = precedents.recognise(assessment, traits, job.past, vault)
+    return assessment
+
+
+def _validation(
+    job: p.Vet, action: Action, call_id: str, name: str, text: str
+) -> Callable[[], p.Assessment]:
+    plan = action.run.plan
+    if name in plan.modes:
+        action.run.post(p.VerdictGiven("before_tool", *plan.modes[name], call_id))
+    if (traits := plan.tools.get(name)) is not None:
+        action.name, action.in_hook = f"{name}.key" if traits.key else name, False
+    return partial(validation.assess, plan, name, text, job.problems.get(call_id), job.vault)
+
+
+async def _judge(
+    job: p.Vet, action: Action, call_id: str, assessment: p.Assessment
+) -> p.Assessment:
+    """Put a valid call to the hooks. Each change to it starts the judging afresh."""
+    context = action.context(job.remaining)
+    for _ in range(limits.REWRITES + 1):
+        ask = assessment.ask
+        for hook in action.run.plan.hooks["before_tool"]:
+            call = ToolCall(call_id, assessment.tool, arguments.as_dict(assessment.arguments))
+            verdict = await consult(action, hook, call, context, call_id)
+            if isinstance(verdict, Deny | HandOver):
+                return p.Assessment(assessment.tool, assessment.arguments, veto=verdict)
+            if isinstance(verdict, Ask):
+                ask = ask or verdict.reason
+            elif isinstance(verdict, Rewrite | Replace):
+                name, given = getattr(verdict, "tool", assessment.tool), verdict.arguments
+                text = assessment.arguments if given is None else arguments.as_text(given)
+                if name != assessment.tool or not arguments.same(text, assessment.arguments):
+                    break
+        else:
+            return msgspec.structs.replace(assessment, ask=ask)
+        check = _validation(job, action, call_id, name, text)
+        is_long = len(text) > limits.INLINE_ARGUMENT_CHARS
+        assessment = await action.in_thread(action.name, _vet, check) if is_long else check()
+        if not assessment.fingerprint:
+            return assessment
+    action.name, action.in_hook = hook.name, True
+    raise RuntimeError("the call keeps changing; a hook must accept the call that it asked for")
+
+
+_CHECKS: dict[type, Callable[[Any, Action], Coroutine[Any, Any, p.Report]]] = {
+    p.Vet: _vet,
+    p.Verify: _verify,
+    p.Parse: _parse,
+}
