@@ -1,6 +1,7 @@
 """`python -m simulator --seeds 5000`, or `--seed 17` for the story of one."""
 
 import argparse
+import gc
 import multiprocessing
 import os
 import sys
@@ -57,6 +58,7 @@ def _run(seeds, jobs, setting, file):
     counts, failed, began = Counter(), 0, time.perf_counter()
     chunks = [seeds[start : start + _CHUNK] for start in range(0, len(seeds), _CHUNK)]
     work = partial(survey, **setting, with_digests=bool(file))
+    gc.freeze()
     # Code that swallows every cancellation is kept for ever, so workers are renewed.
     with multiprocessing.Pool(jobs, maxtasksperchild=80) as pool:
         for more, failures, digests in pool.imap(work, chunks):

@@ -1,17 +1,30 @@
 """Real agents, whose models, tools and hooks do as the seed says and note what they are given."""
 
 import functools
+import sys
 
 from checkrein import Agent, Context, NotApplied, SpendLimit, approvers, hooks, tool
+from checkrein._tools.signature import Signature
 from simulator import model
 from simulator.facts import NEVER, ToolRun
+from simulator.loop import replaced
 from simulator.world import CHILD_SECRET, NEW_SECRET, ROOT_SECRET, current
+
+_SIGNATURES = {}
 
 
 def of(world, job, release):
     if release not in job.agents:
-        job.agents[release] = _build(world, job.plan, release)
+        with replaced([(vars(sys.modules[tool.__module__]), "Signature", _signature)]):
+            job.agents[release] = _build(world, job.plan, release)
     return job.agents[release]
+
+
+def _signature(name, function, *args, **kwargs):
+    """There are only a few, and reading them afresh would take a tenth of each seed's time."""
+    if (key := (name, function.__code__, function.__defaults__)) not in _SIGNATURES:
+        _SIGNATURES[key] = Signature(name, function, *args, **kwargs)
+    return _SIGNATURES[key]
 
 
 def role(owner):
@@ -22,11 +35,12 @@ def _build(world, plan, release):
     policy = [_hook(point, plan.owner) for point in plan.points if point not in release.lacks]
     if plan.parent is None:
         policy.append(hooks.deny("forbidden"))
-        policy += [_redaction(ROOT_SECRET, plan.restore_for)] if world.has("redaction") else []
-        policy += [_redaction(NEW_SECRET, ())] if release.redacts_more else []
+        if world.has("redaction"):
+            policy.append(hooks.redact(ROOT_SECRET, restore_for=plan.restore_for))
+        policy += [hooks.redact(NEW_SECRET)] if release.redacts_more else []
         policy += [hooks.ask_before_effects()] if world.has("ask_before_effects") else []
     elif world.has("redaction"):
-        policy.append(_redaction(CHILD_SECRET, ()))
+        policy.append(hooks.redact(CHILD_SECRET))
     kept = [each for each in plan.tools.values() if each.name not in release.lacks]
     tools = [_tool(each, plan.owner, release.size) for each in kept]
     if plan.child and "helper" not in release.lacks:
@@ -54,11 +68,6 @@ def needs_approval(world, run):
     is_hooked = run.agent.has_hook("before_tool")
     asked = is_hooked and run.n == 2 and "before_tool" not in run.stretch.host.release.lacks
     return run.tool.approval or asked or (run.tool.repeat and world.has("ask_before_effects"))
-
-
-@functools.cache
-def _redaction(pattern, restore_for):
-    return hooks.redact(pattern, restore_for=restore_for)
 
 
 def _on_duty(owner):

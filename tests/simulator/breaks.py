@@ -380,6 +380,15 @@ BREAKS = [
         only="results_are_kept",
     ),
     Break(
+        "G7",
+        "a stored run is not brought under today's patterns",
+        "_loop.rescan",
+        "m.plan.hides and m.state.patterns != m.plan.patterns",
+        "m.plan.hides and not m.state.patterns",
+        "new_redaction redaction gated",
+        only="new_redactions_apply",
+    ),
+    Break(
         "G8",
         "a prompt that was denied at the start stays",
         "_loop.opening",

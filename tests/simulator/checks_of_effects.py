@@ -1,20 +1,17 @@
 """G5 and G6: what the tools really did, against what people allowed and outcomes report."""
 
 import json
-import re
 from collections import Counter, defaultdict
 
 from checkrein import Approve, events
 from simulator.agents import needs_approval
 from simulator.facts import NEVER
-from simulator.world import NEW_SECRET, SECRET
-
-_WITHHELD = re.compile(rf"{SECRET}|{NEW_SECRET}|\[redacted-\d+\]")
+from simulator.world import masked
 
 
 def _call(tool, n, note="", size=None):
     """The same for a call as a person is shown it, and as its tool gets it."""
-    return tool, n, _WITHHELD.sub("*", note)
+    return tool, n, masked(note)
 
 
 def approved_once(world, job):
@@ -78,7 +75,7 @@ def _unapproved_tasks(job, approvals):
         if call.agent.parent and call.agent.gated and call.task:
             starts[call.task] += call.request.turn == call.request.attempt == 1
             asked = [answer.pending for answer in approvals if answer.given < call.began]
-            allowed = {each.id for each in asked if each.arguments.get("task") == call.task}
+            allowed = {q.id for q in asked if masked(q.arguments.get("task", "")) == call.task}
             if max(starts[call.task], 1) > len(allowed):
                 yield f"{call.agent.name} took on {call.task!r} without an approval of its own"
 

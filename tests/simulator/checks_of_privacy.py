@@ -33,9 +33,11 @@ def new_redactions_apply(world):
 
 
 def _news(world, where, what):
-    """All but the ledger's old events, and what is merely read back from the store."""
-    if where == "a stored outcome":
+    """All but what is read back from the store, and the record of a run that had ended before."""
+    if where in ("a stored outcome", "an approver rule"):
         return None
+    if where == "the store, after the ending":
+        return msgspec.structs.replace(what, record=None)
     return _without_vault(world, what)
 
 

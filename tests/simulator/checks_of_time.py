@@ -95,7 +95,7 @@ def seconds_are_true(world, job):
 
 def wall_clock_is_followed(world, job):
     for stretch in job.stretches.values():
-        for event in _own_events(stretch.outcome.trace) if stretch.outcome else ():
+        for event in _own_events(job, stretch) if stretch.outcome else ():
             if not _was_shown(world, event.at, stretch.asked.time, stretch.stopped.time):
                 yield f"{type(event).__name__} is at {event.at:.3f}, which is not when it happened"
     for expires_at, (sent, host) in job.expiries.items():
@@ -107,8 +107,11 @@ def wall_clock_is_followed(world, job):
             yield f"its pause at {sent:g} expires at {expires_at:.3f}"
 
 
-def _own_events(trace):
+def _own_events(job, stretch):
     """The stop, and what led to it if the trace shows where the stretch began."""
+    trace = stretch.outcome.trace
+    if not (stretch.outcome.persisted or any(act.stretch is stretch for act in _acts(job))):
+        return trace[-1:]  # it may have been taken over before it could mark its beginning
     for back, event in enumerate(reversed(trace[:-1]), 2):
         if isinstance(event, events.RunResumed | events.RunRecovered):
             return trace[-back:]

@@ -8,10 +8,11 @@ import anyio
 import msgspec
 
 from checkrein import Runtime, UnknownRun, events
+from checkrein._vocabulary import limits
 from simulator import callers, sql
 from simulator.hosts import LONGEST_SHUTDOWN, Host
 from simulator.link import Link
-from simulator.loop import Stuck
+from simulator.loop import Stuck, replaced
 from simulator.world import World
 
 PATIENCE = 30
@@ -30,6 +31,8 @@ def play(seed, backend="trio", store="memory"):
         with ExitStack() as stack:
             if world.store and store != "memory":
                 world.database = stack.enter_context(sql.opened(store, world.loop))
+            if world.has("thin_slices"):  # short texts then wait to be redacted, as long ones do
+                stack.enter_context(replaced([(vars(limits), "SLICE_CHARS", 30)]))
             world.loop.run(lambda: _direct(world))
     except Stuck as error:
         world.complaints.append(("liveness", str(error)))

@@ -148,7 +148,8 @@ class Host:
                     world.complaints.append(("G1", f"{name} on {self} raised {error!r}"))
             finally:
                 self.callers.remove(name)
-                world.news.set()
+                if not self.callers:
+                    world.news.set()
 
         self.callers.append(name)
         world.loop.spawn(self, caller)

@@ -107,7 +107,9 @@ class Link(Store):
 
     def _note_write(self, write, receipt):
         world, record, intent = self._world, write.record, write.intent
-        world.show("the store", write, self._host)
+        is_over = any(job.endings for job in world.jobs.values() if job.run_id == write.run_id)
+        is_amended = is_over and receipt.accepted
+        world.show("the store, after the ending" if is_amended else "the store", write, self._host)
         world.say("store:", write, "accepted" if receipt.accepted else "REFUSED")
         if not receipt.accepted:
             return

@@ -10,7 +10,7 @@ from trio._core import _run as trio_internals
 from simulator.loop import Loop, Stuck, replaced
 
 
-class TrioLoop(Loop, trio.abc.Clock, trio.abc.Instrument):
+class TrioLoop(Loop, trio.abc.Clock):
     sleep, Event, Cancelled = staticmethod(trio.sleep), trio.Event, trio.Cancelled
 
     @property
@@ -45,14 +45,16 @@ class TrioLoop(Loop, trio.abc.Clock, trio.abc.Instrument):
         names = vars(trio_internals)
         with replaced([(names, "_r", self), (names, "_ALLOW_DETERMINISTIC_SCHEDULING", True)]):
             try:
-                trio.run(root, clock=self, instruments=[self])
+                trio.run(root, clock=self)
             except trio.TrioInternalError as error:
                 raise error.__cause__ if isinstance(error.__cause__, Stuck) else error from None
 
     # --- For trio ---
 
     def start_clock(self):
-        self._ready = trio_internals.GLOBAL_RUN_CONTEXT.runner.runq
+        runner = trio_internals.GLOBAL_RUN_CONTEXT.runner
+        self._ready = runner.runq
+        runner.instruments = _Hooks(task_spawned=self.task_spawned, task_exited=self.task_exited)
 
     def deadline_to_sleep_time(self, deadline):
         if deadline < math.inf:
@@ -81,6 +83,13 @@ class TrioLoop(Loop, trio.abc.Clock, trio.abc.Instrument):
             if (held := self._frozen.get(self.process_of[task])) is not None:
                 self._batch.remove(task)
                 held.append(task)
+
+
+class _Hooks(dict):
+    """Trio's instruments, but quicker to ask, which it does five times in every step."""
+
+    def call(self, name, *args):
+        self[name](*args)
 
 
 async def _call_each(calls):

@@ -8,6 +8,7 @@ from checkrein.models import Fallback, ModelError, Price, RawCall, Reply, Tokens
 from checkrein.testing import call
 from simulator.facts import ModelCall
 from simulator.scenario import MODEL_ERRORS
+from simulator.world import masked
 
 _PLACEHOLDER = re.compile(r"\[redacted-\d+\]")
 
@@ -31,7 +32,7 @@ class FickleModel(Model):
         world, job = self._world, self._job
         scratch = request.scratch
         conversation = None if scratch is None else scratch.setdefault("id", world.serial())
-        task = next((m.content for m in request.messages if m.content.startswith("Go")), "")
+        task = masked(next((m.content for m in request.messages if m.content.startswith("Go")), ""))
         stretch = world.stretch_of(job)
         fact = ModelCall(self._plan, stretch, request, self._rank, conversation, task, world.now())
         job.model_calls.append(fact)

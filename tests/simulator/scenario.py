@@ -15,6 +15,7 @@ FEATURES = {
     "hooks": 0.4,
     "redaction": 0.4,
     "restore": 0.5,
+    "thin_slices": 0.12,
     "tight_budget": 0.3,
     "deadline": 0.25,
     "parallel": 0.5,
@@ -49,7 +50,7 @@ _BRINGS = {
 }
 """The chance of the features without which another would seldom matter."""
 
-CHANGES = ("parameter", "default", "tool", "hooks")
+CHANGES = ("parameter", "default", "tool", "hooks", "redaction")
 """What a deploy can change."""
 OWNERS = ("ann", "bob")
 

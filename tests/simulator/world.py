@@ -2,6 +2,7 @@
 
 import contextvars
 import random
+import re
 from collections import Counter
 from contextlib import suppress
 
@@ -19,12 +20,18 @@ ROOT_SECRET, CHILD_SECRET = r"sk-\d{4}", r"pin-\d{4}"
 SECRET = f"{ROOT_SECRET}|{CHILD_SECRET}"
 NEW_SECRET = r"tok-\d{4}"
 """What only the release that is deployed later redacts."""
+_WITHHELD = re.compile(rf"{SECRET}|{NEW_SECRET}|\[redacted-\d+\]")
 OPENING = contextvars.ContextVar("opening")
 """When a stretch was asked for. It reaches the model, hooks and tools with the caller's context."""
 
 
 def current():
     return Loop.running.world
+
+
+def masked(text):
+    """The same before and after any redaction."""
+    return _WITHHELD.sub("*", text)
 
 
 def marker(owner):
