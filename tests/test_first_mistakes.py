@@ -26,7 +26,7 @@ def no_annotation(ctx): ...
 @pytest.mark.parametrize(
     ("mistake", "advice"),
     [
-        (lambda: Image(b"%PDF-1.7 ..."), "it is a PDF. Put its text in the prompt"),
+        (lambda: Image(b"%PDF-1.7 ..."), "it is a PDF. Write Document"),
         (lambda: Image(base64.b64encode(PNG)), "b64decode"),
         (lambda: Image(b"<?xml?>\n<svg/>"), "SVG"),
         (lambda: Image(Path("a.png")), "read_bytes()"),

@@ -9,7 +9,7 @@ from checkrein._outcome import Effect, Outcome, PendingCall
 from checkrein._tools.tool import Tool, tool
 from checkrein._vocabulary.budget import Budget, LoopGuard, SpendLimit, Usage
 from checkrein._vocabulary.context import Context
-from checkrein._vocabulary.conversation import Image, Message, ToolCall
+from checkrein._vocabulary.conversation import Document, Image, Message, ToolCall
 from checkrein._vocabulary.decisions import Approve, Decline
 from checkrein._vocabulary.errors import (
     NotApplied,
@@ -29,6 +29,7 @@ __all__ = [
     "Budget",
     "Context",
     "Decline",
+    "Document",
     "Effect",
     "Image",
     "LoopGuard",

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from checkrein._vocabulary import limits
 
 _OWN_ID = re.compile(r"call_[0-9a-f]{10}_\d+")
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _WAITING = "No result: this call was waiting for a person's decision, and may yet be run."
 _SIGNATURES = {
     b"\x89PNG\r\n\x1a\n": "image/png",
@@ -21,13 +22,23 @@ _SIGNATURES = {
     b"GIF89a": "image/gif",
     b"WEBPVP8": "image/webp",
 }
-_NOT_IMAGES = (
+_PDF = rb".{0,1024}?%PDF-"
+_NOT_FILES = (
     (
-        rb".{0,1024}?%PDF-",
-        ": it is a PDF. Put its text in the prompt, or render each page as a PNG and pass those",
+        rb"data:|iVBOR|/9j/|R0lGOD|UklGR|JVBER",
+        ": it is base64 text. Decode it with base64.b64decode",
     ),
-    (rb"data:|iVBOR|/9j/|R0lGOD|UklGR", ": it is base64 text. Decode it with base64.b64decode"),
     (rb"https?://", ": it is an address. Download the file, and pass its bytes"),
+)
+_NOT_PDFS = (
+    (rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF....WEBP", ": it is an image. Write Image(data)"),
+    (rb"PK\x03\x04|\xd0\xcf\x11\xe0", ": it is an Office or ZIP file. Convert it to PDF"),
+    *_NOT_FILES,
+    (rb".", ". If it is text, put it in the prompt or return it as a str"),
+)
+_NOT_IMAGES = (
+    (_PDF, ": it is a PDF. Write Document(data), and pass it in documents=[...] or return it"),
+    *_NOT_FILES,
     (rb".{0,1024}?<svg", ": it is an SVG. Pass it as text, or convert it to PNG"),
     (rb"....ftyp(hei|mif|avi)", ": it is a HEIC or AVIF. Convert it to JPEG"),
     (rb"II\*\x00|MM\x00\*|BM", ": it is a TIFF or BMP. Convert it to PNG"),
@@ -60,6 +71,38 @@ class Image(Struct, frozen=True, gc=False):
         return f"<Image {self.media_type}, {len(self.data)} bytes>"
 
 
+class Document(Struct, frozen=True, gc=False):
+    """A PDF file's bytes, for a prompt or as a tool's result."""
+
+    data: bytes
+    name: str = "document.pdf"
+    """What the model is told that the file is called."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.data, bytes):
+            raise TypeError(
+                f"Document takes a file's bytes, not {type(self.data).__name__}. "
+                "For a file, write Document(Path(name).read_bytes(), name=name)"
+            )
+        if not re.match(_PDF, self.data, re.S):
+            found = (advice for mark, advice in _NOT_PDFS if re.match(mark, self.data, re.S))
+            raise ValueError(f"The document is not a PDF file{next(found, ': it is empty')}")
+        if (size := len(self.data)) > limits.DOCUMENT_BYTES:
+            raise ValueError(f"The document has {size} bytes; the limit is {limits.DOCUMENT_BYTES}")
+        if not isinstance(self.name, str):
+            raise TypeError(f"A document's name must be a str, not {type(self.name).__name__}")
+        most = limits.DOCUMENT_NAME_CHARS
+        if not self.name.strip() or len(self.name) > most or _UNPRINTABLE.search(self.name):
+            raise ValueError(f"A document's name must be one line of 1 to {most} characters")
+
+    @property
+    def media_type(self) -> str:
+        return "application/pdf"
+
+    def __repr__(self) -> str:
+        return f"<Document {self.name!r}, {len(self.data)} bytes>"
+
+
 class ToolCall(Struct, frozen=True, gc=False):
     """One request for a tool. The runtime gives it its `id`."""
 
@@ -85,6 +128,8 @@ class Message(Struct, frozen=True, gc=False, omit_defaults=True, repr_omit_defau
     """What the provider wants back unchanged; see `Reply.opaque`."""
     images: tuple[Image, ...] = ()
     """What a user or tool message shows, after its text."""
+    documents: tuple[Document, ...] = ()
+    """The PDFs that a user or tool message brings."""
 
 
 def checked_images(images: Iterable[Image]) -> tuple[Image, ...]:
