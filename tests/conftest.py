@@ -4,6 +4,13 @@ import selectors
 
 import pytest
 
+from support.paths import TESTS
+
+
+def pytest_configure():
+    """The processes that tests start import `support` too."""
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), str(TESTS)]))
+
 
 class JumpingLoop(asyncio.SelectorEventLoop):
     """For asyncio, what pytest-trio's `autojump_clock` is for trio."""

@@ -12,12 +12,12 @@ import anyio
 import h11
 import msgspec
 
-import mock_formats
 from checkrein import Message, ToolCall
 from checkrein.models import ModelError, ModelRequest, Reply
 from checkrein_adapters._http.connection import Connection
-from mock_formats import Call, Thought
-from mock_openai import DONE, delta, event, piece
+from support import mock_formats
+from support.mock_formats import Call, Thought
+from support.mock_openai import DONE, delta, event, piece
 
 KEY = "sk-fuzz-0123456789abcdefghij"
 HEAD = b"HTTP/1.1 200 OK\r\n\r\n"

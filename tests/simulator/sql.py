@@ -15,7 +15,7 @@ _UNTIL_GIVEN_UP = 3600
 @contextmanager
 def opened(kind, loop):
     """An empty database, which is removed afterwards."""
-    from databases import new_schema, open_store  # psycopg takes a while to import
+    from support.databases import new_schema, open_store  # psycopg takes a while to import
 
     with ExitStack() as stack:
         if kind == "sqlite":

@@ -13,9 +13,9 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-from mock_formats import Call, Reply, format_of
-from mock_openai import DROP, HANG, MockOpenAI, Request, Response, error
 from soak.tools import SECRET, append
+from support.mock_formats import Call, Reply, format_of
+from support.mock_openai import DROP, HANG, MockOpenAI, Request, Response, error
 
 
 class Provider(MockOpenAI):

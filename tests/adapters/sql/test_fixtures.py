@@ -1,0 +1,60 @@
+"""What a released version stored must open, whole, in this one."""
+
+import shutil
+
+import msgspec
+import psycopg
+import pytest
+
+from checkrein import Runtime, events
+from support import approve_all, checked, history, results, statuses
+from support.databases import is_postgres, open_store, postgres_url, store_address  # noqa: F401
+from support.paths import TESTS
+
+pytestmark = pytest.mark.anyio
+FIXTURES = TESTS / "fixtures"
+
+
+@pytest.mark.parametrize("version", [1])
+async def test_a_stored_database_opens_whole_and_its_runs_go_on(store_address, version):  # noqa: F811
+    if is_postgres(store_address):
+        name = f"postgres-{version}"
+        with psycopg.connect(store_address, autocommit=True) as connection:
+            connection.execute((FIXTURES / f"{name}.sql").read_text())
+    else:
+        name = f"sqlite-{version}"
+        shutil.copy(FIXTURES / f"{name}.db", store_address)
+    head = (FIXTURES / f"{name}.head").read_text().strip()
+    store, done = open_store(store_address, key=history.KEY), []
+    plain, durable, parent = history.build(done)
+
+    async with Runtime([plain, durable, parent], store=store) as runtime:
+        found = await store.verify(head)
+        assert (found.problems, found.runs) == ([], 7)
+        trace = [msgspec.json.decode(e, type=events.Event) for e in await store.events("approved")]
+        decided = [(e.by, e.roles) for e in trace if isinstance(e, events.ApprovalDecided)]
+        assert (decided, (await runtime.outcome("approved")).output) == (
+            [("sam", ("chief",))],
+            "done",
+        )
+
+        resumed = await approve_all(runtime, await runtime.outcome("paused"), owner="ada")
+        assert (resumed.output, resumed.usage.turns, done) == ("done", 3, [history.PHONE])
+
+        taken = {run.id: checked(await run.wait()) for run in await runtime.recover()}
+        assert (taken["durable"].output, taken["orphan"].reason) == ("done", "crashed")
+        assert statuses(taken["durable"]) == statuses(taken["orphan"]) == [("refund", "applied")]
+
+        (effect,) = (await runtime.outcome("unknown")).effects
+        await runtime.settle("unknown", effect.call_id, applied=True, by="kim")
+        for order in "lost", "pruned":
+            assert "already applied" in results(await runtime.run(plain, order))[0]
+        assert done == [history.PHONE]
+
+        nested = await approve_all(runtime, await runtime.outcome("nested"))
+        assert (nested.output, nested.messages[0].images) == ([1], (history.PICTURE,))
+        assert await runtime.spent(history.LIMIT) == nested.usage.cost == 2
+        (queued,) = await runtime.recover("queued")
+        assert (await queued.wait()).output == "done"
+        assert done == [history.PHONE, history.PHONE, "later"]
+        assert (await store.verify(head)).problems == []

@@ -1,0 +1,146 @@
+"""Every store keeps the interface's rules, and the suite notices one that does not."""
+
+from contextlib import aclosing
+
+import anyio
+import pytest
+from msgspec.structs import replace
+
+from checkrein.stores import MemoryStore, Receipt
+from checkrein.testing import store_checks
+from support.databases import open_store, postgres_url, store_address  # noqa: F401
+
+pytestmark = pytest.mark.anyio
+each_check = pytest.mark.parametrize("check", store_checks, ids=lambda check: check.__name__)
+
+
+@each_check
+async def test_memory(check):
+    await check(MemoryStore())
+
+
+@each_check
+async def test_database(check, store_address):  # noqa: F811
+    async with aclosing(open_store(store_address, key="sixteen bytes or more")) as store:
+        await check(store)
+        assert (await store.verify()).problems == []
+
+
+class TakingTurns:
+    """Sends each call through the next of several stores, so that races reach the database."""
+
+    def __init__(self, address):
+        self.stores = [open_store(address) for _ in range(3)]
+
+    def __getattr__(self, name):
+        self.stores.append(self.stores.pop(0))
+        return getattr(self.stores[0], name)
+
+    async def aclose(self):
+        for store in list(self.stores):
+            await store.aclose()
+
+
+RACES = [c for c in store_checks if any(w in c.__name__ for w in ("racing", "wins", "renewal"))]
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.parametrize("check", RACES, ids=lambda check: check.__name__)
+async def test_races_between_connections(check, store_address):  # noqa: F811
+    async with aclosing(TakingTurns(store_address)) as store:
+        await check(store)
+        assert (await store.verify()).problems == []
+
+
+class Unfenced(MemoryStore):
+    async def write(self, writes):
+        runs = [await self.load(write.run_id) for write in writes]
+        pairs = zip(writes, runs, strict=True)
+        return await super().write([replace(w, token=r.token) if r else w for w, r in pairs])
+
+
+class KeepsEventsOfRefusedWrites(MemoryStore):
+    async def write(self, writes):
+        receipts = await super().write(writes)
+        await super().write([replace(write, record=None, intent=None) for write in writes])
+        return receipts
+
+
+class RepeatsEvents(MemoryStore):
+    async def write(self, writes):
+        (write,) = writes
+        first = max(write.first_event, len(await self.events(write.run_id)))
+        return await super().write([replace(write, first_event=first)])
+
+
+class ClaimsInTwoSteps(MemoryStore):
+    async def claim(self, run_id, revision, host):
+        seen = await self.load(run_id)
+        await anyio.sleep(0)
+        if seen and seen.record.status == "paused":
+            self._find(run_id).record = seen.record
+        return await super().claim(run_id, revision, host)
+
+
+class ClaimsByAStaleLease(MemoryStore):
+    async def claim(self, run_id, revision, host):
+        seen = dict(self._leases)
+        await anyio.sleep(0.001)
+        current, self._leases = self._leases, seen
+        try:
+            return await super().claim(run_id, revision, host)
+        finally:
+            self._leases = current
+
+
+class IntendsInTwoSteps(MemoryStore):
+    async def write(self, writes):
+        free = [w.intent.key for w in writes if w.intent and w.intent.key not in self._effects]
+        await anyio.sleep(0)
+        for key in free:
+            self._effects.pop(key, None)
+        return await super().write(writes)
+
+
+class LeasesForEver(MemoryStore):
+    async def renew(self, host, seconds):
+        return await super().renew(host, seconds and 1e9)
+
+
+class HidesCancels(MemoryStore):
+    async def write(self, writes):
+        return [Receipt(r.accepted, None, r.earlier) for r in await super().write(writes)]
+
+
+class SortsByLocale(MemoryStore):
+    async def orphans(self, after, limit):
+        return sorted(await super().orphans(after, limit), key=str.casefold)
+
+
+class RoundsTimes(MemoryStore):
+    def _apply(self, write):
+        if record := write.record:
+            write = replace(write, record=replace(record, started_at=round(record.started_at, 3)))
+        return super()._apply(write)
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.parametrize(
+    ("broken", "name"),
+    [
+        (Unfenced, "a_claim_fences_the_last_holder"),
+        (KeepsEventsOfRefusedWrites, "revisions_only_rise"),
+        (RepeatsEvents, "events_have_no_gap_or_duplicate"),
+        (ClaimsInTwoSteps, "one_racing_claim_wins"),
+        (ClaimsByAStaleLease, "no_claim_succeeds_after_a_renewal"),
+        (IntendsInTwoSteps, "one_racing_intent_wins"),
+        (LeasesForEver, "a_lease_holds_until_it_lapses"),
+        (HidesCancels, "a_cancel_reaches_the_holder"),
+        (SortsByLocale, "orphans_are_paged_by_code_point"),
+        (RoundsTimes, "a_record_is_kept_exactly"),
+    ],
+)
+async def test_a_broken_store_is_caught(broken, name):
+    (check,) = [check for check in store_checks if check.__name__ == name]
+    with pytest.raises(AssertionError, match=r": expected .*, found "):
+        await check(broken())

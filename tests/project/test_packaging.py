@@ -1,0 +1,37 @@
+"""The project as a user installs it. These tests need the package index."""
+
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from support.paths import ROOT
+
+pytestmark = pytest.mark.timeout(400)
+
+
+def run(*command, cwd):
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_install_runs_the_demo_outside_the_checkout(source, tmp_path):
+    if source == "wheel":
+        run(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT, cwd=tmp_path)
+        (target,) = tmp_path.glob("*.whl")
+        with zipfile.ZipFile(target) as wheel:
+            assert set(wheel.namelist()) >= {
+                "checkrein/py.typed",
+                "checkrein_adapters/py.typed",
+                "checkrein_adapters/service/_console/static/index.html",
+            }
+    elif (ROOT / ".git").exists():
+        target = f"git+{ROOT.as_uri()}"
+    else:
+        pytest.skip("this is not a git checkout")
+    run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
+    run(tmp_path / "env/bin/pip", "install", "--quiet", target, cwd=tmp_path)
+    assert "loop_detected" in run(tmp_path / "env/bin/checkrein", "demo", cwd=tmp_path)
