@@ -111,6 +111,18 @@ async def test_the_first_cause_wins():
 
 
 @virtual
+async def test_a_fault_in_the_core_itself_is_stored_as_the_runs_ending(monkeypatch, caplog):
+    monkeypatch.setattr("checkrein._loop.vetting.begin", lambda *_: 1 / 0)
+    store = MemoryStore()
+    async with Runtime(store=store) as runtime:
+        outcome = await runtime.run(make([call("read")], probe("read")), "go")
+        await anyio.sleep(1)
+        assert (await store.load(outcome.run_id)).record.reason == outcome.reason == "crashed"
+    assert "Internal error" in caplog.text
+    caplog.clear()
+
+
+@virtual
 async def test_one_agent_serves_many_conversations():
     async def echo(text: str) -> str:
         await anyio.sleep(len(text) % 3)

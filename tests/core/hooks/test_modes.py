@@ -2,13 +2,16 @@
 
 import threading
 import time
+from contextlib import suppress
 
 import anyio
 import pytest
 
 from checkrein import Decline, Runtime, StopReason, Tool, events, hooks, tool
+from checkrein.stores import MemoryStore
 from checkrein.testing import call
 from support import VIRTUAL, approve_all, make, of, play, probe, results
+from support.dying import Link, by_results, dying, recovered
 
 pytestmark = pytest.mark.anyio
 virtual = VIRTUAL[1]
@@ -67,6 +70,23 @@ async def test_retries_and_sub_agents_count_against_the_cap():
     script = [[call("test", task="a"), call("test", task="b")], call("read"), "done"]
     await play(make(script, child, read, hooks=[hooks.after_tool(again)]))
     assert len(read.began) == 3
+
+
+@virtual
+@pytest.mark.parametrize("how", ["death", "shutdown"])
+async def test_a_call_that_runs_again_on_another_host_counts_against_max_calls(how):
+    store, read = MemoryStore(), probe("read", takes=1, max_calls=1)
+    link = Link(store, lambda *_: how == "death" and bool(read.began))
+    agent = make(by_results(call("read"), "done"), read, durable=True)
+    if how == "death":
+        async with dying(agent, link) as first:
+            await first.start(agent, "go")
+    else:
+        async with Runtime(store=store) as first:
+            await first.start(agent, "go")
+            await anyio.sleep(0.5)
+    (outcome,) = await recovered(agent, store)
+    assert (outcome.reason, read.began) == (StopReason.COMPLETED, [0])
 
 
 @virtual
@@ -141,6 +161,20 @@ async def test_a_place_is_held_through_a_plain_decorator():
 
     await play(make([[call("work", n=n) for n in range(4)], "done"], tool(work, concurrency=1)))
     assert overlaps == [0] * 4
+
+
+@virtual
+async def test_a_tool_that_is_left_behind_does_not_keep_its_place():
+    @tool(concurrency=1, timeout=1)
+    async def read(deaf: bool) -> str:
+        while deaf:
+            with suppress(BaseException):
+                await anyio.sleep(1)
+        return "ok"
+
+    async with Runtime() as runtime:
+        script = [call("read", deaf=True), call("read", deaf=False), "done"]
+        assert (await runtime.run(make(script, read), "go")).output == "done"
 
 
 async def test_a_call_waits_for_a_thread_that_another_run_abandoned():

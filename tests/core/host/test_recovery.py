@@ -20,7 +20,18 @@ from checkrein import (
 from checkrein.models import RawCall, Reply, Tokens
 from checkrein.stores import MemoryStore, StoreError
 from checkrein.testing import call
-from support import VIRTUAL, SlowStore, approve_all, checked, make, of, probe, results, statuses
+from support import (
+    VIRTUAL,
+    SlowStore,
+    approve_all,
+    checked,
+    make,
+    of,
+    play,
+    probe,
+    results,
+    statuses,
+)
 from support.dying import Link, by_results, dying, ledger, recovered
 
 pytestmark = VIRTUAL
@@ -195,6 +206,25 @@ async def test_an_approval_can_be_given_again_after_its_host_died():
     assert (outcome.output, pay.began, len(of(outcome, events.ApprovalDecided))) == ("done", [0], 1)
 
 
+async def test_the_ledger_never_has_a_decision_that_the_checkpoint_lacks():
+    class LosesCheckpoints(Link):
+        async def write(self, writes):
+            if writes[0].record is not None:
+                await anyio.sleep(1)  # long enough for the events to be written on their own
+                self.cut = True
+            return await super().write(writes)
+
+    store, pay = MemoryStore(), probe("pay", effect=True, approval=True)
+    agent = make(by_results(call("pay"), "done"), pay)
+    paused = await play(agent, store=store)
+    async with dying(agent, LosesCheckpoints(store)) as first:
+        with anyio.move_on_after(2):
+            await first.resume(paused.run_id, Decline(paused.pending[0].id, by="kim", stop=False))
+    (again,) = await recovered(agent, store)
+    assert again.pending == paused.pending
+    assert of(again, events.ApprovalDecided) == []
+
+
 @pytest.mark.parametrize(("found", "reason"), [(True, "completed"), (False, "effect_unknown")])
 async def test_verify_can_confirm_an_effect_that_a_lost_host_had_in_flight(found, reason):
     async def verify(call, ctx):
@@ -209,6 +239,28 @@ async def test_verify_can_confirm_an_effect_that_a_lost_host_had_in_flight(found
     assert [entry.status for entry in await store.effects(outcome.run_id)] == [
         outcome.effects[0].status
     ]
+
+
+async def test_a_hook_may_retry_a_recovered_effect_while_the_rest_of_its_batch_is_vetted():
+    async def was_applied(call, ctx):
+        return True
+
+    @hooks.after_tool
+    async def once_more(result, ctx):
+        return hooks.Retry() if "a check shows" in result.content else None
+
+    @hooks.before_tool
+    async def slowly(call, ctx):
+        await anyio.sleep(0.1)
+
+    store = MemoryStore()
+    valve = probe("valve", effect=True, repeat="safe", verify=was_applied)
+    script = [[call("valve"), call("read")], "done"]
+    agent = make(script, valve, probe("read"), hooks=[once_more, slowly], durable=True)
+    async with dying(agent, Link(store, lambda write, landed: bool(write.results))) as first:
+        await first.start(agent, "go")
+    (outcome,) = await recovered(agent, store)
+    assert (outcome.reason, valve.done) == (StopReason.COMPLETED, [0, 0])
 
 
 async def test_a_crash_does_not_revive_a_cancelled_run():

@@ -11,8 +11,10 @@ import psutil
 import pytest
 
 from checkrein import Budget, Runtime, StopReason, events, hooks, tool
+from checkrein.stores import MemoryStore
 from checkrein.testing import call
 from support import SlowStore, checked, make, of, play, probe, results, statuses
+from support.dying import Link, dying
 from support.paths import SUPPORT
 
 pytestmark = pytest.mark.anyio
@@ -183,6 +185,24 @@ async def test_a_queued_run_expires_in_the_queue():
         await runtime.start(agent, "go")
         outcome = await runtime.run(agent, "go", budget=Budget(seconds=5))
     assert (outcome.limit, outcome.usage.turns) == ("seconds", 0)
+
+
+@virtual
+async def test_a_run_closed_without_a_checkpoint_keeps_its_deadline():
+    @hooks.before_state_change
+    async def slow_to_end(change, ctx):
+        await anyio.sleep(9 if change.kind == "end" else 0)
+
+    store = MemoryStore()
+    link = Link(store, lambda write, landed: landed)
+    agent = make(["done"], hooks=[slow_to_end], budget=Budget(seconds=1))
+    async with dying(agent, link) as first:
+        await first.start(agent, "go")
+    began = anyio.current_time()
+    async with Runtime([agent], store=store) as second:
+        (run,) = await second.recover()
+        assert (await run.wait()).reason is StopReason.CRASHED
+        assert anyio.current_time() - began <= 1.1
 
 
 @virtual

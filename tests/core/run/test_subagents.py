@@ -18,7 +18,7 @@ from checkrein import (
     hooks,
     tool,
 )
-from checkrein.models import Price
+from checkrein.models import ModelError, Price
 from checkrein.stores import MemoryStore
 from checkrein.testing import ScriptedModel, call
 from support import (
@@ -95,11 +95,23 @@ async def test_children_cannot_escape_their_parents_budget(budget, children):
     assert work.began or children > 1
 
 
+async def test_a_wide_batch_of_children_waits_for_turns_instead_of_starving():
+    child = helper([call("work"), "ok"], probe("work", takes=1))
+    asks = [call("helper", task=str(n)) for n in range(11)]
+    outcome = await play(parent_of(child, script=[asks, "done"], budget=Budget(turns=26)))
+    assert (results(outcome), outcome.usage.seconds < 11) == (["ok"] * 11, True)
+
+
 async def test_a_childs_own_budget_narrows_and_its_report_reaches_the_parent():
     child = helper(tireless("work"), probe("work"), budget=Budget(turns=2))
     outcome = await play(parent_of(child))
     assert outcome.reason is StopReason.COMPLETED
     assert "The budget of 2 turns ran out\nreport" in results(outcome)[0]
+
+
+async def test_the_parent_is_told_what_a_failed_child_changed():
+    child = helper([call("pay", n=5), ModelError("down")], probe("pay", effect=True))
+    assert 'pay {"n":5}: applied' in results(await play(parent_of(child)))[0]
 
 
 async def test_children_that_only_read_run_side_by_side_and_others_alone():
@@ -140,6 +152,25 @@ async def test_a_cancel_from_another_thread_stops_a_child_at_once():
         run = await runtime.start(parent_of(child), "go")
         assert checked(await run.wait()).reason is StopReason.CANCELLED
     assert len(child.model.requests) == 1
+
+
+async def test_a_childs_sibling_call_does_not_begin_after_a_cancel_from_another_thread(monkeypatch):
+    # Else the thread waits for the tool that joins it, and news of that stall stops the child.
+    monkeypatch.setattr("checkrein._vocabulary.limits.DEADLINE_SECONDS", 0)
+    began = []
+
+    async def stop(n: int) -> None:
+        began.append(n)
+        thread = threading.Thread(target=run.cancel)
+        thread.start()
+        thread.join()
+        await anyio.sleep(1)
+
+    child = helper([[call("stop", n=1), call("stop", n=2)]], stop)
+    async with Runtime() as runtime:
+        run = await runtime.start(parent_of(child), "go")
+        assert checked(await run.wait()).reason is StopReason.CANCELLED
+    assert len(began) == 1
 
 
 async def test_a_childs_effect_in_flight_finishes_and_is_listed_at_the_root():
@@ -210,6 +241,19 @@ async def test_placeholders_keep_their_meaning_across_the_tree():
     assert "They say: try [redacted-2]" in msgspec.json.encode(outcome).decode()
 
 
+async def test_a_childs_placeholder_reaches_no_tool_of_its_parent():
+    got = []
+
+    async def ring(number: str) -> None:
+        got.append(number)
+
+    child = helper(["It is 555"], hooks=[hooks.redact("555")])
+    outcome = await play(
+        make([ASK, call("ring", number="[redacted-1]"), "ok"], child.as_tool(), ring)
+    )
+    assert (got, results(outcome)[0]) == ([], "It is [redacted-1]")
+
+
 async def test_an_effect_is_applied_once_in_the_whole_tree():
     send = probe("send", effect=True)
     script = [call("send"), ASK, "done"]
@@ -221,6 +265,13 @@ async def test_an_unknown_effect_in_a_child_ends_the_tree():
     child = helper([call("send")], probe("send", effect=True, raises=OSError("lost")))
     outcome = await play(parent_of(child))
     assert (outcome.reason, statuses(outcome)) == (StopReason.EFFECT_UNKNOWN, [("send", "unknown")])
+
+
+async def test_a_payment_that_a_childs_deadline_left_in_doubt_ends_the_tree():
+    pay = probe("pay", effect=True, takes=9)
+    child = helper([call("pay")], pay, budget=Budget(seconds=1))
+    outcome = await play(parent_of(child, script=[ASK, call("helper", task="again"), "done"]))
+    assert (outcome.reason, pay.began) == (StopReason.EFFECT_UNKNOWN, [0])
 
 
 def gated_tree(**options):
@@ -259,6 +310,18 @@ async def test_a_decline_ends_the_tree_or_is_told_to_the_child(stop, reason):
         no = Decline(paused.pending[0].id, by="kim", stop=stop)
         outcome = checked(await (await runtime.resume(paused.run_id, no)).wait())
     assert (outcome.reason, pay.began) == (reason, [])
+
+
+async def test_a_decline_holds_for_the_next_child():
+    peek = probe("peek", approval=True)
+    script = [ASK, call("helper", task="again"), "done"]
+    async with Runtime() as runtime:
+        paused = await runtime.run(
+            parent_of(helper([call("peek"), "no"], peek), script=script), "go"
+        )
+        no = Decline(paused.pending[0].id, by="kim", stop=False)
+        outcome = checked(await (await runtime.resume(paused.run_id, no)).wait())
+    assert (outcome.output, peek.began) == ("done", [])
 
 
 async def test_decisions_for_several_children_accumulate_under_their_own_approvers():
@@ -313,9 +376,31 @@ async def test_a_durable_tree_left_at_shutdown_goes_on_inside_the_child():
     assert len(child.model.requests) == 3
 
 
+async def test_a_sub_agent_that_has_begun_does_not_give_its_tool_call_back():
+    async def think(request):
+        await anyio.sleep(1)
+        return "found"
+
+    store, read = MemoryStore(), probe("read", takes=1)
+    child = Agent("helper", model=Recording(think))
+    script = [[call("read"), call("helper", task="look")], "done"]
+    agent = make(script, read, child.as_tool(), durable=True, budget=Budget(tool_calls=2))
+    async with Runtime(store=store) as first:
+        await first.start(agent, "go")
+        await anyio.sleep(0.5)
+    (outcome,) = await recovered(agent, store)
+    assert (read.began, results(outcome)[1]) == ([0], "found")
+
+
 def test_a_tree_is_checked_as_a_whole_when_it_is_built():
     unpriced = Agent("helper", model=ScriptedModel(["hi"], price=None))
     with pytest.raises(ValueError, match="has no price"):
         parent_of(unpriced, budget=Budget(cost=1))
     with pytest.raises(ValueError, match="pass name="):
         helper(["hi"], name="two words").as_tool()
+
+
+async def test_two_effects_of_one_name_are_refused():
+    sms, mail = (helper(["x"], probe("send", effect=True), name=name) for name in ("sms", "mail"))
+    with pytest.raises(ValueError, match="two tools named 'send'"):
+        parent_of(sms, mail)

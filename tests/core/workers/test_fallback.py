@@ -1,9 +1,12 @@
+import anyio
 import pytest
 
 from checkrein import Agent, Budget, StopReason, events
 from checkrein.models import Fallback, ModelError, Price, Reply, Tokens
+from checkrein.stores import MemoryStore
 from checkrein.testing import call
 from support import VIRTUAL, Recording, of, play, probe
+from support.dying import Link, dying, recovered
 
 pytestmark = VIRTUAL
 
@@ -43,3 +46,20 @@ async def test_a_dearer_model_gets_a_shorter_reply():
     assert [model.requests[0].max_tokens for model in (cheap, dear)] == [1000, 100]
     with pytest.raises(ValueError, match="'b' has no price"):
         Agent("x", model=Fallback(cheap, named("b", ["ok"], price=None)), budget=Budget(cost=1))
+
+
+async def test_a_lost_call_is_charged_at_the_price_of_the_model_that_was_asked():
+    async def slow_once(request):
+        link.cut = True
+        await anyio.sleep(60 * (request.turn == 1))
+        return "done"
+
+    store, down = MemoryStore(), Recording([ModelError("down")])
+    link, dear = Link(store), Recording(slow_once, price=Price(1e6, 0))
+    dear.name = "dear"
+    agent = Agent("a", model=Fallback(down, dear), durable=True)
+    async with dying(agent, link) as first:
+        await first.start(agent, "go")
+    (outcome,) = await recovered(agent, store)
+    (lost,) = [e for e in of(outcome, events.ModelFailed) if e.error == "the host was lost"]
+    assert lost.cost == lost.input_tokens > 0

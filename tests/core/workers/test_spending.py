@@ -1,7 +1,9 @@
+from contextlib import suppress
+
 import anyio
 import pytest
 
-from checkrein import Agent, Budget, Runtime, SpendLimit, StopReason
+from checkrein import Agent, Budget, Runtime, SpendLimit, StopReason, tool
 from checkrein.models import Fallback, ModelError, Price, Reply, Tokens
 from checkrein.stores import MemoryStore, StoreError
 from checkrein.testing import ScriptedModel, call
@@ -72,6 +74,19 @@ async def test_a_cancel_leaves_nothing_held(after):
         run.cancel()
         await anyio.sleep(3)
         assert (await runtime.run(agent, "go")).usage.cost == pytest.approx(100, abs=1)
+
+
+async def test_a_tool_that_is_left_behind_does_not_keep_its_reservation():
+    @tool(cost=6, timeout=1)
+    async def deaf() -> None:
+        while True:
+            with suppress(BaseException):
+                await anyio.sleep_forever()
+
+    script = [call("deaf"), call("read"), "done"]
+    agent = make(script, deaf, probe("read", cost=6), spend_limit=SpendLimit(10))
+    outcome = await play(agent)
+    assert (outcome.limit, outcome.usage.seconds < 10) == ("cost", True)
 
 
 async def test_tools_and_sub_agents_draw_on_it():
