@@ -9,7 +9,6 @@ import pytest
 from checkrein_adapters._http.sse import EventParser
 from fuzz import checkpoints
 from fuzz.targets import TARGETS, sample
-from support.paths import TESTS
 
 _REPLIES = {"reply", "transient"}
 EXPECTED = {
@@ -60,6 +59,6 @@ def test_an_unreadable_run_is_refused_and_stops_no_recovery(record):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap on memory")
 def test_oversized_and_deeply_nested_input_is_refused_under_a_memory_cap():
     env = os.environ | {"MALLOC_ARENA_MAX": "1"}
-    command, here = [sys.executable, "-m", "fuzz.oversized"], TESTS
-    done = subprocess.run(command, cwd=here, env=env, capture_output=True, text=True)
+    command = [sys.executable, "-m", "fuzz.oversized"]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

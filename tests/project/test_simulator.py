@@ -11,7 +11,6 @@ from checkrein import StopReason
 from simulator import play, sabotage, scenario, story, survey
 from simulator.breaks import BREAKS
 from support.databases import SERVER
-from support.paths import TESTS
 
 EVERYTHING = {
     *(f"reason {reason}" for reason in StopReason),
@@ -30,8 +29,7 @@ EVERYTHING = {
 
 
 def python(*arguments, hash_seed="0"):
-    path = os.pathsep.join(filter(None, [str(TESTS), os.getenv("PYTHONPATH")]))
-    variables = {**os.environ, "PYTHONPATH": path, "PYTHONHASHSEED": hash_seed}
+    variables = {**os.environ, "PYTHONHASHSEED": hash_seed}
     return subprocess.run(
         [sys.executable, *arguments], env=variables, capture_output=True, text=True, check=False
     )

@@ -10,14 +10,13 @@ from checkrein import Runtime
 from checkrein.testing import call
 from soak import jobs, verdict
 from support import make, probe
-from support.paths import TESTS
 
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
 def test_a_short_soak_passes(backend, tmp_path):
     command = [sys.executable, "-m", "soak", backend, "--minutes", "0.05"]
-    env, here = os.environ | {"TMPDIR": str(tmp_path)}, TESTS
-    done = subprocess.run(command, cwd=here, env=env, capture_output=True, text=True)
+    env = os.environ | {"TMPDIR": str(tmp_path)}
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     for kind in (*jobs.KINDS, jobs.DURABLE):
         assert f" {kind.name}: " in done.stdout

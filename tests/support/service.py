@@ -14,7 +14,7 @@ import httpx2
 import pytest
 
 from support.cli import COMMAND, PATIENCE
-from support.paths import SUPPORT, TESTS
+from support.paths import SUPPORT
 from support.service_agents import AGENTS
 
 PEOPLE = {
@@ -143,7 +143,7 @@ class Server(ExitStack):
             self.process = subprocess.Popen(
                 command,
                 cwd=folder,
-                env=inherited | {"PYTHONPATH": str(TESTS)} | (env or {}),
+                env=inherited | (env or {}),
                 stdout=log,
                 stderr=log,
             )

@@ -131,10 +131,10 @@ agent = make([[call("stuck"), call("read")], "Done"], stuck, read, budget=Budget
 
 
 def test_no_source_waits_for_a_shared_thread():
-    root, shared = ROOT, ("to_thread", "run_in_executor", "anyio.getaddr")
+    shared = ("to_thread", "run_in_executor", "anyio.getaddr")
     found = [
-        f"{path.relative_to(root)}: {ast.unparse(node.func)}"
-        for path in [*root.glob("actors/**/*.py"), *root.glob("adapters/**/*.py")]
+        f"{path.relative_to(ROOT)}: {ast.unparse(node.func)}"
+        for path in [*ROOT.glob("actors/**/*.py"), *ROOT.glob("adapters/**/*.py")]
         for node in ast.walk(ast.parse(path.read_bytes()))
         if isinstance(node, ast.Call)
         and any(name in ast.unparse(node.func) for name in shared)

@@ -1,5 +1,6 @@
 """`checkrein serve`: its tokens, its refusals, and how it stops."""
 
+import os
 import re
 import signal
 import socket
@@ -14,7 +15,6 @@ from checkrein_adapters.service import Identity
 from checkrein_adapters.service._token_file import read_tokens
 from support.cli import COMMAND
 from support.databases import sql
-from support.paths import TESTS
 from support.service import Caller, Server, problem, read_to, token_of, unique, until
 
 SECRET = "a-token-that-no-message-may-hold"
@@ -110,7 +110,7 @@ def test_it_refuses_to_start_and_says_why(tmp_path):
             done = subprocess.run(
                 [COMMAND, "serve", "support.service_agents:clerk", "--store", "runs.db", *options],
                 cwd=tmp_path,
-                env={"CHECKREIN_TOKEN": token, "PYTHONPATH": str(TESTS)},
+                env={"CHECKREIN_TOKEN": token, "PYTHONPATH": os.environ["PYTHONPATH"]},
                 capture_output=True,
                 text=True,
             )

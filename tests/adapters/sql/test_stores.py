@@ -33,7 +33,6 @@ from support.databases import (  # noqa: F401
     sql,
     store_address,
 )
-from support.paths import TESTS
 
 pytestmark = pytest.mark.anyio
 
@@ -280,7 +279,6 @@ async def test_processes_open_a_new_database_together(store_address, processes, 
     hosts = [
         subprocess.Popen(
             [sys.executable, "-W", "error", "-c", HOST, store_address, str(number), str(each)],
-            cwd=TESTS,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -308,7 +306,6 @@ def test_a_store_that_is_never_closed_lets_the_process_exit(store_address):
     code = "import sys, anyio, databases; anyio.run(databases.open_store(sys.argv[1]).head)"
     done = subprocess.run(
         [sys.executable, "-W", "error", "-c", code, store_address],
-        cwd=TESTS,
         capture_output=True,
     )
     assert (done.returncode, done.stderr) == (0, b"")
