@@ -53,10 +53,11 @@ def prepare(
     images = checked_images(images) if images else ()
     if budget is not None:
         agent._check_budget(budget)
-    names = ("owner", owner), ("requester", requester), ("reference", reference), ("run_id", run_id)
-    for name, value in names:
-        if value is not None:
-            require_id(name, value)
+    if not (owner is requester is reference is run_id is None):
+        names = {"owner": owner, "requester": requester, "reference": reference, "run_id": run_id}
+        for name, value in names.items():
+            if value is not None:
+                require_id(name, value)
     if run_id in (".", ".."):
         raise ValueError(f"run_id must not be {run_id!r}, which cannot be part of a URL")
     nonce, budget = os.urandom(16).hex(), budget or agent.budget

@@ -6,6 +6,7 @@ from typing import TypeVar
 from anyio.lowlevel import checkpoint
 
 from checkrein._kernel.kernel import Kernel
+from checkrein._kernel.mailbox import Actor
 from checkrein._loop.protocol import NextSlice
 from checkrein._loop.scanning import Work
 from checkrein._run.actor import RunActor
@@ -27,14 +28,15 @@ async def in_slices(work: Work[T]) -> T:
         return done.value  # type: ignore[no-any-return]
 
 
-class SliceScheduler:
+class SliceScheduler(Actor[RunActor]):
     """Runs take turns: about one slice in each pass of the event loop."""
 
     def __init__(self, kernel: Kernel) -> None:
+        super().__init__()
         self._kernel = kernel
         self._waiting: deque[RunActor] = deque()
 
-    def add(self, run: RunActor) -> None:
+    def receive(self, run: RunActor) -> None:
         if not self._waiting:
             self._kernel.spawn(self._serve)
         self._waiting.append(run)

@@ -3,16 +3,14 @@
 import contextvars
 import logging
 import types
-from collections.abc import Coroutine, Generator
+from collections.abc import Callable, Generator
 from time import perf_counter
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from checkrein._kernel.kernel import Kernel
 from checkrein._kernel.leash import Interrupted, Leash
-from checkrein._kernel.mailbox import Actor
 from checkrein._vocabulary.limits import DEADLINE_SECONDS
 
-M = TypeVar("M")
 _log = logging.getLogger("checkrein")
 _ERRANDS_WITHOUT_YIELDING = 16
 
@@ -20,10 +18,12 @@ _ERRANDS_WITHOUT_YIELDING = 16
 class Errand(Protocol):
     """A piece of work that may hang or raise. Whatever it does, it is finished with one report."""
 
+    worker: Any
+    """`await worker.perform(job, errand)` does it, and gives the report."""
+    job: Any
     name: str
     leash: Leash | None
 
-    def perform(self) -> Coroutine[Any, Any, Any]: ...
     def cut_short(self) -> Any: ...
     def explain(self, error: BaseException) -> Any: ...
     def finish(self, report: Any) -> None: ...
@@ -55,10 +55,10 @@ class LanePool:
         else:
             self.starting = Lane(self, errand)
 
-    def post_from_lane(self, actor: Actor[M], message: M) -> None:
-        """Have a lane begin by posting this, and so be there for the first errand."""
+    def begin_with(self, function: Callable[[], None]) -> None:
+        """Have a lane begin by calling this, and so be there for the first errand."""
         self.starting = self.starting or Lane(self, None)
-        self.starting.first = actor, message
+        self.starting.first = function
 
 
 class Lane:
@@ -71,7 +71,7 @@ class Lane:
         self._streak, self._since = 0, 0.0
         """The errands since it last yielded, and when the present one took the loop."""
         self.errand = errand
-        self.first: tuple[Actor[Any], object] | None = None
+        self.first: Callable[[], None] | None = None
         self._task = pool.kernel.backend.spawn(self._ride, pool.variables.copy())
         pool.kernel.adopt(self)
 
@@ -81,10 +81,9 @@ class Lane:
             pool.starting = None
         try:
             if self.first is not None:
-                (actor, message), self.first = self.first, None
                 pool.free = self if self.errand is None else None
-                actor.post(message)
-                pool.free = None
+                self.first()
+                pool.free = self.first = None
             while self.errand is not None:
                 leash = Leash(pool.kernel.backend)
                 with leash.outer, leash.inner:
@@ -109,7 +108,7 @@ class Lane:
                 else:
                     self._streak = streak + 1
                 errand.leash = leash
-                report = await errand.perform()
+                report = await errand.worker.perform(errand.job, errand)
                 if leash.felt:
                     report = errand.cut_short()
             except BaseException as error:

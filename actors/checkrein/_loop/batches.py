@@ -49,7 +49,7 @@ def proceed(m: Machine) -> None:
         transcript.close_batch(state)
         for nudge in nudges:
             transcript.notify(m, "nudge", nudge)
-        m.phase = TURN.after(m.phase, "ask")
+        m.phase = TURN[m.phase]["ask"]
         turns.begin(m)
 
 

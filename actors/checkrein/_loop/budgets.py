@@ -100,7 +100,7 @@ def length(reply: Reply) -> int:
     """Its weight. Only an estimate needs it, so a reply that was counted is not looked at."""
     if reply.tokens is not None and reply.tokens.input:
         return 0
-    chars = weight(reply.text)
+    chars = weight(reply.text) if reply.text else 0
     for raw in reply.calls:
         chars += len(raw.tool) + weight(raw.arguments)
     return chars

@@ -82,7 +82,7 @@ def summarised(m: Machine, summary: str) -> None:
 
 
 def _stop_summarising(m: Machine) -> None:
-    m.phase, m.excerpt = TURN.after(m.phase, "ask"), Message("user", "")
+    m.phase, m.excerpt = TURN[m.phase]["ask"], Message("user", "")
 
 
 def _recent(state: State) -> int:
@@ -121,7 +121,7 @@ def _summarise(m: Machine, least: float, window: int) -> bool:
     share = transcript.size(old) / (transcript.size(state.messages) + m.plan.fixed_tokens)
     if m.summaries or not old or share * state.context_tokens < least:
         return False
-    m.phase, m.summaries = TURN.after(m.phase, "summarise"), m.summaries + 1
+    m.phase, m.summaries = TURN[m.phase]["summarise"], m.summaries + 1
     chars = most = max(window * limits.CHARS_PER_TOKEN // 2, _SHORTEST)
     m.excerpt = _excerpt(m, chars)
     while (found := weight(m.excerpt.content)) > most * 1.2:  # it is denser than prose

@@ -7,22 +7,9 @@ from msgspec.structs import replace
 
 from checkrein import events
 from checkrein._loop import budgets, checkpoint, transcript, writes
+from checkrein._loop import protocol as p
 from checkrein._loop.machine import Machine
 from checkrein._loop.moves import CUSTODY, DEADLINE, STAGE
-from checkrein._loop.protocol import (
-    Cancel,
-    CancelPaused,
-    Close,
-    Consult,
-    Delegate,
-    Deliver,
-    Finish,
-    Interrupt,
-    Job,
-    Relay,
-    StoreJob,
-    ToolJob,
-)
 from checkrein._loop.redaction import clean
 from checkrein._loop.state import Call, Ending
 from checkrein._vocabulary import limits
@@ -31,13 +18,12 @@ from checkrein._vocabulary.reasons import StopReason
 from checkrein.hooks._points import Point, StateChange, ToolResult
 from checkrein.hooks._verdicts import Deny, HandOver, Verdict
 
-_CLOSE = Close()
-_LENIENCY: dict[Finish, int] = {"nothing": 0, "effects": 1, "batch": 2}
+_CLOSE = p.Close()
+_LENIENCY: dict[p.Finish, int] = {"nothing": 0, "effects": 1, "batch": 2}
 
 
 def is_pausing(m: Machine) -> bool:
-    ending = m.state.ending
-    return ending is not None and ending.is_pause
+    return m.state.ending is not None and m.state.ending.is_pause
 
 
 def is_open(m: Machine) -> bool:
@@ -54,22 +40,22 @@ def stop(
     *,
     limit: Limit | None = None,
     output: str | None = None,
-    finish: Finish = "effects",
+    finish: p.Finish = "effects",
     leaving: bool = False,
 ) -> None:
     """End the run, unless it has an ending already. `detail` and `output` must be clean."""
     if is_open(m):
         writes.stopping(m)
         m.state.ending = Ending(reason, transcript.capped(detail), limit, output)
-        m.stage = STAGE.after(m.stage, "stop")
-        m.custody = CUSTODY.after(m.custody, "leave" if leaving else "end")
+        m.stage = STAGE[m.stage]["stop"]
+        m.custody = CUSTODY[m.custody]["leave" if leaving else "end"]
         wind_down(m, finish)
 
 
-def cancel(m: Machine, message: Cancel) -> None:
+def cancel(m: Machine, message: p.Cancel) -> None:
     if m.is_detached or (is_pausing(m) and (message.shutdown or m.persisted)):
         if not message.shutdown:
-            m.commands.append(CancelPaused(message))
+            m.commands.append(p.CancelPaused(message))
         if m.is_detached:
             wind_down(m, message.finish)
     elif not is_open(m):
@@ -88,7 +74,7 @@ def cancel(m: Machine, message: Cancel) -> None:
 def lose(m: Machine) -> None:
     """Another host has the run. That came before any ending that this one could not save."""
     if not (m.persisted or m.delivered or m.is_detached):
-        m.custody, m.state.ending = CUSTODY.after(m.custody, "lose"), None
+        m.custody, m.state.ending = CUSTODY[m.custody]["lose"], None
         writes.lose(m)
         detail = "Another host has taken the run over; Runtime.outcome will say how it ends"
         stop(m, StopReason.CRASHED, detail, finish="nothing")
@@ -109,50 +95,50 @@ def veto(m: Machine, verdict: Deny | HandOver) -> None:
     stop(m, reason, clean(m, verdict.reason))
 
 
-def wind_down(m: Machine, finish: Finish) -> None:
+def wind_down(m: Machine, finish: p.Finish) -> None:
     """Interrupt the jobs that may not finish. A later call can only be stricter."""
     if _LENIENCY[finish] < _LENIENCY[m.finish]:
         m.finish = finish
     if m.deadline == "on_time":  # else `hurry` sees to every job
         for job in m.jobs.values():
-            if isinstance(job, Delegate):
-                cancel = Cancel("", "the run that called it stopped", m.finish, m.is_leaving)
-                m.commands.append(Relay(job, cancel))
+            if isinstance(job, p.Delegate):
+                cancel = p.Cancel("", "the run that called it stopped", m.finish, m.is_leaving)
+                m.commands.append(p.Relay(job, cancel))
             elif not job_may_finish(m, job):
-                m.commands.append(Interrupt(job, cancel=True))
-            elif isinstance(job, Consult):
-                m.commands.append(Interrupt(job, False, limits.CLOSING_SECONDS))
-            elif isinstance(job, ToolJob):  # it may be waiting for a place, or for money
-                m.commands.append(Interrupt(job, cancel=True, unless_begun=True))
+                m.commands.append(p.Interrupt(job, cancel=True))
+            elif isinstance(job, p.Consult):
+                m.commands.append(p.Interrupt(job, False, limits.CLOSING_SECONDS))
+            elif isinstance(job, p.ToolJob):  # it may be waiting for a place, or for money
+                m.commands.append(p.Interrupt(job, cancel=True, unless_begun=True))
 
 
 def hurry(m: Machine) -> None:
     """Time is up: no job may hold back the outcome (G3). Some go on unwatched."""
-    m.deadline, m.finish = DEADLINE.after(m.deadline, "hurry"), "nothing"
+    m.deadline, m.finish = DEADLINE[m.deadline]["hurry"], "nothing"
     writes.release(m)
     for job in m.jobs.values():
-        m.commands.append(Interrupt(job, not goes_on_unwatched(job), limits.GRACE_SECONDS))
+        m.commands.append(p.Interrupt(job, not goes_on_unwatched(job), limits.GRACE_SECONDS))
 
 
 def defer(m: Machine) -> None:
     """Time is up for a crowd: give up on every job now, and leave all else until `catch_up`."""
-    m.deadline, m.finish = DEADLINE.after(m.deadline, "defer"), "nothing"
+    m.deadline, m.finish = DEADLINE[m.deadline]["defer"], "nothing"
     m.deferred = tuple(m.jobs.values())
     writes.release(m)
-    m.commands += [Interrupt(job, cancel=False, patience=0) for job in m.deferred]
+    m.commands += [p.Interrupt(job, cancel=False, patience=0) for job in m.deferred]
 
 
 def catch_up(m: Machine) -> None:
-    m.deadline = DEADLINE.after(m.deadline, "catch_up")
+    m.deadline = DEADLINE[m.deadline]["catch_up"]
     jobs, m.deferred = m.deferred, ()
-    m.commands += [Interrupt(job, cancel=True) for job in jobs if not goes_on_unwatched(job)]
+    m.commands += [p.Interrupt(job, cancel=True) for job in jobs if not goes_on_unwatched(job)]
 
 
-def goes_on_unwatched(job: Job) -> bool:
+def goes_on_unwatched(job: p.Job) -> bool:
     """Writes, and the hooks that hear of a stop, are not cut short for the outcome's sake."""
-    if isinstance(job, Consult):
+    if isinstance(job, p.Consult):
         return job.closing and isinstance(job.subject, StateChange)
-    return isinstance(job, StoreJob)
+    return isinstance(job, p.StoreJob)
 
 
 def may_finish(m: Machine, call: Call) -> bool:
@@ -166,14 +152,14 @@ def may_review(m: Machine, call: Call) -> bool:
     return may_finish(m, call) or (m.is_leaving and m.finish != "nothing")
 
 
-def job_may_finish(m: Machine, job: Job) -> bool:
-    if isinstance(job, ToolJob):
+def job_may_finish(m: Machine, job: p.Job) -> bool:
+    if isinstance(job, p.ToolJob):
         return may_finish(m, m.call(job.call_id))
-    if isinstance(job, Consult):
+    if isinstance(job, p.Consult):
         if isinstance(job.subject, ToolResult):
             return may_review(m, m.call(job.subject.call.id))
         return isinstance(job.subject, StateChange) and job.subject.kind == "end"
-    return isinstance(job, StoreJob)
+    return isinstance(job, p.StoreJob)
 
 
 def proceed(m: Machine) -> None:
@@ -184,23 +170,23 @@ def proceed(m: Machine) -> None:
         _seal(m)
         return _deliver(m)
     if m.custody == "leaving":
-        m.custody = CUSTODY.after(m.custody, "hand_over")
+        m.custody = CUSTODY[m.custody]["hand_over"]
         return writes.hand_over(m)
     if m.custody != "ours":
         _seal(m)
         return _close(m)
     if m.stage == "draining":
-        m.stage = STAGE.after(m.stage, "advance")
+        m.stage = STAGE[m.stage]["advance"]
         if _announce(m, "before_state_change"):
             return None
     if m.stage == "hooks_before":
-        m.stage = STAGE.after(m.stage, "advance")
+        m.stage = STAGE[m.stage]["advance"]
         _seal(m)
         if writes.save_stop(m, paused=is_pausing(m)):
             return None
         m.persisted = True
     if m.stage == "saving":
-        m.stage = STAGE.after(m.stage, "advance")
+        m.stage = STAGE[m.stage]["advance"]
         if _announce(m, "after_state_change"):
             return None
     return _close(m)
@@ -250,7 +236,7 @@ def _announce(m: Machine, point: Point) -> bool:
         return False
     assert m.state.ending is not None
     change = StateChange("pause" if is_pausing(m) else "end", m.state.ending.reason)
-    m.send(Consult(m.job_id(), point, change, budgets.remaining(m.state), closing=True))
+    m.send(p.Consult(m.job_id(), point, change, budgets.remaining(m.state), closing=True))
     return True
 
 
@@ -281,12 +267,12 @@ def _deliver(m: Machine) -> None:
         outcome = checkpoint.outcome_of(m.state, persisted=m.persisted)
         if m.answer is not None and outcome.reason is StopReason.COMPLETED:
             outcome = replace(outcome, output=m.answer)
-        m.commands.append(Deliver(outcome))
+        m.commands.append(p.Deliver(outcome))
 
 
 def _close(m: Machine) -> None:
-    m.stage = STAGE.after(m.stage, "close")
-    m.seen.clear()
+    m.stage = STAGE[m.stage]["close"]
+    m.seen = None
     m.scratch.clear()
     _deliver(m)
     m.commands.append(_CLOSE)

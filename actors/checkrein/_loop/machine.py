@@ -135,7 +135,7 @@ class Machine(Struct):
     delivered: bool = False
 
     # Redaction
-    seen: dict[str, str] = {}
+    seen: dict[str, str] | None = None
     """Redacted values and their placeholders. Never stored."""
     unreleased: list[str] = []
     """Streamed text that may yet turn out to hold a match."""

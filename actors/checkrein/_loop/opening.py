@@ -81,7 +81,7 @@ def expire(m: Machine) -> None:
 
 def admitted(m: Machine) -> None:
     if m.stage == "queued":
-        m.stage, m.instructions = STAGE.after(m.stage, "admit"), clean_instructions(m)
+        m.stage, m.instructions = STAGE[m.stage]["admit"], clean_instructions(m)
         if not _announce(m, "before_state_change"):
             _changed(m)
 

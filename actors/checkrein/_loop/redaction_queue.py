@@ -16,8 +16,14 @@ Apply = Callable[[p.RunMessage], None]
 """Takes the step for a message that is ready."""
 
 
-def hear(m: Machine, queue: RedactionQueue, message: p.RunMessage, apply: Apply) -> bool:
-    """Says whether the run must now ask for another slice."""
+def hear(
+    m: Machine, queue: RedactionQueue, message: p.RunMessage, step: Callable[..., list[p.Command]]
+) -> list[p.Command]:
+    commands: list[p.Command] = []
+
+    def apply(ready: p.RunMessage) -> None:
+        commands.extend(step(ready))
+
     is_first = not (queue.has_opened or queue.given)
     if isinstance(message, p.NextSlice):
         queue.awaits_slice, queue.spent = False, 0
@@ -32,14 +38,14 @@ def hear(m: Machine, queue: RedactionQueue, message: p.RunMessage, apply: Apply)
         if line is queue.rest and _is_unwanted(m, line[0].message):
             allowance = _hurry(m, queue, line[0], allowance, apply)
         elif queue.awaits_slice:
-            return False
+            break
         elif _advance(m, queue, line[0]):
             _pass(m, queue, line[0], apply)
         else:
             queue.awaits_slice = True
-            return True
+            return [*commands, p.WantSlice()]
         del line[0]
-    return False
+    return commands
 
 
 def unread_tells(m: Machine) -> int:

@@ -48,7 +48,7 @@ def received(m: Machine, job: CallModel, report: ModelReplied) -> None:
     if state.ending is not None:
         _withhold(m, draft)
     elif "after_model" in m.plan.hooks:
-        m.phase, m.draft = TURN.after(m.phase, "judge"), draft
+        m.phase, m.draft = TURN[m.phase]["judge"], draft
         remaining = budgets.remaining(state)
         m.send(Consult(m.job_id(), "after_model", draft.message, remaining, closing=False))
     else:
@@ -59,7 +59,7 @@ def judged(m: Machine, report: Judged | None) -> None:
     """The `after_model` hooks have spoken; with no report, they never will."""
     draft, m.draft, state = m.draft, None, m.state
     assert draft is not None
-    m.phase = TURN.after(m.phase, "judged")
+    m.phase = TURN[m.phase]["judged"]
     if report is None or state.ending is not None:
         return _withhold(m, draft)
     verdict = report.verdict

@@ -1,6 +1,7 @@
 """`step`: one message in, the commands that follow from it out."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from checkrein import events
@@ -32,22 +33,16 @@ from checkrein.hooks._verdicts import Redact, Replace, Rewrite
 from checkrein.models import ModelRequest
 
 
-def step(m: Machine, message: p.RunMessage, clock: float, epoch: float) -> list[p.Command]:
+def step(
+    m: Machine, message: p.RunMessage, clock: float, epoch: float, *, is_clean: bool = False
+) -> list[p.Command]:
     """Update the machine in place. The same machine, message and time give the same result.
 
     `clock` never jumps, so it measures the run's seconds. `clock + epoch` is Unix time.
     """
-    if m.queue is None or type(message) is p.Noted:
-        return _apply(m, message, clock, epoch)
-    commands: list[p.Command] = []
-    if redaction_queue.hear(
-        m, m.queue, message, lambda ready: commands.extend(_apply(m, ready, clock, epoch))
-    ):
-        commands.append(p.WantSlice())
-    return commands
-
-
-def _apply(m: Machine, message: p.RunMessage, clock: float, epoch: float) -> list[p.Command]:
+    if m.queue is not None and not is_clean and type(message) is not p.Noted:
+        apply = partial(step, m, clock=clock, epoch=epoch, is_clean=True)
+        return redaction_queue.hear(m, m.queue, message, apply)
     commands = m.commands = []
     state, pending = m.state, m.writes
     if state.ending is None or not (m.persisted or m.delivered):

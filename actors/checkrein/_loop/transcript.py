@@ -23,9 +23,8 @@ def estimate(*texts: str) -> int:
 
 def append(state: State, message: Message, extra_chars: int = 0) -> None:
     state.messages.append(message)
-    state.context_tokens += (
-        weight(message.content) + extra_chars + _OVERHEAD
-    ) // limits.CHARS_PER_TOKEN
+    chars = weight(message.content) + extra_chars if message.content else extra_chars
+    state.context_tokens += (chars + _OVERHEAD) // limits.CHARS_PER_TOKEN
     if message.images:
         state.context_tokens += len(message.images) * limits.TOKENS_PER_IMAGE
 

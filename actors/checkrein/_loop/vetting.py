@@ -35,7 +35,7 @@ def begin(m: Machine, calls: list[Call]) -> None:
             return _ask_worker(m, calls)
         if budgets.reserve(m, call, 0):
             return _ask_worker(m, calls)
-    m.phase, m.state.slips = TURN.after(m.phase, "execute"), 0
+    m.phase, m.state.slips = TURN[m.phase]["execute"], 0
     return None
 
 
@@ -43,7 +43,7 @@ def _ask_worker(m: Machine, calls: list[Call]) -> None:
     asked = [(c.id, c.tool, c.wanted_arguments) for c in calls]
     problems = {call.id: call.problem for call in calls if call.problem is not None}
     remaining = budgets.remaining(m.state) if "before_tool" in m.plan.hooks else None
-    m.phase = TURN.after(m.phase, "vet")
+    m.phase = TURN[m.phase]["vet"]
     m.send(Vet(m.job_id(), asked, problems, vault_for(m), remaining, (m.root or m).past))
 
 
@@ -54,7 +54,7 @@ def finished(m: Machine, job: Vet, report: Vetted) -> None:
         return ending.veto(m, veto)
     calls = [m.call(call_id) for call_id, _, _ in job.calls]
     state, mistakes, latest = m.state, 0, ""
-    m.phase = TURN.after(m.phase, "execute")
+    m.phase = TURN[m.phase]["execute"]
     for call in calls:
         if call.reserved is not None and call.child is None:  # it may have changed since a pause
             budgets.release(state, call)

@@ -141,7 +141,7 @@ def send_record(m: Machine) -> None:
     w = m.writes
     if w.results or m.is_detached or _is_busy(m):
         return
-    w.changed, w.write, w.covered = False, WRITE.after(w.write, "send"), len(w.awaiting_save)
+    w.changed, w.write, w.covered = False, WRITE[w.write]["send"], len(w.awaiting_save)
     _move(m, "save")
     m.send(p.Save(m.job_id(), _running_record(m)))
     if w.checkpoint == "on" and not m.plan.durable and not m.state.batch:
@@ -151,12 +151,12 @@ def send_record(m: Machine) -> None:
 def landed(m: Machine) -> None:
     """A running record is in the store."""
     w = m.writes
-    w.write = WRITE.after(w.write, "land")
+    w.write = WRITE[w.write]["land"]
     release(m, None if w.checkpoint == "off" else w.covered)
 
 
 def _move(m: Machine, event: str) -> None:
-    m.writes.checkpoint = CHECKPOINT.after(m.writes.checkpoint, event)
+    m.writes.checkpoint = CHECKPOINT[m.writes.checkpoint][event]
 
 
 def _is_busy(m: Machine) -> bool:
@@ -184,29 +184,14 @@ def _stopped_record(m: Machine, *, paused: bool) -> RunRecord:
     reason = str(state.ending.reason)
     if paused:
         w.expires_at = w.expires_at or m.now + m.patience
-        return _record(m, "paused", checkpoint.encode_state(state), reason, w.expires_at)
+        return _record(m, "paused", checkpoint.encode_state(state), reason)
     data = checkpoint.encode_outcome(checkpoint.outcome_of(state, persisted=True, short=True))
     return _record(m, "expired" if m.expired else "ended", data, reason)
 
 
-def _record(
-    m: Machine,
-    status: RunStatus,
-    data: bytes,
-    reason: str | None = None,
-    expires_at: float | None = None,
-) -> RunRecord:
-    state = m.state
-    m.writes.revision += 1
-    return RunRecord(
-        state.run_id,
-        m.writes.revision,
-        status,
-        state.agent,
-        state.owner,
-        state.started_at,
-        m.now,
-        reason,
-        expires_at,
-        data,
-    )
+def _record(m: Machine, status: RunStatus, data: bytes, reason: str | None = None) -> RunRecord:
+    state, w = m.state, m.writes
+    w.revision += 1
+    expires_at = w.expires_at if status == "paused" else None
+    origin = state.agent, state.owner, state.started_at
+    return RunRecord(state.run_id, w.revision, status, *origin, m.now, reason, expires_at, data)

@@ -9,6 +9,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -80,7 +81,6 @@ class RunActor(Actor[p.RunMessage]):
         "machine",
         "observers",
         "outcome",
-        "owner",
         "plan",
         "stop",
     )
@@ -100,7 +100,7 @@ class RunActor(Actor[p.RunMessage]):
         self.host, self.kernel, self.agent, self.deps = host, host.kernel, agent, deps
         self.machine, self.plan, self.cursor, self.stop = machine, machine.plan, cursor, stop
         state, seconds = machine.state, machine.state.budget.seconds
-        self.id, self.owner = state.run_id, state.owner
+        self.id = state.run_id
         self.deadline = math.inf if seconds is None else machine.clock + seconds - state.seconds
         self.outcome: Outcome[Any] | None = None
         self._awaited = 1
@@ -136,7 +136,7 @@ class RunActor(Actor[p.RunMessage]):
         """`Admitted` is posted from the run's own task, so nothing happens inside `start`."""
         self._awaited -= 1
         if self._lanes is not None and not self._awaited:
-            self._lanes.post_from_lane(self, _ADMITTED)
+            self._lanes.begin_with(partial(self.post, _ADMITTED))
 
     async def let_go(self) -> None:
         """Wait until the store has heard of this stretch, and only then let it act."""
@@ -166,16 +166,15 @@ class RunActor(Actor[p.RunMessage]):
         if now > backend.epoch_is_good_until:
             backend.unix_time()
         commands = step(machine, message, now, backend.epoch)
-        is_open = machine.queue is None or machine.queue.has_opened
-        if machine.state.ending is not None and is_open:
+        if machine.queue is not None and not machine.queue.has_opened:
+            return self._obey(*commands) if commands else None  # the state is the last stretch's
+        if machine.state.ending is not None:
             self.stop.is_set = True
         for command in commands:
             if (kind := _WORKERS.get(type(command))) is not None:
                 (self._workers.get(kind) or self._hire(kind)).post(command)
             else:
                 self._obey(command)
-        if not is_open:  # the state is still the last stretch's
-            return
         if machine.store_is_shared and not self.cursor.noted:
             self.cursor.note_news(self)
         if self.observers is not None:
@@ -208,7 +207,7 @@ class RunActor(Actor[p.RunMessage]):
         elif type(command) is p.Publish and self._feed is not None:
             self._feed.events.append(command.delta)
         elif type(command) is p.WantSlice:
-            self.host.slices.add(self)
+            self.host.slices.post(self)
         elif type(command) is p.LogFault:
             _log.error("Internal error in run %r: %s", self.id, command.place)
         elif type(command) is p.CancelPaused and self.is_root:
@@ -234,6 +233,10 @@ class RunActor(Actor[p.RunMessage]):
     def run_id(self) -> str:
         """For a sub-agent, that of its root."""
         return self.machine.state.run_id
+
+    @property
+    def owner(self) -> str | None:
+        return self.machine.state.owner
 
     @property
     def store(self) -> Store:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from checkrein._agent import Agent
 from checkrein._kernel.kernel import Kernel
+from checkrein._kernel.mailbox import Actor
 from checkrein._loop.protocol import Cancel
 from checkrein.observers import Observer
 from checkrein.stores import MemoryStore, Store, Write
@@ -83,18 +84,10 @@ class WriteLater(Struct, frozen=True):
     write: Write
 
 
-class Ledger(Protocol):
-    def post(self, message: Unwritten | Ended | WriteLater) -> None: ...
-
-
 class Lease(Protocol):
     holder: str
 
     def is_held(self) -> bool: ...
-
-
-class Slices(Protocol):
-    def add(self, run: "RunActor") -> None: ...
 
 
 class Host(Protocol):
@@ -110,8 +103,8 @@ class Host(Protocol):
     @property
     def gate(self) -> Gate: ...
     @property
-    def ledger(self) -> Ledger: ...
+    def ledger(self) -> Actor[Unwritten | Ended | WriteLater]: ...
     @property
     def lease(self) -> Lease: ...
     @property
-    def slices(self) -> Slices: ...
+    def slices(self) -> Actor["RunActor"]: ...

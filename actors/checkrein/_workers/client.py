@@ -37,8 +37,9 @@ class Client(Protocol):
     stop: StopFlag
     deadline: float
     deps: object
-    owner: str | None
 
+    @property
+    def owner(self) -> str | None: ...
     @property
     def run_id(self) -> str: ...
     @property

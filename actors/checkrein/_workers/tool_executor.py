@@ -62,30 +62,28 @@ async def _execute(job: p.ToolJob, action: Action, tool: Tool[..., Any]) -> p.Re
             context = dataclasses.replace(context, _cancelled=bool, _stopping=bool)
     real = job.arguments if job.vault is None else restore(job.tool, job.arguments, job.vault)
     args, kwargs = tool._signature.bind(real, context)
-    text, is_json, images = await _call(action, tool, args, kwargs)
+    if most := tool._concurrency:  # an abandoned thread gives it up, but keeps its share of threads
+        places = run.kernel.threads.places((f"{job.tool} call", tool._origin), most)
+        await places.acquire()
+        action.place = places
+    if tool._is_async and not tool._isolated:
+        action.begin(job.tool)
+        value = await tool._function(*args, **kwargs)
+        text, is_json, images = render(value) or await Rendering(value, _stopped(action))
+    else:
+        text, is_json, images = await _call_elsewhere(action, tool, args, kwargs)
     return p.ToolReturned(job.id, "returned", text, is_json, images)
 
 
-async def _call(action: Action, tool: Tool[..., Any], args: Any, kwargs: Any) -> Any:
-    name, most = tool.name, tool._concurrency
-    patient = most is not None
-    if most is not None:  # an abandoned thread gives this up, but keeps its share of the threads
-        places = action.run.kernel.threads.places((f"{name} call", tool._origin), most)
-        await places.acquire()
-        action.place = places
+async def _call_elsewhere(action: Action, tool: Tool[..., Any], args: Any, kwargs: Any) -> Any:
+    most = tool._concurrency
+    in_thread = partial(action.in_thread, tool.name, tool._origin, patient=most is not None)
     if tool._isolated:
         process = ProcessCall(tool._function, args, kwargs)
         share = most or limits.PROCESSES_PER_TOOL
-        return await action.in_thread(
-            name, tool._origin, process.run, share=share, patient=patient, kill=process.kill
-        )
-    if not tool._is_async:
-        whole = partial(call_and_render, partial(tool._function, *args, **kwargs), _stopped(action))
-        share = most or limits.THREADS_PER_FUNCTION
-        return await action.in_thread(name, tool._origin, whole, share=share, patient=patient)
-    action.begin(name)
-    value = await tool._function(*args, **kwargs)
-    return render(value) or await Rendering(value, _stopped(action))
+        return await in_thread(process.run, share=share, kill=process.kill)
+    whole = partial(call_and_render, partial(tool._function, *args, **kwargs), _stopped(action))
+    return await in_thread(whole, share=most or limits.THREADS_PER_FUNCTION)
 
 
 def _stopped(action: Action) -> Callable[[], bool]:

@@ -164,9 +164,6 @@ class Action(Struct, eq=False):
 
     # --- For the lane ---
 
-    def perform(self) -> Coroutine[Any, Any, p.Report]:
-        return self.worker.perform(self.job, self)
-
     def stalled(self, seconds: float) -> None:
         self.run.post(p.Stalled(self.name, seconds))
 
