@@ -14,10 +14,12 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from checkrein import events
 from checkrein._loop import checkpoint
 from checkrein._loop import protocol as p
 from checkrein._loop.machine import Machine
 from checkrein._loop.moves import CHECKPOINT, IN_STORE, SEALED, WANTED, WRITE
+from checkrein._vocabulary.reasons import StopReason
 from checkrein.stores import EffectRecord, RunRecord, RunStatus
 
 # --- What the rest of the core asks for ---
@@ -32,6 +34,12 @@ def begin(m: Machine, *, checkpointed: bool) -> None:
 
 def is_checkpointed(m: Machine) -> bool:
     return m.writes.checkpoint in WANTED
+
+
+def is_trace_closed(m: Machine) -> bool:
+    """Then only the ending may store its last event, or a recovery would add a second (G1)."""
+    last = m.state.trace[-1] if m.state.trace else None
+    return type(last) is events.RunStopped and last.reason is not StopReason.AWAITING_APPROVAL
 
 
 def note_change(m: Machine) -> None:
@@ -175,6 +183,8 @@ def _running_record(m: Machine) -> RunRecord:
     if not is_checkpointed(m):
         return _record(m, "running", checkpoint.encode_stub(state))
     state = replace(state, ending=None) if m.is_leaving else state
+    if is_trace_closed(m):
+        state = replace(state, trace=state.trace[:-1])
     return _record(m, "running", checkpoint.encode_state(state))
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from checkrein._loop import protocol as p
 from checkrein._loop.moves import SEALED
+from checkrein._loop.writes import is_trace_closed
 from checkrein._run import upward
 from checkrein._workers.client import Deliver
 from checkrein._workers.delivery import fit_for
@@ -86,11 +87,10 @@ class StoreCursor:
     ) -> Write:
         """Each write takes along the events, and each record the results, that may not be in."""
         machine, first = run.machine, self._written
-        unsent = (
-            machine.state.trace[first : machine.writes.last_event]
-            if machine.store_is_shared
-            else ()
-        )
+        last = machine.writes.last_event
+        if last is None and (record is None or record.status == "running"):
+            last = -1 if is_trace_closed(machine) else None
+        unsent = machine.state.trace[first:last] if machine.store_is_shared else ()
         events = list(map(_encode, unsent))
         if record is not None and record.status == "paused":
             self._pausing = True

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from checkrein import Budget, Runtime, StopReason, events, hooks, tool
-from checkrein.stores import MemoryStore
+from checkrein.stores import MemoryStore, StoreError
 from checkrein.testing import call
 from support import SlowStore, checked, make, of, play, probe, results, statuses
 from support.dying import Link, dying
@@ -176,6 +176,32 @@ async def test_in_a_crowd_outcomes_go_first_and_the_winding_down_follows():
     assert {(o.limit, *statuses(o)) for o in outcomes} == {("seconds", ("work", "unknown"))}
     assert (len(unwound), len(ended)) == (200, 200)
     assert {(await runtime.outcome(run.id)).persisted for run in runs} == {True}
+
+
+async def test_a_host_that_dies_after_a_crowds_outcomes_leaves_one_ending_for_each_run():
+    due, is_dying = anyio.Event(), True
+
+    async def before(operation, write):
+        if is_dying and operation == "ended":
+            raise StoreError("gone")
+        if operation == "running" and any(b'"model_replied"' in line for line in write.events):
+            await due.wait()  # so that the deadline finds an intent waiting for this checkpoint
+
+    store, work = SlowStore(before), probe("work", effect=True)
+    agent = make([call("work")], work, budget=Budget(seconds=1), durable=True)
+    async with Runtime(store=store, shutdown_timeout=0.1) as runtime:
+        runs = [await runtime.start(agent, "go") for _ in range(40)]
+        await anyio.sleep(0.2)
+        time.sleep(1.1)
+        outcomes = [await run.wait() for run in runs]
+        due.set()
+    assert not outcomes[-1].persisted
+    is_dying = False
+    async with Runtime([agent], store=store) as runtime:
+        recovered = [await run.wait() for run in await runtime.recover()]
+    assert [len(of(outcome, events.RunStopped)) for outcome in recovered] == [1] * 40
+    for run in runs:
+        assert sum(b'"run_stopped"' in line for line in await store.events(run.id)) == 1
 
 
 @virtual
