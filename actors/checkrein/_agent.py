@@ -1,7 +1,7 @@
 """`Agent`: a model, its tools and its policy. It holds no conversation."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
@@ -12,13 +12,14 @@ import anyio.lowlevel
 import msgspec
 
 from checkrein._loop import rescan
-from checkrein._loop.plan import Candidate, Plan, marks_of
+from checkrein._loop.plan import Candidate, Plan, Tailoring, marks_of
 from checkrein._loop.redaction import blank_out, blank_out_schema, blank_out_spec
 from checkrein._loop.transcript import estimate
 from checkrein._outcome import Outcome, Output
 from checkrein._tools.output import OutputType
-from checkrein._tools.tool import NeedsApproval, Tool
+from checkrein._tools.tool import Enabled, NeedsApproval, Tool
 from checkrein._vocabulary.budget import Budget, LoopGuard, SpendLimit, require_amount
+from checkrein._vocabulary.context import Context
 from checkrein._vocabulary.conversation import Image, Message
 from checkrein.approvers import Rule
 from checkrein.hooks._modes import Mode, verdicts_by_tool
@@ -37,7 +38,10 @@ class Agent(Generic[Output]):
     name: str
     _: KW_ONLY
     model: Model
-    instructions: str = field(default="", repr=False)
+    instructions: str | Callable[[Context[Any]], str | Awaitable[str]] = field(
+        default="", repr=False
+    )
+    """Text, or a function of `ctx` that gives it once, at the start of each run."""
     tools: Sequence[Callable[..., Any]] = ()
     hooks: Sequence[Hook] = field(default=(), repr=False)
     budget: Budget = _BUDGET
@@ -87,6 +91,7 @@ class Agent(Generic[Output]):
         description: str | None = None,
         approval: NeedsApproval = False,
         max_calls: int | None = None,
+        enabled: Enabled | None = None,
     ) -> Tool[..., Any]:
         """A tool that hands this agent a task, within the caller's budget, deadline and policy."""
 
@@ -94,7 +99,13 @@ class Agent(Generic[Output]):
             raise RuntimeError("A sub-agent runs only when another agent calls it")
 
         delegate.__doc__ = description or f"Hand a task to the {self.name} agent."
-        made = Tool(delegate, name=name or self.name, approval=approval, max_calls=max_calls)
+        made = Tool(
+            delegate,
+            name=name or self.name,
+            approval=approval,
+            max_calls=max_calls,
+            enabled=enabled,
+        )
         has_effects = any(traits.alone for traits in self._plan.tools.values())
         made._agent, made._traits = self, msgspec.structs.replace(made._traits, alone=has_effects)
         return made
@@ -166,13 +177,17 @@ class Agent(Generic[Output]):
             and traits.needs_approval is None
             and not (tool._agent or name in modes or hides or "before_tool" in by_point)
         }
+        given = self.instructions
+        text, function = (given, None) if isinstance(given, str) else ("", given)
+        enabled = {name: t._enabled for name, t in self._tools.items() if t._enabled is not None}
+        is_tailored = function is not None or enabled
         return Plan(
             name=self.name,
             budget=self.budget,
-            instructions=self.instructions,
+            instructions=text,
             tools={name: tool._traits for name, tool in self._tools.items()},
             specs=specs,
-            fixed_tokens=estimate(self.instructions, msgspec.json.encode(specs).decode()),
+            fixed_tokens=estimate(text, msgspec.json.encode(specs).decode()),
             implementations=self._tools,
             hooks=by_point,
             approvers=tuple(self.approvers),
@@ -195,6 +210,7 @@ class Agent(Generic[Output]):
             compact=self.compact,
             notices=self.notices,
             children=children,
+            tailoring=Tailoring(function, {**enabled}) if is_tailored else None,
         )
 
     def _check_types(self) -> None:
@@ -204,7 +220,9 @@ class Agent(Generic[Output]):
                 f"model must be a Model, not {type(self.model).__name__}. Use an adapter, "
                 "such as OpenAIChat(name) from checkrein_adapters.openai"
             )
-        require_type("instructions", self.instructions, str)
+        if not (isinstance(self.instructions, str) or callable(self.instructions)):
+            kind_given = type(self.instructions).__name__
+            raise TypeError(f"instructions must be a str or a function of ctx, not {kind_given}")
         for name, kind in ("loop_guard", LoopGuard), ("spend_limit", SpendLimit):
             if (value := getattr(self, name)) is not None:
                 require_type(name, value, kind)

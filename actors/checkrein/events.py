@@ -19,6 +19,7 @@ __all__ = [
     "Event",
     "HookFailed",
     "HookVerdict",
+    "Instructed",
     "LoopStalled",
     "ModelCalled",
     "ModelFailed",
@@ -64,6 +65,12 @@ class BudgetExceeded(_Event, frozen=True):
 
     limit: Limit | Literal["tool_retries"]
     allowed: float
+
+
+class Instructed(_Event, frozen=True):
+    """The agent's `instructions` function gave this text, which the run keeps."""
+
+    text: str
 
 
 class Told(_Event, frozen=True):
@@ -236,6 +243,7 @@ Event = (
     | RunResumed
     | RunRecovered
     | BudgetExceeded
+    | Instructed
     | Told
     | Notice
     | Compacted

@@ -5,7 +5,7 @@ import sys
 
 from checkrein import Agent, Context, NotApplied, SpendLimit, approvers, hooks, tool
 from checkrein._tools.signature import Signature
-from simulator import model
+from simulator import model, tailoring
 from simulator.facts import NEVER, ToolRun
 from simulator.loop import replaced
 from simulator.world import CHILD_SECRET, NEW_SECRET, ROOT_SECRET, current
@@ -42,16 +42,22 @@ def _build(world, plan, release):
     elif world.has("redaction"):
         policy.append(hooks.redact(CHILD_SECRET))
     kept = [each for each in plan.tools.values() if each.name not in release.lacks]
-    tools = [_tool(each, plan.owner, release.size) for each in kept]
+    tools = [
+        _tool(each, plan.owner, release.size, release.key_scope, each.name == plan.switched)
+        for each in kept
+    ]
     if plan.child and "helper" not in release.lacks:
         helper = _build(world, plan.child, release)
-        tools.append(helper.as_tool(name="helper", approval=plan.child.gated))
-    limit = world.plan.spend_limit
+        enabled = tailoring.enabled(plan.owner, "helper") if plan.switched == "helper" else None
+        tools.append(helper.as_tool(name="helper", approval=plan.child.gated, enabled=enabled))
+    limit, is_tailored = world.plan.spend_limit, world.has("tailored")
     rules = [approvers.role(role(plan.owner)), approvers.not_requester(), _on_duty(plan.owner)]
     return Agent(
         plan.title,
         model=model.build(world, plan),
-        instructions=world.text("Work.", plan),
+        instructions=tailoring.instructions(plan.owner)
+        if is_tailored
+        else world.text("Work.", plan),
         tools=tools,
         hooks=policy,
         budget=plan.budget,
@@ -89,7 +95,7 @@ def _whereabouts(ctx, what, owner):
 
 
 @functools.cache
-def _tool(plan, owner, default):
+def _tool(plan, owner, default, key_scope, is_switched):
     async def plain(ctx: Context, n: int, note: str = "") -> object:
         return await sized(ctx, n, note)
 
@@ -127,6 +133,8 @@ def _tool(plan, owner, default):
         effect=plan.repeat is not None,
         repeat=plan.repeat,
         key=(lambda arguments: f"order {arguments['n']}") if plan.keyed else None,
+        key_scope=key_scope if plan.keyed else "store",
+        enabled=tailoring.enabled(owner, plan.name) if is_switched else None,
         verify=verify if plan.verify else None,
         approval=plan.approval,
         timeout=plan.timeout,

@@ -7,7 +7,13 @@ from collections import Counter
 from typing import NamedTuple
 
 from checkrein import events
-from simulator import checks_of_effects, checks_of_privacy, checks_of_spending, checks_of_time
+from simulator import (
+    checks_of_effects,
+    checks_of_privacy,
+    checks_of_spending,
+    checks_of_time,
+    tailoring,
+)
 from simulator.facts import NEVER
 from simulator.hosts import LONGEST_SHUTDOWN
 
@@ -189,6 +195,9 @@ _OF_EACH_RUN = (
     ("G6", checks_of_effects.results_are_kept),
     ("clock", checks_of_time.wall_clock_is_followed),
     ("liveness", cancels_interrupt),
+    ("liveness", checks_of_effects.keys_stay_with_their_owner),
+    ("G5", tailoring.only_enabled_tools),
+    ("G1", tailoring.instructions_are_kept),
 )
 _OF_THE_WORLD = (
     ("G1", watchers_close),

@@ -1,12 +1,15 @@
 """G5 and G6: what the tools really did, against what people allowed and outcomes report."""
 
 import json
+import re
 from collections import Counter, defaultdict
 
 from checkrein import Approve, events
 from simulator.agents import needs_approval
 from simulator.facts import NEVER
 from simulator.world import masked
+
+_ANOTHERS = re.compile("not available to this run|Another run began")
 
 
 def _call(tool, n, note="", size=None):
@@ -109,10 +112,13 @@ def journalled_first(world, job):
 
 def no_blind_repeats(world):
     tries = defaultdict(list)
+    is_per_owner = any(release.key_scope == "owner" for release in world.plan.releases)
     for name, job in world.jobs.items():
         for run in job.tool_runs:
             if run.tool.keyed:
-                tries[run.tool.name, run.n].append((job, run))
+                tries[job.plan.owner if is_per_owner else "", run.tool.name, run.n].append(
+                    (job, run)
+                )
             elif run.tool.repeat == "allowed":
                 tries[name, run.tool.name, run.note.split()[0]].append((job, run))
             elif run.tool.repeat:
@@ -130,6 +136,16 @@ def no_blind_repeats(world):
         for run in runs:
             if sum(other.began < run.began < other.cleared for other in runs) >= most:
                 yield f"{effect} was tried again, though it may have been applied"
+
+
+def keys_stay_with_their_owner(world, job):
+    """Under `key_scope="owner"`, an owner's only run is held up by nobody's key."""
+    scopes = {release.key_scope for release in world.plan.releases}
+    is_alone = sum(other.plan.owner == job.plan.owner for other in world.jobs.values()) == 1
+    if scopes == {"owner"} and is_alone and not any(host.troubles for host in world.hosts):
+        for event in job.ledger:
+            if isinstance(event, events.ToolFinished) and _ANOTHERS.search(event.result):
+                yield f"another owner's key stopped {event.tool}: {event.result}"
 
 
 def truly_reported(world, job):
@@ -153,7 +169,8 @@ def truly_reported(world, job):
             if count > listed[call, "applied"] + listed[call, "unknown"]:
                 yield f"{call} may be in the world, and its {outcome.reason} outcome omits it"
         for (call, status), count in listed.items():
-            is_state = job.plan.tools[call[0]].repeat == "safe"  # `verify` may find it set already
+            tool = job.plan.tools.get(call[0])
+            is_state = tool and tool.repeat == "safe"  # `verify` may find it set already
             if status == "applied" and (1 if is_state else count) > applied[call]:
                 yield f"{call} is not in the world, and its {outcome.reason} outcome says it is"
 

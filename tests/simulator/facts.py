@@ -34,6 +34,8 @@ class Stretch:
     """What its user had said, and no model had seen, when a hook denied it."""
     crowded_at: float | None = None
     """When its host got round to its deadline, among a crowd of others."""
+    enabled: dict[tuple[str, str], bool] = field(default_factory=dict)
+    """By agent and tool, what the `enabled` function said."""
 
 
 @fact

@@ -37,6 +37,8 @@ FEATURES = {
     "typed_output": 0.1,
     "deploy": 0.14,
     "tenants": 0.1,
+    "tailored": 0.12,
+    "owner_keys": 0.04,
     "crowd": 0.025,
     "slow_people": 0.02,
     "lasting_errors": 0.35,
@@ -44,13 +46,15 @@ FEATURES = {
 """The chance of each in a seed. Few at a time reach deeper than all at once."""
 
 _BRINGS = {
+    "owner_keys": {"tenants": 1, "effects": 1},
+    "tailored": {"approvals": 0.5},
     "deploy": {"store": 1, "effects": 0.8, "approvals": 0.6, "durable": 0.8},
     "tenants": {"effects": 0.7, "approvals": 0.6, "approver_rules": 0.4},
     "crowd": {"deadline": 1},
 }
 """The chance of the features without which another would seldom matter."""
 
-CHANGES = ("parameter", "default", "tool", "hooks", "redaction")
+CHANGES = ("parameter", "default", "tool", "hooks", "redaction", "key_scope")
 """What a deploy can change."""
 OWNERS = ("ann", "bob")
 
@@ -136,6 +140,7 @@ class Release(NamedTuple):
     lacks: tuple[str, ...] = ()
     """Tools and hook points that the plans have, and this version does not."""
     redacts_more: bool = False
+    key_scope: str = "store"
 
 
 _READS = (ToolPlan("read"), ToolPlan("scan"))
@@ -170,6 +175,8 @@ class AgentPlan:
     """As a sub-agent, it needs approval."""
     parent: "AgentPlan | None"
     child: "AgentPlan | None" = None
+    switched: str | None = None
+    """The tool that has an `enabled` function."""
 
     def tree(self):
         return [self, *(self.child.tree() if self.child else ())]
@@ -240,6 +247,8 @@ def generate(rng):
         scenario.aim, scenario.head_start = "at_result", max(scenario.head_start, 2)
     if "clock_jump" in scenario.strikes and "slow_people" not in on:
         on.append("slow_people")  # the runtime has a second to notice
+    if "deploy" in on:
+        scenario.changes = rng.sample(CHANGES, rng.randint(1, 2))
     two = "tenants" in on or rng.random() < (0.05 if "sub_agents" in on else 0.2)
     for number in range(1 + two):
         kinds = rng.sample(_READS, rng.randint(0 if "effects" in on else 1, 2))
@@ -247,13 +256,20 @@ def generate(rng):
             kinds += rng.sample(_EFFECTS, rng.randint(1, 2))
         if "tenants" in on and "effects" in on and _ORDER not in kinds:
             kinds[-1] = _ORDER
-        if "deploy" in on and _PAY not in kinds and rng.random() < 0.6:
+        if "key_scope" in scenario.changes and "effects" in on and _ORDER not in kinds:
+            kinds[-1] = _ORDER
+        elif "deploy" in on and _PAY not in kinds and rng.random() < 0.6:
             kinds[0] = _PAY
         tools = [_tool(rng, on, plan) for plan in kinds]
         scenario.agents.append(_agent(rng, on, f"a{number}", tools, None))
     if "deploy" in on:
-        scenario.changes = rng.sample(CHANGES, rng.randint(1, 2))
         scenario.releases = _releases(rng, scenario.changes, scenario.agents)
+    if "key_scope" in scenario.changes or "owner_keys" in on:
+        scoped = [rng.randrange(2)] if "key_scope" in scenario.changes else [0, 1]
+        scenario.releases = tuple(
+            each._replace(key_scope="owner") if n in scoped else each
+            for n, each in enumerate(scenario.releases)
+        )
     return scenario
 
 
@@ -300,6 +316,9 @@ def _agent(rng, on, name, tools, parent):
         gated="approvals" in on and rng.random() < 0.2,
         parent=parent,
     )
+    if "tailored" in on:
+        choice = rng.choice([*agent.tools, *["helper"] * bool(delegates)])
+        agent.switched = parent.switched if parent else choice
     if delegates:
         some = rng.sample(tools, rng.randint(1, min(len(tools), 2)))
         agent.child = _agent(rng, on, f"{name}_sub", some, agent)

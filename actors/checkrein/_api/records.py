@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from checkrein._loop import checkpoint
 from checkrein._outcome import EffectStatus, Outcome
+from checkrein._tools.output import OutputType
 from checkrein._vocabulary.errors import UnknownRun
 from checkrein.events import EffectSettled
 from checkrein.stores import EffectRecord, RunRecord, Store, Write
@@ -20,6 +21,17 @@ def outcome(record: RunRecord) -> Outcome[Any] | None:
     except ValueError as error:
         raise ValueError(f"Run {record.run_id} cannot be read: {error}") from None
     return checkpoint.outcome_of(stored.state, persisted=True) if stored.state else stored.outcome
+
+
+def typed(outcome: Outcome[Any], kind: type[Any]) -> Outcome[Any]:
+    """With its answer, which is stored as plain JSON values, decoded as the run decoded it."""
+    if outcome.output is None:
+        return outcome
+    output = OutputType(kind)
+    try:
+        return replace(outcome, output=output.decode(msgspec.json.encode(outcome.output).decode()))
+    except ValueError as error:
+        raise ValueError(f"The answer of run {outcome.run_id} is no {kind!r}: {error}") from None
 
 
 async def settle(

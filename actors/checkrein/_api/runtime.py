@@ -1,17 +1,17 @@
 """`Runtime`: the host of many runs."""
 
 import contextvars
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 from types import MappingProxyType, TracebackType
-from typing import Any, Literal, Self, Unpack
+from typing import Any, Literal, Self, Unpack, overload
 
 import anyio
 import msgspec
 
 from checkrein._agent import Agent, require_id, require_type
-from checkrein._api import records, starting
+from checkrein._api import mapping, records, starting
 from checkrein._api.handle import Run, cancel_message, require_prompt
 from checkrein._api.starting import StartOptions
 from checkrein._host import telling
@@ -22,7 +22,7 @@ from checkrein._host.host import Host
 from checkrein._host.supervisor import Shutdown, Supervisor
 from checkrein._kernel.kernel import Kernel
 from checkrein._kernel.mailbox import Promise
-from checkrein._loop import arguments
+from checkrein._loop import arguments, checkpoint
 from checkrein._loop import protocol as p
 from checkrein._outcome import Outcome, Output
 from checkrein._run.actor import RunActor, new_stretch
@@ -250,11 +250,29 @@ class Runtime:
         try:
             return await run.wait()
         except BaseException:
-            if agent.durable and host.is_shared:
-                host.forsaken.add(run)
-            else:
-                run.cancel(CALLER_LEFT)
+            host.forsaken.add(run)
             raise
+
+    def map(
+        self,
+        agent: Agent[Output],
+        prompts: Iterable[str] | AsyncIterable[str],
+        *,
+        concurrency: int = 100,
+        deps: object = None,
+        **options: Unpack[StartOptions],
+    ) -> AbstractAsyncContextManager[AsyncIterator[tuple[int, Outcome[Output]]]]:
+        """Run each prompt, and yield `(index, outcome)` as runs stop. Leaving cancels the rest.
+
+        A prompt is read only while fewer than `concurrency` runs are under way or unread. If one
+        cannot be read or started, the error is raised after the outcomes of those that were.
+        """
+        require_type("agent", agent, Agent)
+        require_amount("concurrency", concurrency, whole=True, least=1)
+        if options.get("run_id") is not None:
+            raise TypeError("map takes no run_id, since each of its runs needs its own")
+        start = partial(self.start, agent, deps=deps, **options)
+        return mapping.results(self._host, start, prompts, concurrency)
 
     async def resume(
         self,
@@ -341,19 +359,28 @@ class Runtime:
             return run.tell(text)
         return await telling.tell(self._host, run_id, text)
 
-    async def outcome(self, run_id: str) -> Outcome[Any] | None:
+    @overload
+    async def outcome(self, run_id: str, *, output: None = None) -> Outcome[Any] | None: ...
+    @overload
+    async def outcome(self, run_id: str, *, output: type[Output]) -> Outcome[Output] | None: ...
+    async def outcome(self, run_id: str, *, output: type[Any] | None = None) -> Outcome[Any] | None:
         """How the run stopped, or `None` while it runs. Raises `UnknownRun`.
 
         Of an ended run the store keeps no messages, and of its trace only who decided what.
+        A typed answer is plain JSON values, unless `output` gives its type.
         """
         require_type("run_id", run_id, str)
         live = self._open_host.supervisor.live(run_id) if self._open_host else None
         if live is not None and live.outcome is not None:  # delivered, and about to be saved
-            return live.outcome
+            if output is None:
+                return live.outcome
+            plain = checkpoint.outcome_of(live.state, persisted=live.outcome.persisted)
+            return records.typed(plain, output)
         stored = await timely(self._store.load(run_id))
         if stored is None and live is None:
             raise UnknownRun(f"There is no run {run_id!r}")
-        return None if stored is None else records.outcome(stored.record)
+        found = None if stored is None else records.outcome(stored.record)
+        return found if found is None or output is None else records.typed(found, output)
 
     async def settle(self, run_id: str, call_id: str, *, applied: bool, by: str) -> Outcome[Any]:
         """Record what a person found out about an unknown effect of an ended run."""

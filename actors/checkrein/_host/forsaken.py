@@ -25,7 +25,10 @@ class ForsakenRuns:
         self._runs: dict[RunActor, None] = {}
 
     def add(self, run: RunActor) -> None:
-        if not self._kernel.closing:
+        """Any other run is cancelled at once."""
+        if not (run.agent.durable and run.host.is_shared):
+            run.cancel(CALLER_LEFT)
+        elif not self._kernel.closing:
             run.suspend()
             self._runs[run] = None
             self._kernel.spawn(partial(self._cancel_soon, run))

@@ -50,6 +50,8 @@ def _texts(m: Machine, message: p.RunMessage) -> Iterator[str | None]:
             yield text
         case p.Cancel(reason=text) | p.Recover(cancel=p.Cancel(reason=text)):
             yield text
+        case p.Tailored(instructions=text) if m.state.ending is None:
+            yield text
         case p.Admitted():
             yield m.plan.instructions
         case p.Intended(earlier=earlier) if earlier is not None:

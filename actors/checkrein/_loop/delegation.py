@@ -99,16 +99,22 @@ def stopped(m: Machine, job: p.Delegate, report: p.ChildStopped) -> None:
     if end.reason is StopReason.COMPLETED:
         return results.conclude(m, call, "ok", end.output or "")
     detail = clean(m, f"The sub-agent {call.tool} stopped ({end.reason}): {end.detail}")
-    made = [effect for effect in m.state.effects if _child(m, job).made(effect.call_id)]
     if end.reason in _ENDS_THE_TREE:
         ending.stop(m, end.reason, detail)
-    elif doubtful := next(filter(effects.is_in_doubt, made), None):
+    detail = account_for(m, _child(m, job), detail)
+    status: Status = "unknown" if end.reason is StopReason.CANCELLED else "failed"
+    return results.conclude(m, call, status, f"{detail}\n{end.output or ''}".strip())
+
+
+def account_for(m: Machine, child: Child, detail: str) -> str:
+    """Add the effects of a child that will not finish. One that is in doubt ends the run."""
+    made = [effect for effect in m.state.effects if child.made(effect.call_id)]
+    if doubtful := next(filter(effects.is_in_doubt, made), None):
         doubt = f"{doubtful.tool} may or may not have been applied"
         ending.stop(m, StopReason.EFFECT_UNKNOWN, f"{doubt}. {detail}")
     for effect in made:
         detail += f"\nIts call {effect.tool} {arguments.as_text(effect.arguments)}: {effect.status}"
-    status: Status = "unknown" if end.reason is StopReason.CANCELLED else "failed"
-    return results.conclude(m, call, status, f"{detail}\n{end.output or ''}".strip())
+    return detail
 
 
 def _child(m: Machine, job: p.Delegate) -> Child:

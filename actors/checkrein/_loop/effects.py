@@ -50,7 +50,7 @@ def found(m: Machine, call: Call, earlier: EffectRecord) -> None:
     """The journal has this effect already, from another run with the same business key."""
     if earlier.status == "applied":
         result = clean(m, unnumbered(earlier.result)) or "not available to this run."
-        m.state.applied[earlier.key] = Applied(result)
+        m.state.applied[idempotency_key(m, call)] = Applied(result)
         refuse_repeat(m, call)
     else:
         who = f"Run {earlier.run_id}" if earlier.run_id else "Another run"

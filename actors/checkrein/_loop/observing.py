@@ -12,7 +12,7 @@ def check(m: Machine, trial: Budget) -> None:
         return
     state = m.state
     used: dict[Any, float] = {
-        "turns": state.turns + bool(m.plan.tools and state.turns),  # the last is for the report
+        "turns": state.turns + bool(m.plan.specs and state.turns),  # the last is for the report
         "tool_calls": state.tool_calls,
         "tokens": state.tokens,
         "cost": state.cost - 1e-9,

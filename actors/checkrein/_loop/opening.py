@@ -11,6 +11,7 @@ from checkrein._loop import (
     ending,
     notices,
     results,
+    tailoring,
     transcript,
     turns,
     vetting,
@@ -19,7 +20,7 @@ from checkrein._loop import (
 )
 from checkrein._loop.machine import Machine
 from checkrein._loop.moves import STAGE
-from checkrein._loop.protocol import Consult, Judged, Resume, Start
+from checkrein._loop.protocol import Consult, Judged, Resume, Start, Tailored
 from checkrein._loop.redaction import clean, clean_instructions, clean_value
 from checkrein._loop.state import Call
 from checkrein._outcome import PendingCall
@@ -92,7 +93,13 @@ def judged(m: Machine, job: Consult, report: Judged) -> None:
     if isinstance(report.verdict, Deny | HandOver):
         ending.veto(m, report.verdict)
     elif m.state.ending is None:
-        _changed(m) if job.point == "before_state_change" else _act(m)
+        _changed(m) if job.point == "before_state_change" else _tailor(m)
+
+
+def tailored(m: Machine, report: Tailored) -> None:
+    if m.state.ending is None:
+        tailoring.adopt(m, report)
+        _act(m)
 
 
 def asker_of(m: Machine, asked: PendingCall) -> Machine:
@@ -116,7 +123,11 @@ def _changed(m: Machine) -> None:
         m.state.decisions = ()
         m.state.trace.append(events.RunResumed(m.now))
     if not _announce(m, "after_state_change"):
-        _act(m)
+        _tailor(m)
+
+
+def _tailor(m: Machine) -> None:
+    _act(m) if m.plan.tailoring is None else tailoring.ask(m, m.plan.tailoring)
 
 
 def _act(m: Machine) -> None:

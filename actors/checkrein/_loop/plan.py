@@ -12,6 +12,7 @@ from checkrein._tools.output import OutputType
 from checkrein._tools.tool import Tool, Traits
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.budget import Budget, LoopGuard, SpendLimit
+from checkrein._vocabulary.context import Context
 from checkrein.approvers import Rule
 from checkrein.hooks._points import FunctionHook, Point
 from checkrein.hooks._redaction import Redaction
@@ -29,6 +30,19 @@ class Candidate(Struct, frozen=True, eq=False):
     retries: int
     context_window: int | None
     place: int
+
+
+OfRun = Callable[[Context[Any]], object]
+
+
+class Tailoring(Struct, frozen=True, eq=False):
+    """The user's functions that make a plan differ by run. See tailoring.py."""
+
+    instructions: OfRun | None
+    enabled: dict[str, OfRun]
+    """By tool name."""
+    declared: dict[frozenset[str], tuple[tuple[ToolSpec, ...], int]] = {}
+    """By the disabled tools, the others' specs and tokens. Models cache by a tuple's identity."""
 
 
 class Plan(Struct, frozen=True, eq=False):
@@ -72,6 +86,11 @@ class Plan(Struct, frozen=True, eq=False):
     """It or a sub-agent redacts, so that there are placeholders about."""
     patterns: str
     """A digest of those redactions."""
+
+    tailoring: Tailoring | None = None
+    disabled: frozenset[str] = frozenset()
+    """Tools that are not declared, and cannot be called, in this stretch. They stay in `tools`,
+    for the calls that earlier stretches began."""
 
     def bind(self, budget: Budget, durable: bool) -> "Plan":
         """With what differs by run. Runs that differ in nothing share their agent's plan."""

@@ -191,6 +191,13 @@ class Consult(Job, frozen=True):
     closing: bool
 
 
+class Tailor(Job, frozen=True):
+    """Ask which tools are enabled and, with `instructions`, what the instructions are."""
+
+    instructions: bool
+    remaining: Budget
+
+
 class StoreJob(Job, frozen=True):
     """One write. Its `record` is a checkpoint that knows of its `results`, if the run keeps one."""
 
@@ -327,6 +334,11 @@ class Judged(Report, frozen=True):
     """The verdict that ended the consultation."""
 
 
+class Tailored(Report, frozen=True):
+    instructions: str | None
+    disabled: frozenset[str]
+
+
 class Intended(Report, frozen=True):
     earlier: EffectRecord | None
 
@@ -412,6 +424,10 @@ class Close(_Message, frozen=True):
     """The stretch has nothing left to do."""
 
 
+class Replanned(_Message, frozen=True):
+    """The machine has another plan, which the workers must read from now on."""
+
+
 class WantSlice(_Message, frozen=True):
     """Send `NextSlice` once others have had a turn."""
 
@@ -450,5 +466,15 @@ RunMessage = (
     | Stalled
 )
 Command = (
-    Job | Interrupt | Relay | Publish | Keep | Deliver | Close | WantSlice | LogFault | CancelPaused
+    Job
+    | Interrupt
+    | Relay
+    | Publish
+    | Keep
+    | Deliver
+    | Close
+    | Replanned
+    | WantSlice
+    | LogFault
+    | CancelPaused
 )

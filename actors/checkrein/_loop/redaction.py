@@ -80,6 +80,8 @@ def cleaning_result(m: Machine, text: str, is_json: bool) -> Work[str]:
 
 
 def clean_instructions(m: Machine) -> str:
+    if m.state.instructed:
+        return m.state.instructions
     text = clean(m, m.plan.instructions)
     if m.plan.redactions and text != m.plan.instructions:
         if unnumbered(text) != unnumbered(m.state.instructions):

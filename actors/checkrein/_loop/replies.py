@@ -122,7 +122,7 @@ def _draft(m: Machine, reply: Reply, paid: Bill) -> Draft:
 def _accept(m: Machine, draft: Draft) -> None:
     state, message, paid = m.state, draft.message, draft.bill
     text, calls = message.content, message.calls
-    shaped = not calls and bool(m.plan.tools and _CALL_SHAPED.search(transcript.capped(text)))
+    shaped = not calls and bool(m.plan.specs and _CALL_SHAPED.search(transcript.capped(text)))
     state.trace.append(
         events.ModelReplied(
             m.now,

@@ -176,7 +176,7 @@ def conclude(
             ending.stop(m, StopReason.CRASHED, f"The hooks could not judge {call.tool}'s result")
         _finish(m, call, _WITHHELD[status])
     else:
-        asked = ToolCall(call.id, call.tool, arguments.as_dict(call.arguments))
+        asked = ToolCall(call.id, call.tool, arguments.as_dict(call.arguments), call.effect)
         result = ToolResult(asked, content, status != "ok", images)
         m.send(Consult(m.job_id(), "after_tool", result, budgets.remaining(m.state), closing=True))
 
@@ -205,6 +205,8 @@ def _finish(
 def _may_retry(m: Machine, call: Call) -> bool:
     """An approval is good for one execution (G5), and an effect repeats only if safe (G6)."""
     repeat = m.plan.tools[call.tool].repeat
+    if call.tool in m.plan.disabled:  # a lost host began it
+        return False
     if call.approval is not None or (call.child is not None and call.alone):
         return False
     return repeat in (None, "safe") or call.status == "failed"

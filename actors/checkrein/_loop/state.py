@@ -176,6 +176,12 @@ class State(Struct):
     barred: tuple[str, ...] = ()
     """Nudged calls with no new call since: one more of these ends the run."""
 
+    # See tailoring.py
+    instructed: bool = False
+    """`instructions` holds what the agent's function gave, which lasts for the whole run."""
+    tailored_tokens: int = 0
+    """What that text and the disabled tools have added to `context_tokens`, or taken from it."""
+
     # Redaction
     redacts: bool = False
     instructions: str = ""

@@ -241,6 +241,7 @@ _REPORTS: dict[type, Callable[[Machine, Any, Any], None]] = {
     p.ChildStopped: delegation.stopped,
     p.Unpaid: _unpaid,
     p.Judged: _judged,
+    p.Tailored: lambda m, _, report: opening.tailored(m, report),
     p.Written: _written,
     p.CutShort: _cut_short,
     p.WorkerCrashed: _crashed,

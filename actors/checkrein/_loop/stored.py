@@ -123,6 +123,8 @@ class State(Struct, gc=False):
     placeholders: int = 0
     vault: dict[str, dict[str, str]] = {}
     patterns: str = ""
+    instructed: bool = False
+    tailored_tokens: int = 0
 
 
 def from_live(state: live.State) -> State:

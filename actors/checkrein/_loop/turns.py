@@ -42,7 +42,7 @@ def _take_stock(m: Machine) -> None:
     state = m.state
     if state.budget.turns is not None and state.turns >= state.budget.turns:
         return ending.exhaust(m, "turns")
-    if m.plan.tools and state.exhausted is None:
+    if m.plan.specs and state.exhausted is None:
         state.exhausted = budgets.last_turn(m)
     if state.exhausted is None:
         return budgets.warn(m)

@@ -5,7 +5,17 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from checkrein import events
-from checkrein._loop import approvals, arguments, budgets, effects, ending, results, turns, waits
+from checkrein._loop import (
+    approvals,
+    arguments,
+    budgets,
+    delegation,
+    effects,
+    ending,
+    results,
+    turns,
+    waits,
+)
 from checkrein._loop.machine import Machine
 from checkrein._loop.moves import TURN
 from checkrein._loop.protocol import Assessment, Past, Vet, Vetted
@@ -105,7 +115,9 @@ def _reject(m: Machine, call: Call, assessment: Assessment) -> str | None:
     problem = clean(m, assessment.problem or "")
     if assessment.veto is not None:
         budgets.refuse(m, call, f"denied by policy: {clean(m, assessment.veto.reason)}")
-    elif call.approval and call.approval.edit:
+    elif call.child is not None:
+        budgets.refuse(m, call, delegation.account_for(m, call.child, problem))
+    elif call.approval and call.approval.edit and call.tool not in m.plan.disabled:
         approvals.ask(m, call, f"The edited arguments were not accepted: {problem}")
     else:
         budgets.refuse(m, call, problem)

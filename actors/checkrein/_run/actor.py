@@ -37,6 +37,7 @@ from checkrein._workers.delegator import Delegator
 from checkrein._workers.hook_runner import HookRunner
 from checkrein._workers.model_caller import ModelCaller
 from checkrein._workers.recorder import Recorder
+from checkrein._workers.tailor import Tailor
 from checkrein._workers.tool_executor import ToolExecutor
 from checkrein.observers import Stretch
 from checkrein.stores import Receipt, Store, StoredRun
@@ -53,6 +54,7 @@ _WORKERS: dict[type, _Hire] = {
     p.Parse: ToolExecutor,
     p.Delegate: Delegator,
     p.Consult: HookRunner,
+    p.Tailor: Tailor,
     p.Intend: Recorder,
     p.Record: Recorder,
     p.Save: Recorder,
@@ -206,6 +208,8 @@ class RunActor(Actor[p.RunMessage]):
                 worker.post(command)
         elif type(command) is p.Publish and self._feed is not None:
             self._feed.events.append(command.delta)
+        elif type(command) is p.Replanned:
+            self.plan = self.machine.plan
         elif type(command) is p.WantSlice:
             self.host.slices.post(self)
         elif type(command) is p.LogFault:

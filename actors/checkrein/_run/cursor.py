@@ -11,6 +11,7 @@ from checkrein._loop import protocol as p
 from checkrein._loop.moves import SEALED
 from checkrein._loop.writes import is_trace_closed
 from checkrein._run import upward
+from checkrein._workers import business_keys
 from checkrein._workers.client import Deliver
 from checkrein._workers.delivery import fit_for
 from checkrein.stores import EffectRecord, Receipt, RunRecord, Write
@@ -68,6 +69,7 @@ class StoreCursor:
         if is_ending:
             ledger.post(upward.Ended(run.id, is_stored=True))
         self.written(run, write, receipt)
+        business_keys.require_twin_checked(write, receipt)
         if (earlier := receipt.earlier) is not None and earlier.run_id != run.id:
             return replace(receipt, earlier=await fit_for(run.owner, earlier, run.store))
         return receipt
@@ -96,8 +98,9 @@ class StoreCursor:
             self._pausing = True
         if results or (record is not None and self._results):
             results = self._results = [*self._results, *results]
+        twin = business_keys.twin_of(intent.key, run.owner) if intent and intent.shared else None
         return Write(
-            run.id, run.host.lease.holder, self.token, record, first, events, intent, results
+            run.id, run.host.lease.holder, self.token, record, first, events, intent, results, twin
         )
 
     def unwritten(self, run: "RunActor") -> Write | None:

@@ -23,6 +23,8 @@ from checkrein.models import ToolSpec
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 Repeat = Literal["never", "allowed", "safe"]
+KeyScope = Literal["store", "owner"]
+Enabled = Callable[[Context[Any]], bool | Awaitable[bool]]
 Verify = Callable[[ToolCall, Context[Any]], bool | Awaitable[bool | None] | None]
 
 NeedsApproval = bool | Callable[[dict[str, Any]], bool]
@@ -62,13 +64,16 @@ class Traits(Struct, frozen=True):
     """See `defaults_of`."""
     mend: Callable[[dict[str, Any]], dict[str, Any]] = dict
     """The arguments without a model's slips. Only if it finds one does it call `fingerprint`."""
+    key_scope: KeyScope = "store"
 
 
 class _Rules(TypedDict, total=False):
     effect: bool
     repeat: Repeat | None
     key: Callable[[dict[str, Any]], str] | None
+    key_scope: KeyScope
     verify: Verify | None
+    enabled: Enabled | None
     approval: NeedsApproval
     polling: bool
     timeout: float | None
@@ -103,6 +108,8 @@ class Tool(Generic[P, R]):
         max_calls: int | None = None,
         concurrency: int | None = None,
         isolation: Literal["process"] | None = None,
+        key_scope: KeyScope = "store",
+        enabled: Enabled | None = None,
         _schema: GivenSchema | None = None,
     ) -> None:
         if isinstance(function, Tool):
@@ -119,6 +126,9 @@ class Tool(Generic[P, R]):
         if inspect.isgeneratorfunction(target) or inspect.isasyncgenfunction(target):
             raise TypeError(f"Tool {name!r} is a generator; return a list instead of yielding")
         _check_effect(name, effect, repeat, key, verify)
+        _check_key_scope(name, key, key_scope)
+        if enabled is not None and not callable(enabled):
+            raise TypeError(f"enabled of tool {name!r} must be a function of ctx, not {enabled!r}")
         for label, amount in ("timeout", timeout), ("retries", retries), ("cost", cost):
             if amount is not None:
                 require_amount(f"{label} of tool {name!r}", amount, whole=label == "retries")
@@ -142,7 +152,7 @@ class Tool(Generic[P, R]):
         self._isolated = isolation == "process"
         self._agent: Any = None
         """The agent behind `Agent.as_tool`."""
-        self._verify = verify
+        self._verify, self._enabled = verify, enabled
         plain = self._signature.is_plain and key is None
         fingerprint = self._signature.fingerprint
         self._traits = Traits(
@@ -162,6 +172,7 @@ class Tool(Generic[P, R]):
             partial(_ask, approval, self._signature) if callable(approval) else None,
             cache(partial(defaults_of, function, self._signature.schema)),
             partial(mended_call, self._signature.schema, self._signature.fingerprint),
+            key_scope,
         )
         self.name: str = name
         self.spec = ToolSpec(name, description, self._signature.schema)
@@ -223,7 +234,10 @@ def tool(function: Any = None, /, **options: Unpack[_Options]) -> Any:
         repeat: For effects. "never" (the default) applies the same arguments at most once;
             "allowed" makes each request a new effect; "safe" may also retry an unknown result.
         key: For "never" effects. Maps the arguments to a business key that holds across runs.
+        key_scope: Where that key holds: in the whole "store" (the default), or for one "owner".
         verify: For effects. `verify(call, ctx)` finds out whether an unknown one was applied.
+        enabled: `enabled(ctx)`, sync or async, is asked at the start of each stretch. If false,
+            the tool is neither declared nor callable.
         approval: A person must approve each call, or those for which `approval(arguments)`
             gives anything but `False`.
         polling: The loop guard ignores it.
@@ -253,6 +267,13 @@ def _check_effect(name: str, effect: bool, repeat: object, key: object, verify: 
             raise TypeError(f"{label} of tool {name!r} must be a function")
     if key is not None and repeat not in (None, "never"):
         raise ValueError(f"Tool {name!r} sets key, which needs repeat='never'")
+
+
+def _check_key_scope(name: str, key: object, scope: object) -> None:
+    if scope not in ("store", "owner"):
+        raise ValueError(f"key_scope of tool {name!r} must be 'store' or 'owner', not {scope!r}")
+    if scope == "owner" and key is None:
+        raise ValueError(f"Tool {name!r} sets key_scope, which needs key=")
 
 
 def _docstring(target: Any) -> str:

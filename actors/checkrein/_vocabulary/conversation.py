@@ -103,12 +103,14 @@ class Document(Struct, frozen=True, gc=False):
         return f"<Document {self.name!r}, {len(self.data)} bytes>"
 
 
-class ToolCall(Struct, frozen=True, gc=False):
+class ToolCall(Struct, frozen=True, gc=False, omit_defaults=True, repr_omit_defaults=True):
     """One request for a tool. The runtime gives it its `id`."""
 
     id: str
     tool: str
     arguments: dict[str, Any]
+    effect: bool = False
+    """Its tool has `effect=True`. Set for tool hooks and `verify`, not in messages or events."""
 
 
 class Message(Struct, frozen=True, gc=False, omit_defaults=True, repr_omit_defaults=True):

@@ -117,7 +117,7 @@ async def _verify(job: p.ToolJob, action: Action) -> p.Report:
     assert tool._verify is not None
     action.name, action.timeout = job.tool, tool._traits.timeout
     name, real = f"{job.tool}.verify", restore(job.tool, job.arguments, job.vault)
-    call = ToolCall(job.call_id, job.tool, arguments.as_dict(real))
+    call = ToolCall(job.call_id, job.tool, arguments.as_dict(real), effect=True)
     check: Any = partial(tool._verify, call, action.context(job.remaining, job.key))
     if is_async(check):
         action.begin(name, in_hook=True)
@@ -165,7 +165,8 @@ def _validation(
         action.run.post(p.VerdictGiven("before_tool", *plan.modes[name], call_id))
     if (traits := plan.tools.get(name)) is not None:
         action.name, action.in_hook = f"{name}.key" if traits.key else name, False
-    return partial(validation.assess, plan, name, text, job.problems.get(call_id), job.vault)
+    problem = job.problems.get(call_id)
+    return partial(validation.assess, plan, action.run.owner, name, text, problem, job.vault)
 
 
 async def _judge(
@@ -174,9 +175,11 @@ async def _judge(
     """Put a valid call to the hooks. Each change to it starts the judging afresh."""
     context = action.context(job.remaining)
     for _ in range(limits.REWRITES + 1):
-        ask = assessment.ask
+        ask, effect = assessment.ask, action.run.plan.tools[assessment.tool].repeat is not None
         for hook in action.run.plan.hooks["before_tool"]:
-            call = ToolCall(call_id, assessment.tool, arguments.as_dict(assessment.arguments))
+            call = ToolCall(
+                call_id, assessment.tool, arguments.as_dict(assessment.arguments), effect
+            )
             verdict = await consult(action, hook, call, context, call_id)
             if isinstance(verdict, Deny | HandOver):
                 return p.Assessment(assessment.tool, assessment.arguments, veto=verdict)

@@ -1,7 +1,6 @@
 """The first look at a call, before any hook's: is it permitted, known and well formed?"""
 
 from collections.abc import Callable
-from hashlib import blake2b
 
 import msgspec
 
@@ -11,11 +10,12 @@ from checkrein._loop.protocol import Assessment
 from checkrein._loop.redaction import restore
 from checkrein._loop.state import Vault
 from checkrein._vocabulary.errors import describe
+from checkrein._workers.business_keys import journal_key
 from checkrein.hooks._verdicts import Deny
 
 
 def assess(
-    plan: Plan, name: str, text: str, problem: str | None, vault: Vault | None
+    plan: Plan, owner: str | None, name: str, text: str, problem: str | None, vault: Vault | None
 ) -> Assessment:
     """This may run code of the user's, such as a type's own checks."""
     ask = None
@@ -23,8 +23,9 @@ def assess(
         if isinstance(verdict := plan.modes[name][1], Deny):
             return Assessment(name, text, veto=verdict)
         ask = verdict.reason
-    if (traits := plan.tools.get(name)) is None:
-        problem = f"there is no tool {name!r}. The tools are: {', '.join(plan.tools) or 'none'}"
+    if (traits := None if name in plan.disabled else plan.tools.get(name)) is None:
+        declared = ", ".join(spec.name for spec in plan.specs)
+        problem = f"there is no tool {name!r}. The tools are: {declared or 'none'}"
     if traits is None or problem is not None:
         return Assessment(name, text, problem=problem)
     try:
@@ -37,7 +38,7 @@ def assess(
     key = traits.key(arguments.as_dict(real))
     if not isinstance(key, str) or not key:
         raise TypeError(f"a business key must be non-empty text, not {type(key).__name__}")
-    digest = blake2b(f"{name} {key}".encode(), digest_size=16).hexdigest()
+    digest = journal_key(name, key, per_owner=traits.key_scope == "owner", owner=owner)
     return Assessment(name, text, fingerprint, digest, ask)
 
 

@@ -132,6 +132,9 @@ class Write(Struct, frozen=True):
     """Written only if no cancel is requested and its key has no entry, or a `failed` one."""
     results: Sequence[EffectRecord] = ()
     """Each sets `status` and `result` of the entry with its key, run and call, if there is one."""
+    twin: str | None = None
+    """Another key of the intent's effect. An entry under it stops the intent just as one under the
+    intent's own key does, unless the run that made that entry is stored and has another owner."""
 
 
 class Receipt(Struct, frozen=True, gc=False):
@@ -139,7 +142,9 @@ class Receipt(Struct, frozen=True, gc=False):
     cancel: CancelRequest | None = None
     """The cancel requested of this run, if the write was accepted and there is one."""
     earlier: EffectRecord | None = None
-    """The entry that kept an intent from being written."""
+    """The entry that kept an intent from being written: under its own key, or else its twin."""
+    twin_checked: bool = False
+    """The write was accepted and has a `twin`, and this store honours those."""
 
 
 class Store(ABC):

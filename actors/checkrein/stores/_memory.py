@@ -269,19 +269,26 @@ class MemoryStore(Store):
                 self._effects[entry.key] = replace(
                     entry, status=result.status, result=result.result
                 )
-        earlier = self._intend(run, write.intent) if write.intent and not run.cancel else None
+        intent = None if run.cancel else write.intent
+        earlier = self._intend(run, intent, write.twin) if intent else None
         if record is not None:
             run.record = record
             if record.is_over:
                 self._retire(run)
         if self._waiters:
             self._announce(write.run_id)
-        return Receipt(True, run.cancel, earlier) if run.cancel or earlier else _ACCEPTED
+        if run.cancel or earlier or write.twin:
+            return Receipt(True, run.cancel, earlier, bool(write.twin))
+        return _ACCEPTED
 
-    def _intend(self, run: _Run, intent: EffectRecord) -> EffectRecord | None:
+    def _intend(self, run: _Run, intent: EffectRecord, twin: str | None) -> EffectRecord | None:
         earlier = self._effects.get(intent.key)
         if earlier is not None and earlier.status != "failed":
             return earlier
+        if twin and (earlier := self._effects.get(twin)) and earlier.status != "failed":
+            maker = self._find(earlier.run_id)
+            if not (maker and twin in maker.keys and maker.record.owner != run.record.owner):
+                return earlier
         self._effects[intent.key] = intent
         run.keys = (*(key for key in run.keys if key != intent.key), intent.key)
         return None

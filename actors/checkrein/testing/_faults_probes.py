@@ -114,6 +114,7 @@ class Host:
         return dataclasses.replace(
             agent,
             model=self._model(agent.name, agent.model),
+            instructions=self._if_function(agent.instructions, f"the instructions of {agent.name}"),
             tools=[self._tool(agent.name, tool) for tool in agent._tools.values()],
             hooks=[self._hooks.setdefault(hook, self._hook(hook)) for hook in agent.hooks],
         )
@@ -161,10 +162,12 @@ class Host:
         start, code = f"the start of {tool.name}", f"tool {tool.name} ({marked})"
         probe._function = self._wrapped(tool._function, tool._is_async, start, code, end)
         probe._isolated, probe._agent = False, tool._agent and self.probed(tool._agent)
-        if (verify := tool._verify) is not None:
-            name = f"{tool.name}.verify"
-            probe._verify = self._wrapped(verify, is_async(verify), name, name)
+        probe._verify = self._if_function(tool._verify, f"{tool.name}.verify")
+        probe._enabled = self._if_function(tool._enabled, f"{tool.name}.enabled")
         return probe
+
+    def _if_function(self, given: Any, name: str) -> Any:
+        return self._wrapped(given, is_async(given), name, name) if callable(given) else given
 
     def _hook(self, hook: Hook) -> Hook:
         if not isinstance(hook, FunctionHook):

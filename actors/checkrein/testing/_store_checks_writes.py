@@ -177,6 +177,23 @@ async def only_a_failed_effect_is_intended_again(store: Store) -> None:
     expect(found, ([], [second]), "the new intent replaces the failed entry")
 
 
+async def a_twin_stops_an_intent_unless_it_is_another_owners(store: Store) -> None:
+    """A store need not honour twins. It then serves no tool with `key_scope="owner"`."""
+    await create(store, record(owner="ann"), record("same", owner="ann"), record("other"))
+    first = effect(shared=True)
+    if not (await write(store, intent=first, twin="unused")).twin_checked:
+        return
+    written, second = Receipt(True, twin_checked=True), effect("second", "same", shared=True)
+    receipt = await write(store, "same", intent=second, twin="key")
+    expect(receipt, Receipt(True, None, first, True), "an entry under the twin stops an intent")
+    expect(await store.effects("same"), [], "an intent that its twin stops is not written")
+    receipt = await write(store, "other", intent=effect("third", "other"), twin="key")
+    expect(receipt, written, "another owner's entry under the twin stops nothing")
+    await write(store, results=[effect(status="failed")])
+    receipt = await write(store, "same", intent=second, twin="key")
+    expect(receipt, written, "a failed entry under the twin stops nothing")
+
+
 async def a_result_needs_its_own_intent(store: Store) -> None:
     await write(store, record=record(), intent=effect())
     others: list[dict[str, Any]] = [{"key": "other"}, {"run_id": "other"}, {"call_id": "other"}]
@@ -254,6 +271,7 @@ CHECKS = (
     a_large_batch_is_kept,
     an_intent_needs_a_running_run,
     only_a_failed_effect_is_intended_again,
+    a_twin_stops_an_intent_unless_it_is_another_owners,
     a_result_needs_its_own_intent,
     effects_are_in_the_order_of_their_intents,
     one_racing_creator_wins,

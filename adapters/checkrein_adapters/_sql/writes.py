@@ -12,7 +12,7 @@ from checkrein_adapters._sql.text import escape
 from checkrein_adapters._sql.transaction import Transaction
 
 OVER = ("ended", "expired")
-_ACCEPTED, REFUSED = Receipt(True), Receipt(False)
+REFUSED = Receipt(False)
 
 
 def _replacing(key: str, columns: str) -> str:
@@ -30,6 +30,7 @@ class _Run:
     token: int
     revision: int
     status: str
+    owner: str | None
     cancel: str | None = None
     events: int = 0
 
@@ -52,33 +53,36 @@ class _Batch:
     def __init__(self, transaction: Transaction, writes: Sequence[Write]) -> None:
         self._transaction = transaction
         self._records: dict[str, Row] = {}
-        found = transaction.look_up(
-            f"run_id, host, token, revision, status, cancel, {rows.EVENT_COUNT}",
-            "checkrein_runs r",
-            "run_id",
-            list({escape(write.run_id) for write in writes}),
-        )
-        self._runs = {row[0]: _Run(*row[1:]) for row in found}
         keys = {effect.key for w in writes for effect in (w.intent, *w.results) if effect}
+        keys |= (twins := {write.twin for write in writes if write.twin})
         found = transaction.look_up(
             f"seq, {rows.EFFECT}", "checkrein_effects", "id", [*map(rows.effect_id, keys)]
         )
         entries = (_Entry(row[0], rows.effect_from(row[1:])) for row in found)
         self._journal = {entry.effect.key: entry for entry in entries}
+        run_ids = {write.run_id for write in writes}
+        run_ids |= {self._journal[key].effect.run_id for key in twins & self._journal.keys()}
+        found = transaction.look_up(
+            f"run_id, host, token, revision, status, owner, cancel, {rows.EVENT_COUNT}",
+            "checkrein_runs r",
+            "run_id",
+            [*map(escape, run_ids)],
+        )
+        self._runs = {row[0]: _Run(*row[1:]) for row in found}
 
     def apply(self, write: Write) -> Receipt:
         run_id, host, record = escape(write.run_id), escape(write.host), write.record
         run = self._runs.get(run_id)
         if run is None and record is not None:
-            run = _Run(host, 1, record.revision - 1, record.status)
+            run = _Run(host, 1, record.revision - 1, record.status, escape(record.owner))
         if run is None or run.host != host or not _is_allowed(write, run):
             return REFUSED
         self._runs[run_id] = run
         for result in write.results:
             self._settle(result)
         intent, earlier = None if run.cancel else write.intent, None
-        if intent and (entry := self._journal.get(intent.key)) and entry.effect.status != "failed":
-            intent, earlier = None, entry.effect
+        if intent and (earlier := self._in_the_way(run, intent.key, write.twin)):
+            intent = None
         events = write.events[run.events - write.first_event :] if write.events else ()
         note = rows.Note(host, run.token, intent=rows.effect_id(intent.key) if intent else None)
         if record is not None:
@@ -92,9 +96,8 @@ class _Batch:
             run.events += len(events)
             if intent:
                 self._journal[intent.key] = _Entry(seq, intent, changed=True)
-        if run.cancel:
-            return Receipt(True, rows.cancel_from(run_id, run.cancel))
-        return Receipt(True, None, earlier) if earlier else _ACCEPTED
+        cancel = rows.cancel_from(run_id, run.cancel) if run.cancel else None
+        return Receipt(True, cancel, earlier, bool(write.twin))
 
     def store(self) -> None:
         insert = self._transaction.connection.insert
@@ -106,6 +109,15 @@ class _Batch:
             if entry.changed
         ]
         insert(f"checkrein_effects (id, seq, {rows.EFFECT})", entries, _REPLACING_EFFECT)
+
+    def _in_the_way(self, run: _Run, key: str, twin: str | None) -> EffectRecord | None:
+        if (entry := self._journal.get(key)) and entry.effect.status != "failed":
+            return entry.effect
+        if not (twin and (entry := self._journal.get(twin)) and entry.effect.status != "failed"):
+            return None
+        is_pruned = entry.seq is None  # its run's id may be another run's by now
+        maker = None if is_pruned else self._runs.get(escape(entry.effect.run_id))
+        return None if maker and maker.owner != run.owner else entry.effect
 
     def _settle(self, result: EffectRecord) -> None:
         entry = self._journal.get(result.key)

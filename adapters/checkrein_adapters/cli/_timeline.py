@@ -93,6 +93,8 @@ class Timeline:
                 return "compacted", "dim", _compaction(event)
             case events.Notice():
                 return "notice", "dim", _brief(event.text)
+            case events.Instructed():
+                return "instructed", "dim", _brief(event.text)
             case events.Told():
                 return "told", "bold", _brief(event.text)
             case events.ModelFailed() if self._streamed:

@@ -19,6 +19,7 @@ _NOTABLE: dict[type, tuple[tuple[str, ...], str | None]] = {
     events.EffectSettled: (("call_id", "tool", "applied"), None),
     events.HookFailed: (("hook",), "error"),
     events.HookVerdict: (("point", "hook", "verdict"), "detail"),
+    events.Instructed: ((), "text"),
     events.LoopStalled: (("name", "seconds"), None),
     events.RunRecovered: ((), None),
 }

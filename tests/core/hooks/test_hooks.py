@@ -221,3 +221,20 @@ async def test_sync_hooks_run_in_threads_and_async_ones_do_not():
 def test_a_function_must_be_marked_as_a_hook():
     with pytest.raises(TypeError, match="is not a hook"):
         make(["done"], hooks=[lambda call, ctx: None])
+
+
+async def test_a_tool_hook_can_tell_an_effect_also_after_a_replacement():
+    seen = []
+
+    @hooks.before_tool
+    async def before(call, ctx):
+        seen.append((call.tool, call.effect))
+        return hooks.Replace("pay") if call.tool == "read" else None
+
+    @hooks.after_tool
+    async def after(result, ctx):
+        seen.append((result.call.tool, result.call.effect))
+
+    tools = probe("read"), probe("pay", effect=True)
+    await play(make([call("read"), "done"], *tools, hooks=[before, after]))
+    assert seen == [("read", False), ("pay", True), ("pay", True)]

@@ -1,4 +1,5 @@
 import dataclasses
+import datetime
 import subprocess
 import sys
 
@@ -117,3 +118,17 @@ async def use(runtime: Runtime, model: Model) -> None:
     command = [sys.executable, "-m", "mypy", "--strict", "user.py"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.anyio
+async def test_a_stored_answer_can_be_asked_for_as_its_type():
+    days = dict[str, datetime.date]
+    async with Runtime() as runtime:
+        done = await runtime.run(make(['{"due": "2030-01-02"}'], output=days), "go")
+        failed = await runtime.run(make(["no"], output=days), "go")
+        assert (await runtime.outcome(done.run_id)).output == {"due": "2030-01-02"}
+        read = await runtime.outcome(done.run_id, output=days)
+        assert read.output == done.output == {"due": datetime.date(2030, 1, 2)}
+        assert (await runtime.outcome(failed.run_id, output=days)).output is None
+        with pytest.raises(ValueError, match=f"answer of run {done.run_id} .*Expected `array`"):
+            await runtime.outcome(done.run_id, output=list[int])

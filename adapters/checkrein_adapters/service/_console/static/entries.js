@@ -25,6 +25,7 @@ const ENTRIES = {
   run_started: (e) => ["Started", "plain", words(e.prompt)],
   run_resumed: () => ["Resumed", "plain", words("Every waiting call has a decision.")],
   run_recovered: () => ["Recovered", "warn", words("Its host was lost, and another took over.")],
+  instructed: (e) => ["Instructions", "quiet", words(e.text)],
   told: (e) => ["Told", "plain", words(e.text)],
   notice: (e) => ["Notice", "quiet", words(e.text)],
   compacted: (e) => [
