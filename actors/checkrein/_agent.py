@@ -20,7 +20,7 @@ from checkrein._tools.output import OutputType
 from checkrein._tools.tool import Enabled, NeedsApproval, Tool
 from checkrein._vocabulary.budget import Budget, LoopGuard, SpendLimit, require_amount
 from checkrein._vocabulary.context import Context
-from checkrein._vocabulary.conversation import Image, Message
+from checkrein._vocabulary.conversation import Document, Image, Message
 from checkrein.approvers import Rule
 from checkrein.hooks._modes import Mode, verdicts_by_tool
 from checkrein.hooks._points import FunctionHook, Hook, Point
@@ -115,6 +115,7 @@ class Agent(Generic[Output]):
         prompt: str,
         *,
         images: Sequence[Image] = (),
+        documents: Sequence[Document] = (),
         history: Sequence[Message] = (),
         deps: object = None,
         budget: Budget | None = None,
@@ -134,7 +135,13 @@ class Agent(Generic[Output]):
         async def main() -> Outcome[Output]:
             async with Runtime() as runtime:
                 return await runtime.run(
-                    self, prompt, images=images, history=history, deps=deps, budget=budget
+                    self,
+                    prompt,
+                    images=images,
+                    documents=documents,
+                    history=history,
+                    deps=deps,
+                    budget=budget,
                 )
 
         return anyio.run(main)

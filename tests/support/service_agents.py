@@ -48,7 +48,12 @@ def play(request):
     ]
     if request.turn <= len(steps):
         return steps[request.turn - 1]
-    return " | ".join(message.content + "[image]" * len(message.images) for message in messages)
+    return " | ".join(
+        message.content
+        + "[image]" * len(message.images)
+        + "".join(f"[{pdf.name}: {pdf.data.decode()}]" for pdf in message.documents)
+        for message in messages
+    )
 
 
 def make(name, **options):

@@ -193,6 +193,7 @@ class Runtime:
         Args:
             deps: Given to tools and hooks as `ctx.deps`. It is not stored.
             images: Shown after the prompt.
+            documents: PDFs that come with the prompt.
             history: The `messages` of an earlier outcome, to go on from.
             budget: Replaces the agent's.
             owner: Whose run it is. `resume` must name the same owner.

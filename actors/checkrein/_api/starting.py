@@ -15,7 +15,13 @@ from checkrein._loop.protocol import NextSlice, Save, Start, WantSlice
 from checkrein._loop.state import State
 from checkrein._loop.step import step
 from checkrein._vocabulary.budget import Budget
-from checkrein._vocabulary.conversation import Image, Message, checked_history, checked_images
+from checkrein._vocabulary.conversation import (
+    Document,
+    Image,
+    Message,
+    checked_files,
+    checked_history,
+)
 from checkrein._vocabulary.errors import RunExists
 from checkrein._workers.delivery import Delivery
 from checkrein._workers.waiting import for_a_while, patiently, timely
@@ -26,6 +32,7 @@ class StartOptions(TypedDict, total=False):
     """What `Runtime.start` takes beside `deps`, for a function that passes them on."""
 
     images: Sequence[Image]
+    documents: Sequence[Document]
     history: Sequence[Message]
     budget: Budget | None
     owner: str | None
@@ -40,6 +47,7 @@ def prepare(
     prompt: str,
     *,
     images: Sequence[Image] = (),
+    documents: Sequence[Document] = (),
     history: Sequence[Message] = (),
     budget: Budget | None = None,
     owner: str | None = None,
@@ -50,7 +58,8 @@ def prepare(
     require_type("agent", agent, Agent)
     require_prompt("prompt", prompt)
     history = checked_history(history) if history else ()
-    images = checked_images(images) if images else ()
+    images = checked_files(Image, images) if images else ()
+    documents = checked_files(Document, documents) if documents else ()
     if budget is not None:
         agent._check_budget(budget)
     if not (owner is requester is reference is run_id is None):
@@ -65,7 +74,7 @@ def prepare(
         run_id or nonce, agent.name, owner, budget, nonce[-10:], host.now(), requester, agent._id
     )
     host.agents.started(agent, owner)
-    return state, Start(prompt, history, images, reference)
+    return state, Start(prompt, history, images, reference, documents)
 
 
 async def require_free(host: Host, run_id: str) -> None:

@@ -65,18 +65,21 @@ def _texts(m: Machine, message: p.RunMessage) -> Iterator[str | None]:
 
 def _parts(m: Machine, message: p.RunMessage) -> Work[None]:
     match message:
-        case p.Start(history=history):
+        case p.Start(history=history, documents=documents):
             for earlier in history:
                 for call in earlier.calls:
                     yield from cleaning_value(m, call.arguments)
                 yield from cleaning_value(m, earlier.opaque)
                 yield from cleaning(m, earlier.content)
+                yield from redaction.cleaning_names(m, earlier.documents)
+            yield from redaction.cleaning_names(m, documents)
         case p.Streamed(text=piece) if m.state.ending is None:
             yield from redaction.cleaning_piece(m, piece)
         case p.ModelReplied(reply=reply) if m.state.ending is None:
             yield from _reply(m, reply)
-        case p.ToolReturned(content=content, is_json=is_json):
+        case p.ToolReturned(content=content, is_json=is_json, files=files):
             yield from redaction.cleaning_result(m, content, is_json)
+            yield from redaction.cleaning_names(m, files)
         case p.VerdictGiven(verdict=verdict) if given := getattr(verdict, "arguments", None):
             yield from cleaning_value(m, given)
         case p.Vetted(assessments=assessments):

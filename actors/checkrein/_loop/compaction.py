@@ -100,13 +100,21 @@ def _old(state: State) -> list[Message]:
 def _clear(m: Machine, least: float) -> bool:
     messages, cleared = m.state.messages[:], 0
     for place, message in enumerate(messages[: _recent(m.state)]):
-        if message.role == "tool" and (_is_long(message.content) or message.images):
+        if message.role == "tool" and (_is_long(message.content) or _has_files(message)):
             content = f"{transcript.edit_note(message.content)}{_CLEARED}"
-            messages[place], cleared = replace(message, content=content, images=()), cleared + 1
+            messages[place], cleared = _with_only(message, content), cleared + 1
     if not cleared or _freed(m, messages) < least:
         return False
     _adopt(m, messages, cleared, 0)
     return True
+
+
+def _has_files(message: Message) -> bool:
+    return bool(message.images or message.documents)
+
+
+def _with_only(message: Message, content: str) -> Message:
+    return replace(message, content=content, images=(), documents=())
 
 
 def _is_long(result: str) -> bool:
@@ -134,14 +142,16 @@ def _cut(m: Machine) -> bool:
     messages, cut = m.state.messages[:], 0
     for place in range(_recent(m.state), len(messages)):
         message = messages[place]
-        if message.role == "tool" and (len(message.content) > _SHORTEST or message.images):
+        if message.role == "tool" and (len(message.content) > _SHORTEST or _has_files(message)):
             kept = max(len(message.content) // 4, _SHORTEST // 2)
             content = message.content
             if len(content) > kept + len(_DID_NOT_FIT):
                 content = clean_cut(m, content, kept - kept // 5, _DID_NOT_FIT, kept // 5)
             if message.images:
                 content += "\n[The images did not fit in the context.]"
-            messages[place], cut = replace(message, content=content, images=()), cut + 1
+            if message.documents:
+                content += "\n[The documents did not fit in the context.]"
+            messages[place], cut = _with_only(message, content), cut + 1
     if cut:
         _adopt(m, messages, cut, 0)
     return bool(cut)
@@ -184,4 +194,5 @@ def _excerpt(m: Machine, chars: int) -> Message:
 
 def _line(message: Message) -> str:
     calls = [f" [calls {call.tool} {arguments.as_text(call.arguments)}]" for call in message.calls]
-    return f"{message.role}: {message.content}{''.join(calls)}"
+    documents = [f" [with the PDF {document.name}]" for document in message.documents]
+    return f"{message.role}: {message.content}{''.join(calls + documents)}"

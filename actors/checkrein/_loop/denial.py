@@ -17,7 +17,7 @@ def drop_unseen(state: State) -> None:
     while first > state.task[0] and messages[first - 1].role != "assistant":
         first -= 1
     messages[first:] = [
-        replace(message, content=_WITHHELD[message.failed], images=())
+        replace(message, content=_WITHHELD[message.failed], images=(), documents=())
         for message in messages[first:]
         if message.role == "tool"
     ]

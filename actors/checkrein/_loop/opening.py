@@ -21,7 +21,7 @@ from checkrein._loop import (
 from checkrein._loop.machine import Machine
 from checkrein._loop.moves import STAGE
 from checkrein._loop.protocol import Consult, Judged, Resume, Start, Tailored
-from checkrein._loop.redaction import clean, clean_instructions, clean_value
+from checkrein._loop.redaction import clean, clean_instructions, clean_names, clean_value
 from checkrein._loop.state import Call
 from checkrein._outcome import PendingCall
 from checkrein._vocabulary.conversation import Message
@@ -49,7 +49,8 @@ def start(m: Machine, message: Start) -> None:
             message.reference,
         )
     )
-    transcript.append(state, Message("user", prompt, images=message.images))
+    documents = message.documents and clean_names(m, message.documents)
+    transcript.append(state, Message("user", prompt, images=message.images, documents=documents))
     for text, kind in untold.items():
         transcript.notify(m, kind, text)
     state.task = len(message.history), len(state.messages)
@@ -177,5 +178,6 @@ def _cleaned(m: Machine, message: Message) -> Message:
         return message
     calls = tuple(replace(c, arguments=clean_value(m, c.arguments)) for c in message.calls)
     opaque = clean_value(m, message.opaque)
-    cleaned = replace(message, content=clean(m, message.content), calls=calls, opaque=opaque)
+    content, documents = clean(m, message.content), clean_names(m, message.documents)
+    cleaned = replace(message, content=content, calls=calls, opaque=opaque, documents=documents)
     return message if cleaned == message else replace(cleaned, opaque=None)

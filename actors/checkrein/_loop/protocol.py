@@ -17,7 +17,7 @@ from checkrein._kernel.mailbox import Promise
 from checkrein._loop.state import Ending, State, Vault
 from checkrein._outcome import Effect, Outcome, PendingCall
 from checkrein._vocabulary.budget import Budget, Usage
-from checkrein._vocabulary.conversation import Image, Message, ToolCall
+from checkrein._vocabulary.conversation import Document, Files, Image, Message, ToolCall
 from checkrein._vocabulary.decisions import Decision
 from checkrein.events import Event, TextDelta
 from checkrein.hooks._points import Point, StateChange, ToolResult
@@ -41,6 +41,7 @@ class Start(_Message, frozen=True):
     history: tuple[Message, ...] = ()
     images: tuple[Image, ...] = ()
     reference: str | None = None
+    documents: tuple[Document, ...] = ()
 
 
 class Resume(_Message, frozen=True):
@@ -301,7 +302,7 @@ class ToolReturned(Report, frozen=True):
     how: Literal["returned", "raised", "not_applied"]
     content: str
     is_json: bool = False
-    images: tuple[Image, ...] = ()
+    files: Files = ()
 
 
 class Verified(Report, frozen=True):

@@ -9,9 +9,10 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from checkrein._loop import scanning
 from checkrein._loop.machine import Machine
@@ -19,11 +20,14 @@ from checkrein._loop.scanning import EFFORT, PLACEHOLDER, Work, at_once
 from checkrein._loop.state import Vault
 from checkrein._loop.transcript import capped, join_ends
 from checkrein._vocabulary import limits
+from checkrein._vocabulary.conversation import Document
 from checkrein.hooks._redaction import BARRIERS, LOOK_BACK, Redaction
 from checkrein.models import ToolSpec
 
+_File = TypeVar("_File")
 _Namer = Callable[[str, list[Redaction]], str]
 _WITHHELD = "[withheld: the run stopped before this was redacted]"
+_UNNAMED = "[redacted].pdf"
 _TOKEN = re.compile(r'("[^"]*+")(\s*+:)?|(-?\d[\d.eE+-]*+)|[\[\]{}]')
 _PROSE = ("description", "default")
 _SHORT_CHARS = 1_000
@@ -52,6 +56,11 @@ def clean_result(m: Machine, text: str, is_json: bool) -> str:
     return at_once(cleaning_result(m, text, is_json)) if m.plan.redactions else clean(m, text)
 
 
+def clean_names(m: Machine, files: Sequence[_File]) -> tuple[_File, ...]:
+    """A document's name is text like any other. What is in a file is not read."""
+    return at_once(cleaning_names(m, files))
+
+
 def clean_cut(m: Machine, text: str, head: int, mark: str, tail: int = 0) -> str:
     """The ends of clean text, with a mark between. Cutting can make a match, but only close by."""
     before, after = text[:head], text[len(text) - tail :]
@@ -69,6 +78,18 @@ def cleaning_value(m: Machine, value: Any) -> Work[Any]:
     text = msgspec.json.encode(value).decode()
     cleaned = yield from cleaning_json(m, text)
     return value if cleaned == text else msgspec.json.decode(cleaned)
+
+
+def cleaning_names(m: Machine, files: Sequence[_File]) -> Work[tuple[_File, ...]]:
+    cleaned = []
+    for file in files:
+        if (
+            isinstance(file, Document)
+            and (name := (yield from cleaning(m, file.name))) != file.name
+        ):
+            file = replace(file, name=name if len(name) <= limits.DOCUMENT_NAME_CHARS else _UNNAMED)
+        cleaned.append(file)
+    return tuple(cleaned)
 
 
 def cleaning_json(m: Machine, text: str) -> Work[str]:

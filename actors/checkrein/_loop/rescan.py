@@ -14,7 +14,7 @@ from checkrein._loop.plan import Plan
 from checkrein._loop.scanning import EFFORT, Work
 from checkrein._loop.state import Call, Child
 from checkrein._outcome import PendingCall
-from checkrein._vocabulary.conversation import Message
+from checkrein._vocabulary.conversation import Document, Message
 from checkrein._vocabulary.reasons import StopReason
 from checkrein.hooks._redaction import Redaction
 
@@ -82,6 +82,8 @@ def cleaning(m: Machine, value: Any, name: str = "") -> Work[Any]:
         for item in value:
             items.append((yield from cleaning(m, item, name)))
         return type(value)(items)
+    elif isinstance(value, Document):
+        return (yield from redaction.cleaning_names(m, [value]))[0]
     elif isinstance(value, Struct):
         return (yield from _struct(m, value))
     return value

@@ -12,9 +12,9 @@ from checkrein._loop.protocol import (
     ToolReturned,
     Verify,
 )
-from checkrein._loop.redaction import clean, clean_result, vault_for
+from checkrein._loop.redaction import clean, clean_names, clean_result, vault_for
 from checkrein._loop.state import Call, Status
-from checkrein._vocabulary.conversation import Image, ToolCall
+from checkrein._vocabulary.conversation import Files, ToolCall, sorted_files
 from checkrein._vocabulary.reasons import StopReason
 from checkrein.hooks._points import ToolResult
 from checkrein.hooks._verdicts import Deny, HandOver, Retry
@@ -67,11 +67,12 @@ def returned(m: Machine, job: Execute, report: ToolReturned) -> None:
     call, content = m.call(job.call_id), report.content
     if m.plan.redactions or not content.isascii():
         content = clean_result(m, content, report.is_json)
+    files = report.files and clean_names(m, report.files)
     if report.how == "returned" and not (call.effect or m.plan.hooks or m.state.failures):
         call.reserved = None  # there is nothing to journal, judge or count
-        transcript.answer(m, call, "ok", content, report.images)
+        transcript.answer(m, call, "ok", content, files)
     elif report.how == "returned":
-        conclude(m, call, "ok", content, report.images)
+        conclude(m, call, "ok", content, files)
     elif report.how == "raised" and call.effect:
         doubt(m, call, content)
     else:
@@ -113,17 +114,17 @@ def reviewed(m: Machine, result: ToolResult, report: Judged | None) -> None:
     """The `after_tool` hooks have spoken; with no report, they never will."""
     call = m.call(result.call.id)
     content, verdict = _WITHHELD[call.status], report and report.verdict
-    images: tuple[Image, ...] = ()
+    files: Files = ()
     if isinstance(verdict, Deny | HandOver):
         content = f"{content} {clean(m, verdict.reason)}"
         if ending.ends_run(verdict):
             ending.veto(m, verdict)
     elif report is not None and not (isinstance(verdict, Retry) and call.status == "ok"):
         content = result.content if report.text is None else clean(m, report.text)
-        images = result.images if report.text is None else ()
+        files = (*result.images, *result.documents) if report.text is None else ()
     if call.status == "ok" and call.effect:
         effects.mark(m, call, "applied", content)
-    _finish(m, call, content, images, retry=isinstance(verdict, Retry))
+    _finish(m, call, content, files, retry=isinstance(verdict, Retry))
 
 
 def count_failure(m: Machine, call: Call, error: str) -> None:
@@ -158,9 +159,7 @@ def _unknown(m: Machine, call: Call) -> None:
     conclude(m, call, "unknown", f"{call.error}. It is unknown whether this was applied.")
 
 
-def conclude(
-    m: Machine, call: Call, status: Status, content: str, images: tuple[Image, ...] = ()
-) -> None:
+def conclude(m: Machine, call: Call, status: Status, content: str, files: Files = ()) -> None:
     """The attempt is over. Journal it at once; its text must still pass the hooks."""
     call.status, call.reserved = status, None
     has_hooks = "after_tool" in m.plan.hooks
@@ -170,19 +169,19 @@ def conclude(
         else:
             effects.mark(m, call, "failed")
     if not has_hooks:
-        _finish(m, call, content, images)
+        _finish(m, call, content, files)
     elif m.state.ending is not None and not ending.may_review(m, call):
         if m.is_leaving:
             ending.stop(m, StopReason.CRASHED, f"The hooks could not judge {call.tool}'s result")
         _finish(m, call, _WITHHELD[status])
     else:
         asked = ToolCall(call.id, call.tool, arguments.as_dict(call.arguments), call.effect)
-        result = ToolResult(asked, content, status != "ok", images)
+        result = ToolResult(asked, content, status != "ok", *sorted_files(files))
         m.send(Consult(m.job_id(), "after_tool", result, budgets.remaining(m.state), closing=True))
 
 
 def _finish(
-    m: Machine, call: Call, content: str, images: tuple[Image, ...] = (), *, retry: bool = False
+    m: Machine, call: Call, content: str, files: Files = (), *, retry: bool = False
 ) -> None:
     state, status = m.state, call.status
     retry = retry and _may_retry(m, call)
@@ -194,7 +193,7 @@ def _finish(
         count_failure(m, call, content if status != "ok" else "a hook rejected its result")
     if retry and status == "ok":
         status, content = "failed", "A hook rejected the result."
-    transcript.answer(m, call, status, content, images)
+    transcript.answer(m, call, status, content, files)
     if retry and state.ending is None:
         call.counted, cost = "", m.plan.tools[call.tool].cost
         if budgets.take_call(m, call, call.tool) and budgets.reserve(m, call, cost) is None:

@@ -2,11 +2,13 @@
 
 from typing import Literal
 
+from msgspec.structs import replace
+
 from checkrein import events
 from checkrein._loop.machine import Bill, Machine
 from checkrein._loop.state import Call, State, Status
 from checkrein._vocabulary import limits
-from checkrein._vocabulary.conversation import Image, Message
+from checkrein._vocabulary.conversation import Files, Message, sorted_files
 from checkrein._vocabulary.weight import weight
 
 NoticeKind = Literal["limits", "output", "warning", "report", "nudge", "correction"]
@@ -25,8 +27,13 @@ def append(state: State, message: Message, extra_chars: int = 0) -> None:
     state.messages.append(message)
     chars = weight(message.content) + extra_chars if message.content else extra_chars
     state.context_tokens += (chars + _OVERHEAD) // limits.CHARS_PER_TOKEN
-    if message.images:
-        state.context_tokens += len(message.images) * limits.TOKENS_PER_IMAGE
+    if message.images or message.documents:
+        state.context_tokens += _size_of_files(message)
+
+
+def _size_of_files(message: Message) -> int:
+    documents = sum(document._tokens for document in message.documents)
+    return len(message.images) * limits.TOKENS_PER_IMAGE + documents
 
 
 def size(messages: list[Message]) -> int:
@@ -34,7 +41,7 @@ def size(messages: list[Message]) -> int:
     return sum(
         _TOKENS_PER_MESSAGE
         + estimate(message.content, str(message.calls or ""))
-        + len(message.images) * limits.TOKENS_PER_IMAGE
+        + _size_of_files(message)
         for message in messages
     )
 
@@ -74,9 +81,7 @@ def join_ends(head: str, dropped: int, tail: str) -> str:
     return f"{start}\n[truncated: {dropped} more characters]\n{end}"
 
 
-def answer(
-    m: Machine, call: Call, status: Status, content: str, images: tuple[Image, ...] = ()
-) -> None:
+def answer(m: Machine, call: Call, status: Status, content: str, files: Files = ()) -> None:
     """Give a call its one result, which must be clean."""
     if len(content) > limits.RESULT_CHARS:
         content = capped(content)
@@ -84,7 +89,10 @@ def answer(
     if call.edited and status != "not_run":
         content = f"{_EDITED}{call.arguments}{_EDIT_END}{content}"
     call.running, call.status = False, status
-    call.result = Message("tool", content, (), call.id, status != "ok", False, None, images)
+    call.result = Message("tool", content, (), call.id, status != "ok")
+    if files:
+        images, documents = sorted_files(files)
+        call.result = replace(call.result, images=images, documents=documents)
 
 
 def edit_note(result: str) -> str:

@@ -17,8 +17,8 @@ from typing import Any
 import anyio
 import msgspec
 
-from checkrein._tools.rendering import Rendering, call_and_render
-from checkrein._vocabulary.conversation import Image
+from checkrein._tools.rendering import Rendered, Rendering, call_and_render
+from checkrein._vocabulary.conversation import Document, Image, sorted_files
 from checkrein._vocabulary.errors import NotApplied, describe
 
 _CHILD = (
@@ -42,6 +42,7 @@ class _Result(msgspec.Struct):
     text: str
     is_json: bool = False
     images: tuple[Image, ...] = ()
+    documents: tuple[Document, ...] = ()
     raised: bool = False
     not_applied: bool = False
 
@@ -68,7 +69,7 @@ class ProcessCall:
         self._group: int | None = None
         self._killed = False
 
-    def run(self) -> tuple[str, bool, tuple[Image, ...]]:
+    def run(self) -> Rendered:
         try:
             child = subprocess.Popen(
                 [sys.executable, "-c", _CHILD],
@@ -102,7 +103,7 @@ class ProcessCall:
             raise NotApplied(f"{_NOT_STARTED}: {result.text}")
         if result.raised:
             raise NotApplied(result.text) if result.not_applied else ChildFailed(result.text)
-        return result.text, result.is_json, result.images
+        return result.text, result.is_json, (*result.images, *result.documents)
 
     def kill(self) -> None:
         self._killed = True
@@ -129,7 +130,8 @@ def serve(setup: dict[str, Any], call: bytes) -> None:
         _loading_main = False
         os.write(results.fileno(), _BEGUN)
         value = call_and_render(partial(function, *args, **kwargs), bool)
-        result = _Result(*(anyio.run(value.finish) if isinstance(value, Rendering) else value))
+        text, is_json, files = anyio.run(value.finish) if isinstance(value, Rendering) else value
+        result = _Result(text, is_json, *sorted_files(files))
     except NotApplied as error:
         result = _Result(str(error), raised=True, not_applied=True)
     except BaseException as error:

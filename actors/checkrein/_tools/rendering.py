@@ -14,10 +14,10 @@ import anyio.lowlevel
 
 from checkrein._tools.writer import Pieces, Steps, Writer, as_json, joined
 from checkrein._vocabulary import limits
-from checkrein._vocabulary.conversation import Image
+from checkrein._vocabulary.conversation import Document, Files, Image
 
-Rendered = tuple[str, bool, tuple[Image, ...]]
-"""The text, whether it is JSON, and the images."""
+Rendered = tuple[str, bool, Files]
+"""The text, whether it is JSON, and the images and documents."""
 _TURN_SECONDS = 0.005
 
 
@@ -45,7 +45,7 @@ class Rendering:
     def __init__(self, value: object, stopped: Callable[[], bool]) -> None:
         self._value, self._writer = value, Writer(stopped)
         self._pieces: Pieces = []
-        self._is_json = not _shows_images(value)
+        self._is_json = not _has_files(value)
         write = self._writer.write if self._is_json else self._writer.write_lines
         self._steps = write(value, self._pieces)
         self._turn_ends = time.monotonic() + _TURN_SECONDS
@@ -103,10 +103,15 @@ class Rendering:
             steps.close()
 
     def _result(self) -> Rendered:
-        text, images = joined(self._pieces), self._writer.images
-        if (excess := len(images) - limits.IMAGES_PER_MESSAGE) > 0:
-            text = f"{text}\n[truncated: {excess} more images]".lstrip("\n")
-        return text, self._is_json and excess <= 0, tuple(images[: limits.IMAGES_PER_MESSAGE])
+        text, is_json, files = joined(self._pieces), self._is_json, Files()
+        for word, found, most in (
+            ("images", self._writer.images, limits.IMAGES_PER_MESSAGE),
+            ("documents", self._writer.documents, limits.DOCUMENTS_PER_MESSAGE),
+        ):
+            files += tuple(found[:most])
+            if (excess := len(found) - most) > 0:
+                text, is_json = f"{text}\n[truncated: {excess} more {word}]".lstrip("\n"), False
+        return text, is_json, files
 
 
 async def _awaited(lazy: Any) -> object:
@@ -117,10 +122,10 @@ async def _awaited(lazy: Any) -> object:
     return lazy.result()
 
 
-def _shows_images(value: object) -> bool:
+def _has_files(value: object) -> bool:
     if isinstance(value, list | tuple):
-        return any(isinstance(part, Image) for part in value[: limits.RESULT_CHARS])
-    return isinstance(value, Image)
+        return any(isinstance(part, Image | Document) for part in value[: limits.RESULT_CHARS])
+    return isinstance(value, Image | Document)
 
 
 def _as_text(data: bytes) -> str:

@@ -13,7 +13,7 @@ import msgspec
 
 from checkrein._tools.forms import form_of, plain
 from checkrein._vocabulary import limits
-from checkrein._vocabulary.conversation import Image
+from checkrein._vocabulary.conversation import Document, Image
 
 Pieces = list[Any]
 """Text, and further `Pieces` where something is still to be written."""
@@ -46,7 +46,7 @@ def as_json(value: object) -> str | None:
             return None
     except Exception:
         return None
-    return None if '{"data":"' in text else text  # it may be an Image
+    return None if '{"data":"' in text else text  # it may be an Image or a Document
 
 
 def _size(value: Any, depth: int) -> int:
@@ -82,6 +82,7 @@ class Writer:
     def __init__(self, stopped: Callable[[], bool]) -> None:
         self.stopped = stopped
         self.images: list[Image] = []
+        self.documents: list[Document] = []
         self.waiting: deque[tuple[Any, Pieces]] = deque()
         self._open: set[int] = set()
         self._lazy: dict[int, tuple[object, Pieces]] = {}
@@ -102,6 +103,9 @@ class Writer:
         elif isinstance(value, Image):
             self.images.append(value)
             self._put(f'"[image {len(self.images)}]"', out)
+        elif isinstance(value, Document):
+            self.documents.append(value)
+            self._put(f'"[document {len(self.documents)}]"', out)
         elif id(value) in self._open:
             self._put('"[circular reference]"', out)
         elif len(self._open) > _DEPTH:
@@ -112,11 +116,14 @@ class Writer:
             self._open.remove(id(value))
 
     def write_lines(self, parts: Any, out: Pieces) -> Steps:
-        """For an image, or a list that has one: each other part is a line."""
+        """For an image or a document, or a list that has one: each other part is a line."""
         newline = ""
-        for part in [parts] if isinstance(parts, Image) else parts:
+        for part in [parts] if isinstance(parts, Image | Document) else parts:
             if isinstance(part, Image):
                 self.images.append(part)
+                continue
+            if isinstance(part, Document):
+                self.documents.append(part)
                 continue
             out.append(newline)
             newline = "\n"

@@ -4,13 +4,15 @@ import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from checkrein._vocabulary import limits
+from checkrein._vocabulary.pages import count_pages
 
 _OWN_ID = re.compile(r"call_[0-9a-f]{10}_\d+")
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -71,7 +73,7 @@ class Image(Struct, frozen=True, gc=False):
         return f"<Image {self.media_type}, {len(self.data)} bytes>"
 
 
-class Document(Struct, frozen=True, gc=False):
+class Document(Struct, frozen=True, dict=True):
     """A PDF file's bytes, for a prompt or as a tool's result."""
 
     data: bytes
@@ -99,8 +101,17 @@ class Document(Struct, frozen=True, gc=False):
     def media_type(self) -> str:
         return "application/pdf"
 
+    @cached_property
+    def _tokens(self) -> int:
+        return count_pages(self.data) * limits.TOKENS_PER_PAGE
+
     def __repr__(self) -> str:
         return f"<Document {self.name!r}, {len(self.data)} bytes>"
+
+
+Files = tuple[Image | Document, ...]
+"""What a result brings beside its text, on its way to a `Message`."""
+_File = TypeVar("_File", Image, Document)
 
 
 class ToolCall(Struct, frozen=True, gc=False, omit_defaults=True, repr_omit_defaults=True):
@@ -134,15 +145,22 @@ class Message(Struct, frozen=True, gc=False, omit_defaults=True, repr_omit_defau
     """The PDFs that a user or tool message brings."""
 
 
-def checked_images(images: Iterable[Image]) -> tuple[Image, ...]:
-    if isinstance(images, Image):
-        raise TypeError("images takes a list; write images=[image]")
-    copy = tuple(images)
-    for image in copy:
-        if not isinstance(image, Image):
-            raise TypeError(f"images must hold Image(data), not {type(image).__name__}")
-    if len(copy) > limits.IMAGES_PER_MESSAGE:
-        raise ValueError(f"There are {len(copy)} images; the limit is {limits.IMAGES_PER_MESSAGE}")
+def sorted_files(files: Files) -> tuple[tuple[Image, ...], tuple[Document, ...]]:
+    images = tuple(file for file in files if isinstance(file, Image))
+    return images, tuple(file for file in files if isinstance(file, Document))
+
+
+def checked_files(kind: type[_File], files: Iterable[_File]) -> tuple[_File, ...]:
+    word = kind.__name__.lower()
+    if isinstance(files, Image | Document):
+        raise TypeError(f"{word}s takes a list; write {word}s=[{word}]")
+    copy = tuple(files)
+    for file in copy:
+        if not isinstance(file, kind):
+            raise TypeError(f"{word}s must hold {kind.__name__}(data), not {type(file).__name__}")
+    most = limits.IMAGES_PER_MESSAGE if kind is Image else limits.DOCUMENTS_PER_MESSAGE
+    if len(copy) > most:
+        raise ValueError(f"There are {len(copy)} {word}s; the limit is {most}")
     return copy
 
 
@@ -158,11 +176,13 @@ def checked_history(history: Iterable[Message]) -> tuple[Message, ...]:
                 "history=outcome.messages, or a list such as [Message('user', 'Hello')]"
             )
         try:
-            if message.images == ():
+            if message.images == () == message.documents:
                 copy.append(_plain(message))
             else:
-                plain = _plain(replace(message, images=()))
-                copy.append(replace(plain, images=checked_images(message.images)))
+                plain = _plain(replace(message, images=(), documents=()))
+                images = checked_files(Image, message.images)
+                documents = checked_files(Document, message.documents)
+                copy.append(replace(plain, images=images, documents=documents))
         except (msgspec.MsgspecError, TypeError, ValueError, RecursionError) as error:
             raise ValueError(f"history[{index}] is not a valid Message: {error}") from None
     _answer_waiting(copy)

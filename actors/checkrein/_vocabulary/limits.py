@@ -29,6 +29,8 @@ CHARS_PER_TOKEN: Final = 4
 REPORT_TOKENS: Final = 150
 """What to keep back for the request for a report and a short answer to it."""
 TOKENS_PER_IMAGE: Final = 1_600
+TOKENS_PER_PAGE: Final = 2_500
+"""Of a PDF, for which providers read both the text and a picture of the page."""
 
 SLICE_CHARS: Final = 8_000
 """About how much text is searched for redaction in one pass of the event loop."""

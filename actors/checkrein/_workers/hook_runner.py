@@ -27,7 +27,8 @@ class HookRunner(Worker[p.Consult]):
         for hook in action.run.plan.hooks[job.point]:
             verdict = await consult(action, hook, subject, context, call_id)
             if isinstance(verdict, Redact):
-                subject, text = replace(subject, content=verdict.text, images=()), verdict.text
+                text = verdict.text
+                subject = replace(subject, content=text, images=(), documents=())
             elif isinstance(verdict, Retry):  # it may be refused, so the other hooks still judge
                 retry = verdict
             elif verdict is not None and not unstoppable:

@@ -69,10 +69,10 @@ async def _execute(job: p.ToolJob, action: Action, tool: Tool[..., Any]) -> p.Re
     if tool._is_async and not tool._isolated:
         action.begin(job.tool)
         value = await tool._function(*args, **kwargs)
-        text, is_json, images = render(value) or await Rendering(value, _stopped(action))
+        text, is_json, files = render(value) or await Rendering(value, _stopped(action))
     else:
-        text, is_json, images = await _call_elsewhere(action, tool, args, kwargs)
-    return p.ToolReturned(job.id, "returned", text, is_json, images)
+        text, is_json, files = await _call_elsewhere(action, tool, args, kwargs)
+    return p.ToolReturned(job.id, "returned", text, is_json, files)
 
 
 async def _call_elsewhere(action: Action, tool: Tool[..., Any], args: Any, kwargs: Any) -> Any:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from checkrein._tools.signature import is_async, origin, underlying
 from checkrein._vocabulary.context import Context
-from checkrein._vocabulary.conversation import Image, Message, ToolCall
+from checkrein._vocabulary.conversation import Document, Image, Message, ToolCall
 from checkrein._vocabulary.decisions import Decision
 from checkrein._vocabulary.reasons import StopReason
 from checkrein.hooks._verdicts import (
@@ -51,6 +51,8 @@ class ToolResult(Struct, frozen=True):
     failed: bool
     images: tuple[Image, ...] = ()
     """They are dropped along with the content if a verdict replaces or withholds it."""
+    documents: tuple[Document, ...] = ()
+    """So are these."""
 
 
 class StateChange(Struct, frozen=True):

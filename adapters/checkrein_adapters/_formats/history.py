@@ -8,8 +8,9 @@ from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
-from checkrein import Image, Message, ToolCall
-from checkrein.models import ModelRequest, Reply
+from checkrein import Document, Image, Message, ToolCall
+from checkrein.models import ModelError, ModelRequest, Reply
+from checkrein_adapters._formats import documents
 from checkrein_adapters._formats.dialects import Dialect
 from checkrein_adapters._formats.hosts import Host
 from checkrein_adapters._formats.images import SentImages
@@ -68,7 +69,7 @@ class History(ABC):
         start, self._seen = len(self._seen), ()  # If this fails, the next request starts over.
         for index in range(start, len(messages)):
             message = messages[index]
-            if message.images:
+            if has_files(message):
                 message = self._images.of(message)
             if message.role == "user":
                 self.add_user(message)
@@ -96,6 +97,12 @@ class History(ABC):
     def drop_images(self, rejection: str) -> bool:
         """Leave out the images that a rejection is about. Returns whether there were any."""
         if dropped := self._images.drop(self._seen, rejection):
+            self._seen = ()
+        return dropped
+
+    def drop_documents(self, error: ModelError) -> bool:
+        """Likewise for PDFs, or else make the error say that they are the cause."""
+        if dropped := documents.drop_or_explain(self._images, self._seen, error):
             self._seen = ()
         return dropped
 
@@ -177,9 +184,13 @@ def name_of(call: ToolCall) -> str:
     return _NOT_IN_A_NAME.sub("_", call.tool[:64]) or "unnamed"
 
 
-def in_base64(image: Image) -> str:
-    return base64.b64encode(image.data).decode()
+def has_files(message: Message) -> bool:
+    return bool(message.images or message.documents)
 
 
-def data_url(image: Image) -> str:
-    return f"data:{image.media_type};base64,{in_base64(image)}"
+def in_base64(file: Image | Document) -> str:
+    return base64.b64encode(file.data).decode()
+
+
+def data_url(file: Image | Document) -> str:
+    return f"data:{file.media_type};base64,{in_base64(file)}"

@@ -33,10 +33,13 @@ class SentImages:
 
     def __init__(self) -> None:
         self._trimmed: dict[int, tuple[Message, Message]] = {}
-        """By its `id`, a message that has lost images, and what is sent in its place."""
+        """By its `id`, a message that has lost images or PDFs, and what is sent in its place."""
 
     def of(self, message: Message) -> Message:
         return self._trimmed.get(id(message), (message, message))[1]
+
+    def substitute(self, message: Message, sent: Message) -> None:
+        self._trimmed[id(message)] = message, sent
 
     def drop(self, messages: Sequence[Message], rejection: str) -> bool:
         """Leave out the images that this rejection is about. Returns whether there were any."""
@@ -54,7 +57,7 @@ class SentImages:
             kept = tuple(i for place, i in enumerate(sent.images, first) if place not in places)
             first += len(sent.images)
             if len(kept) < len(sent.images):
-                self._trimmed[id(message)] = message, _with_only(message, kept)
+                self.substitute(message, _with_only(message, kept))
         return True
 
 

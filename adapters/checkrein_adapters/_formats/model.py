@@ -190,7 +190,9 @@ class HttpModel(Model):
         self._dialect = self._dialect.after(reason)
         if history.dialect.after(reason) != history.dialect:
             return True
-        return error.kind != "transient" and history.drop_images(reason)
+        if error.kind != "transient" and history.drop_images(reason):
+            return True
+        return history.drop_documents(error)
 
     def _history(self, request: ModelRequest) -> History:
         scratch = {} if request.scratch is None else request.scratch

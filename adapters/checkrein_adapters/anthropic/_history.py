@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from checkrein import Message
+from checkrein import Document, Image, Message
 from checkrein.models import ModelRequest
 from checkrein_adapters._formats import layout
 from checkrein_adapters._formats.history import (
@@ -11,6 +11,7 @@ from checkrein_adapters._formats.history import (
     RESULTS_READ,
     Entry,
     History,
+    has_files,
     in_base64,
     name_of,
     opens_with_a_reply,
@@ -34,7 +35,7 @@ class MessagesHistory(History):
     def add_result(self, message: Message, call_id: str) -> None:
         content = _content(message) or _text(NO_OUTPUT)
         block: Entry = {"type": "tool_result", "tool_use_id": call_id, "content": content}
-        if message.failed and not message.images:  # An error may hold only text.
+        if message.failed and not has_files(message):  # An error may hold only text.
             block["is_error"] = True
         self._add("user", [block])
 
@@ -65,8 +66,12 @@ def _text(text: str) -> list[Entry]:
 
 
 def _content(message: Message) -> list[Entry]:
-    sources = (
-        {"type": "base64", "media_type": image.media_type, "data": in_base64(image)}
-        for image in message.images
-    )
-    return _text(message.content) + [{"type": "image", "source": source} for source in sources]
+    return [
+        *({"type": "document", "source": _source(d), "title": d.name} for d in message.documents),
+        *_text(message.content),
+        *({"type": "image", "source": _source(image)} for image in message.images),
+    ]
+
+
+def _source(file: Image | Document) -> Entry:
+    return {"type": "base64", "media_type": file.media_type, "data": in_base64(file)}

@@ -5,12 +5,12 @@ import os
 import shlex
 import sys
 from collections.abc import Awaitable, Callable
-from typing import NoReturn
+from typing import NoReturn, Unpack
 
 import anyio
 import typer
 
-from checkrein import NotResumable, Outcome, Run, Runtime, Store
+from checkrein import NotResumable, Outcome, Run, Runtime, StartOptions, Store
 from checkrein_adapters.cli._errors import EXIT_CODES, FAILURE, REFUSED, reporting
 from checkrein_adapters.cli._follow import Decide, follow
 from checkrein_adapters.cli._location import Location
@@ -33,12 +33,13 @@ class Host:
         self._screen, self.notes = Screen(1), Screen(2)
         self.agent = load_agent(target)
 
-    def start(self, prompt: str, decide: Decide) -> NoReturn:
+    def start(self, prompt: str, decide: Decide, **options: Unpack[StartOptions]) -> NoReturn:
         """Start a run that the person owns, and exit with its code."""
 
         async def begin(runtime: Runtime, _: Store) -> Run:
+            options["owner"] = options["requester"] = self._by
             with reporting(ValueError):
-                return await runtime.start(self.agent, prompt, owner=self._by, requester=self._by)
+                return await runtime.start(self.agent, prompt, **options)
 
         raise typer.Exit(anyio.run(self._host, begin, decide, True))
 

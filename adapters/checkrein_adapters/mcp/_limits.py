@@ -8,6 +8,7 @@ PAGES: Final = 200
 SCHEMA_BYTES: Final = 200_000
 """One tool's schema and description together."""
 IMAGES: Final = 20
+DOCUMENTS: Final = 20
 CALLS_IN_FLIGHT: Final = 256
 NEWS_SECONDS: Final = 0.25
 """How far the announcement of a change is expected to trail the result of the call that made it."""

@@ -1,4 +1,4 @@
-"""A server's result, as text and images for a model."""
+"""A server's result, as text, images and PDFs for a model."""
 
 import base64
 import json
@@ -6,12 +6,14 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
+from urllib.parse import unquote
 
 from mcp import types
 
-from checkrein import Image
+from checkrein import Document, Image
 from checkrein_adapters.mcp import _limits as limits
 
+_Part = str | Image | Document
 _BAD_OUTPUT = re.compile(r"(MCP error -32602: )*Output validation error")
 
 
@@ -20,12 +22,17 @@ def came_after_the_work(error: str) -> bool:
     return _BAD_OUTPUT.match(error) is not None
 
 
-def content(result: types.CallToolResult, scrub: Callable[[str], str]) -> str | list[str | Image]:
-    texts, images = [], list[Image]()
+def content(result: types.CallToolResult, scrub: Callable[[str], str]) -> str | list[_Part]:
+    texts, images, documents = [], list[Image](), list[Document]()
     for block in result.content:
-        part = _read(block)
+        part = _read(block, scrub)
         if isinstance(part, str):
             texts.append(part)
+        elif isinstance(part, Document):
+            if result.is_error or len(documents) == limits.DOCUMENTS:
+                texts.append("[A PDF is left out.]")
+            else:
+                documents.append(part)
         elif result.is_error or len(images) == limits.IMAGES:
             texts.append("[An image is left out.]")
         else:
@@ -33,12 +40,12 @@ def content(result: types.CallToolResult, scrub: Callable[[str], str]) -> str | 
     if result.structured_content is not None and (result.is_error or _adds_something(result)):
         texts.append(json.dumps(result.structured_content, ensure_ascii=False))
     text = scrub("\n".join(texts))
-    if images:
-        return [text, *images] if text else [*images]
+    if images or documents:
+        return [text, *images, *documents] if text else [*images, *documents]
     return text
 
 
-def _read(block: types.ContentBlock) -> str | Image:
+def _read(block: types.ContentBlock, scrub: Callable[[str], str]) -> _Part:
     if isinstance(block, types.TextContent):
         return block.text
     if isinstance(block, types.ResourceLink):
@@ -48,7 +55,19 @@ def _read(block: types.ContentBlock) -> str | Image:
         return _image(block.data, block.mime_type)
     if isinstance(block.resource, types.TextResourceContents):
         return f"[Resource {block.resource.uri}]\n{block.resource.text}"
+    if (block.resource.mime_type or "").lower().startswith("application/pdf"):
+        return _document(block.resource.blob, scrub(unquote(str(block.resource.uri))))
     return _image(block.resource.blob, block.resource.mime_type)
+
+
+def _document(encoded: str, uri: str) -> str | Document:
+    try:
+        document = Document(base64.b64decode(encoded))
+    except ValueError as error:
+        return f"[Content of type application/pdf is left out. {error}.]"
+    with suppress(ValueError):  # the address may not end in a usable name
+        return Document(document.data, uri.partition("?")[0].rpartition("/")[2])
+    return document
 
 
 def _image(encoded: str, media_type: str | None) -> str | Image:

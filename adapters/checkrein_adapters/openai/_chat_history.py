@@ -11,6 +11,7 @@ from checkrein_adapters._formats.history import (
     Entry,
     History,
     data_url,
+    has_files,
     name_of,
     opens_with_a_reply,
     visible,
@@ -22,7 +23,7 @@ from checkrein_adapters.openai._chat_replay import Replay
 class ChatHistory(History):
     def begin(self, request: ModelRequest) -> None:
         self._shown: list[Entry] = []
-        """A tool message cannot hold images, so they follow the last result."""
+        """A tool message cannot hold images or PDFs, so they follow the last result."""
         if visible(request.instructions):
             self.entries.append({"role": "system", "content": request.instructions})
         if self.dialect.alternates and opens_with_a_reply(request):
@@ -31,14 +32,15 @@ class ChatHistory(History):
     def add_user(self, message: Message) -> None:
         self.end()
         text = visible(message.content)
-        content = _parts(text) + _images(message) if message.images else text or EMPTY
+        content = _parts(text) + _files(message) if has_files(message) else text or EMPTY
         self._add({"role": "user", "content": content})
 
     def add_result(self, message: Message, call_id: str) -> None:
-        text = visible(message.content) or ("(see the images)" if message.images else NO_OUTPUT)
+        what = "Files" if message.documents else "Images" if message.images else None
+        text = visible(message.content) or (f"(see the {what.lower()})" if what else NO_OUTPUT)
         self.entries.append({"role": "tool", "tool_call_id": call_id, "content": text})
-        if message.images:
-            self._shown += _parts(f"Images returned by the tool call {call_id}:") + _images(message)
+        if what:
+            self._shown += _parts(f"{what} returned by the tool call {call_id}:") + _files(message)
 
     def add_assistant(self, message: Message, kept: Any, reasoning: bool) -> None:
         self.end()
@@ -103,5 +105,9 @@ def _parts(content: str | list[Entry] | None) -> list[Entry]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
 
 
-def _images(message: Message) -> list[Entry]:
-    return [{"type": "image_url", "image_url": {"url": data_url(i)}} for i in message.images]
+def _files(message: Message) -> list[Entry]:
+    images = [{"type": "image_url", "image_url": {"url": data_url(i)}} for i in message.images]
+    return images + [
+        {"type": "file", "file": {"filename": document.name, "file_data": data_url(document)}}
+        for document in message.documents
+    ]

@@ -12,6 +12,7 @@ from checkrein_adapters._formats.history import (
     Entry,
     History,
     data_url,
+    has_files,
     name_of,
     opens_with_a_reply,
     visible,
@@ -36,7 +37,7 @@ class ResponsesHistory(History):
             self.entries.append({"type": "message", "role": "user", "content": content})
 
     def add_result(self, message: Message, call_id: str) -> None:
-        output = _content(message) if message.images else visible(message.content) or NO_OUTPUT
+        output = _content(message) if has_files(message) else visible(message.content) or NO_OUTPUT
         self.entries.append({"type": "function_call_output", "call_id": call_id, "output": output})
 
     def add_assistant(self, message: Message, kept: Any, reasoning: bool) -> None:
@@ -73,7 +74,12 @@ class ResponsesHistory(History):
 
 def _content(message: Message) -> list[Entry]:
     text = [{"type": "input_text", "text": message.content}] if visible(message.content) else []
-    return text + [
+    images = [
         {"type": "input_image", "image_url": data_url(image), "detail": "auto"}
         for image in message.images
     ]
+    documents = [
+        {"type": "input_file", "filename": document.name, "file_data": data_url(document)}
+        for document in message.documents
+    ]
+    return text + images + documents

@@ -93,12 +93,13 @@ def _request(messages: list[Message], asked: _Asked) -> pai.ModelRequest:
 
 def _content(messages: list[Message], blank: str) -> Any:
     text = "\n\n".join(message.content for message in messages if visible(message.content)) or blank
-    images = [
-        pai.BinaryContent(image.data, media_type=image.media_type)
-        for message in messages
-        for image in message.images
-    ]
-    return [text, *images] if images else text
+    files: list[str | pai.BinaryContent] = []
+    for message in messages:
+        files += (pai.BinaryContent(i.data, media_type=i.media_type) for i in message.images)
+        for document in message.documents:  # few of its providers are sent a file's own name
+            files.append(f"The PDF {document.name}:")
+            files.append(pai.BinaryContent(document.data, media_type=document.media_type))
+    return [text, *files] if files else text
 
 
 def _response(message: Message, kept: dict[str, Any]) -> pai.ModelResponse:

@@ -15,6 +15,7 @@ from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.output import OutputObjectDefinition
 
 from checkrein.models import Model, ModelError, ModelRequest, Price, Reply
+from checkrein_adapters._formats import documents
 from checkrein_adapters._formats.images import SentImages
 from checkrein_adapters._formats.schemas import strict
 from checkrein_adapters._formats.tools import ToolCache, Tools
@@ -162,6 +163,8 @@ class PydanticAIModel(Model):
         self, request: ModelRequest, sent: _Conversation, schema: object, error: ModelError
     ) -> bool:
         """A rejection costs nothing. Leave out for good what it is about, if that can be done."""
+        if documents.drop_or_explain(sent.images, request.messages, error):
+            return True
         if error.kind not in ("permanent", "overflow"):
             return False
         text, messages = str(error), request.messages

@@ -7,7 +7,7 @@ import os
 import anyio
 from msgspec.structs import asdict, replace
 
-from checkrein import Budget, Image, Message, RunExists
+from checkrein import Budget, Document, Image, Message, RunExists
 from checkrein.stores import RunRecord
 from checkrein_adapters.service import _wire
 from checkrein_adapters.service._problems import Refusal
@@ -32,6 +32,7 @@ async def start_run(visit: Visit, body: _wire.NewRun, headers: _wire.StartHeader
                 agent,
                 body.prompt,
                 images=[Image(data) for data in body.images],
+                documents=[Document(sent.data, sent.name) for sent in body.documents],
                 history=[Message(said.role, said.content) for said in body.history],
                 deps=deps,
                 budget=budget,

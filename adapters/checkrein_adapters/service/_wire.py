@@ -48,12 +48,20 @@ class Message(_Input, frozen=True):
     content: Text
 
 
+class Document(_Input, frozen=True):
+    """A PDF. The model is told its `name`."""
+
+    data: bytes
+    name: Annotated[str, Meta(min_length=1, max_length=200)] = "document.pdf"
+
+
 class NewRun(_Input, frozen=True):
     agent: Name
     prompt: Text
     budget: NarrowerBudget | None = None
     history: Annotated[tuple[Message, ...], Meta(max_length=10_000)] = ()
     images: Annotated[tuple[bytes, ...], Meta(max_length=100)] = ()
+    documents: Annotated[tuple[Document, ...], Meta(max_length=20)] = ()
 
 
 class Cancellation(_Input, frozen=True):

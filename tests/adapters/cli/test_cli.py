@@ -67,6 +67,16 @@ def test_usage_errors(arguments):
     assert done.stderr
 
 
+def test_files_go_with_the_prompt():
+    Path("a.pdf").write_bytes(b"%PDF-1.7")
+    Path("b.gif").write_bytes(b"GIF89a...")
+    done = run("lists_files", "--json", "--document", "a.pdf", "--image", "b.gif")
+    assert outcome_of(done).output == "(<Document 'a.pdf', 8 bytes>,) (<Image image/gif, 9 bytes>,)"
+    for name, why in ("b.gif", "not a PDF"), ("c.pdf", "No such file"):
+        done = run("lists_files", "--document", name)
+        assert done.returncode == 2 and f"{name}: " in done.stderr and why in done.stderr
+
+
 def test_the_manuals_example():
     Path("valves.py").write_text(re.search(r"```python\n(.*?)```", MANUAL, re.DOTALL)[1])
     done = cli("run", "valves:agent", "Stop the leak", answers='e {"valve": "V-8"}\ny\n')

@@ -9,7 +9,7 @@ import re
 import jsonschema_rs
 import pytest
 
-from checkrein import Agent, Budget, Image, StopReason, events, hooks
+from checkrein import Agent, Budget, Document, Image, StopReason, events, hooks
 from checkrein.testing import call
 from checkrein_adapters.mcp import MCPClient
 from checkrein_adapters.openai import OpenAIChat
@@ -297,3 +297,18 @@ async def test_a_call_is_not_sent_to_a_tool_that_has_changed_under_it(peer, how)
     assert (ran, statuses(outcome)) == ("count ran 1", [("set", "failed")])
     assert [name for name in peer.calls if name != "append"] == ["count"]
     assert repeats(client.tools()) == {"read": "allowed", "append": "allowed", "count": None}
+
+
+@pytest.mark.anyio
+async def test_an_embedded_pdf_becomes_a_document(peers):
+    def resource(uri, data):
+        blob = base64.b64encode(data).decode()
+        fields = {"uri": uri, "mimeType": "application/pdf", "blob": blob}
+        return {"type": "resource", "resource": fields}
+
+    pdf = b"%PDF-1.7"
+    content = [resource("file:///a/b%20c.pdf", pdf), resource("x://y/", pdf), resource("x:z", b"?")]
+    step = replying("read", result={"content": content})
+    result = (await ask(peers("stdio").client().tools(), step)).messages[-2]
+    assert result.documents == (Document(pdf, "b c.pdf"), Document(pdf))
+    assert "is left out. The document is not a PDF" in result.content

@@ -24,7 +24,7 @@ from pydantic_ai.providers.bedrock import BedrockProvider
 from pydantic_ai.providers.google import GoogleProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from checkrein import Agent, Budget, Image, Runtime, events, tool
+from checkrein import Agent, Budget, Document, Image, Runtime, events, tool
 from checkrein.stores import MemoryStore
 from checkrein_adapters.pydantic_ai import PydanticAIModel
 from support import approve_all, of, play
@@ -426,3 +426,18 @@ async def test_a_real_model_calls_a_tool_and_answers(make):
     outcome = await play(agent, "What is the weather in Paris?")
     assert (outcome.reason, outcome.usage.estimated) == ("completed", False), outcome.detail
     assert outcome.output and of(outcome, events.ToolFinished)[0].status == "ok"
+
+
+@pytest.mark.parametrize("build", [openai, responses, anthropic])
+async def test_a_pdf_is_sent_and_its_rejection_is_explained(server, build):
+    pdf = Document(b"%PDF-1.7 a plan", name="plan.pdf")
+
+    async def fetch() -> Document:
+        return pdf
+
+    server.script(Reply(Call(name="fetch"), end="calls"), error(400, "The PDF was not valid"))
+    model = build(server.url, profile={"supports_inline_system_prompts": False})
+    outcome = await play(agent_of(model, tools=[fetch]), documents=[pdf])
+    for part in base64.b64encode(pdf.data).decode(), "The PDF plan.pdf":
+        assert sent(server).count(part) == 2
+    assert outcome.detail.startswith("The model takes no PDFs")

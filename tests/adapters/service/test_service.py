@@ -206,6 +206,14 @@ def test_overlapping_conversations_share_nothing(server):
     assert at_once(converse, markers) == [f"{marker} | Yes? | Look[image]" for marker in markers]
 
 
+def test_a_prompt_may_bring_pdfs(server):
+    app, data = server["app"], base64.b64encode(b"%PDF-1.7").decode()
+    run = app.stopped(
+        app.start("Read", documents=[{"data": data, "name": "a.pdf"}, {"data": data}])
+    )
+    assert run["outcome"]["output"] == "Read[a.pdf: %PDF-1.7][document.pdf: %PDF-1.7]"
+
+
 def test_a_repeated_key_gives_the_same_run_but_only_for_the_same_caller_and_body(server):
     key = {"Idempotency-Key": unique()}
 
@@ -242,6 +250,7 @@ def test_bad_requests_get_a_problem_that_names_the_cause(server):
         (root.post("/runs", json=good | {"owner": "x"}), "invalid", "owner"),
         (root.post("/runs", json=good | {"agent": "x"}), "unknown_agent", "clerk"),
         (root.post("/runs", json=good | {"images": ["AAAA"]}), "invalid", "PNG"),
+        (root.post("/runs", json=good | {"documents": [{"data": "AAAA"}]}), "invalid", "PDF"),
         (root.post("/runs", json=good | {"budget": {"turns": -1}}), "invalid", "turns"),
         (root.post("/runs", content=b"{", headers=json), "malformed", "JSON"),
         (root.post("/runs", content=b'{"agent":"\xff"}', headers=json), "malformed", "UTF-8"),

@@ -1,15 +1,29 @@
 """`checkrein run`: one run of the user's own agent."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, TypeVar
 
 import typer
 
+from checkrein import Document, Image
 from checkrein_adapters.cli import _options as o
 from checkrein_adapters.cli._approval import Approver
 from checkrein_adapters.cli._errors import CommandError
 from checkrein_adapters.cli._host import Host
 from checkrein_adapters.cli._models import BaseUrl, ModelName, PriceText, chosen_model, price_from
+from checkrein_adapters.cli._text import visible
+
+_File = TypeVar("_File")
+_Documents = Annotated[
+    list[Path] | None,
+    typer.Option("--document", metavar="FILE", help="A PDF to send with the prompt. Repeatable."),
+]
+_Images = Annotated[
+    list[Path] | None,
+    typer.Option("--image", metavar="FILE", help="An image to send with the prompt. Repeatable."),
+]
 
 
 def run(
@@ -22,6 +36,8 @@ def run(
     model: ModelName = None,
     base_url: BaseUrl = None,
     price: PriceText = None,
+    document: _Documents = None,
+    image: _Images = None,
 ) -> None:
     """Run an agent, and ask you about calls that need approval.
 
@@ -31,6 +47,8 @@ def run(
     if price is not None and model is None:
         raise CommandError("--price needs --model")
     chosen = chosen_model(model, base_url, price_from(price))
+    documents = [_read(path, Document) for path in document or ()]
+    images = [_read(path, lambda data, _: Image(data)) for path in image or ()]
     host = Host(target, store, by, as_json=as_json)
     if chosen is not None:
         try:
@@ -38,4 +56,12 @@ def run(
         except ValueError as error:
             advice = ", which here is --price INPUT,OUTPUT" if chosen.price is None else ""
             raise CommandError(f"{error}{advice}") from None
-    host.start(prompt, Approver(host.notes, by, held).decide)
+    host.start(prompt, Approver(host.notes, by, held).decide, documents=documents, images=images)
+
+
+def _read(path: Path, make: Callable[[bytes, str], _File]) -> _File:
+    try:
+        return make(path.read_bytes(), path.name)
+    except (OSError, ValueError) as error:
+        why = error.strerror if isinstance(error, OSError) else error
+        raise CommandError(f"{visible(str(path))}: {why}") from None
