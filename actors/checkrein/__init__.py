@@ -20,11 +20,13 @@ from checkrein._vocabulary.errors import (
     UnknownRun,
 )
 from checkrein._vocabulary.reasons import StopReason
+from checkrein._vocabulary.waiting import Answer, Wait
 from checkrein.models import Model
 from checkrein.stores import Store
 
 __all__ = [
     "Agent",
+    "Answer",
     "Approve",
     "Budget",
     "Context",
@@ -52,6 +54,7 @@ __all__ = [
     "ToolCall",
     "UnknownRun",
     "Usage",
+    "Wait",
     "approvers",
     "events",
     "hooks",

@@ -92,22 +92,32 @@ class Agent(Generic[Output]):
         approval: NeedsApproval = False,
         max_calls: int | None = None,
         enabled: Enabled | None = None,
+        handoff: bool = False,
     ) -> Tool[..., Any]:
-        """A tool that hands this agent a task, within the caller's budget, deadline and policy."""
+        """A tool that hands this agent a task, within the caller's budget, deadline and policy.
+
+        With `handoff` it is handed the whole conversation, and its answer is the caller's.
+        """
 
         def delegate(task: Annotated[str, "What to do, with all that is needed to do it."]) -> str:
             raise RuntimeError("A sub-agent runs only when another agent calls it")
 
-        delegate.__doc__ = description or f"Hand a task to the {self.name} agent."
+        def take_over(task: Annotated[str, "A note for it. It sees the conversation."] = "") -> str:
+            return delegate(task)
+
+        require_type("handoff", handoff, bool)
+        function, what = (take_over, "the conversation over") if handoff else (delegate, "a task")
+        function.__doc__ = description or f"Hand {what} to the {self.name} agent."
         made = Tool(
-            delegate,
+            function,
             name=name or self.name,
             approval=approval,
             max_calls=max_calls,
             enabled=enabled,
         )
         has_effects = any(traits.alone for traits in self._plan.tools.values())
-        made._agent, made._traits = self, msgspec.structs.replace(made._traits, alone=has_effects)
+        made._traits = msgspec.structs.replace(made._traits, alone=has_effects, handoff=handoff)
+        made._agent = self
         return made
 
     def run_sync(
@@ -120,7 +130,7 @@ class Agent(Generic[Output]):
         deps: object = None,
         budget: Budget | None = None,
     ) -> Outcome[Output]:
-        """For scripts: one run in a runtime of its own. A pause for approval cannot be resumed."""
+        """For scripts: one run in a runtime of its own. A pause cannot be resumed."""
         from checkrein._api.runtime import Runtime
 
         with suppress(anyio.NoEventLoopError):
@@ -248,6 +258,13 @@ class Agent(Generic[Output]):
         for model in self._models:
             if model.context_window is not None:
                 require_amount("context_window", model.context_window, whole=True, least=256)
+        for name, child in self._children.items():
+            ours, theirs = self.output or str, child.output or str
+            if self._tools[name]._traits.handoff and ours != theirs:
+                raise ValueError(
+                    f"Agent {self.name!r} hands off to {child.name!r}, so their output types must "
+                    f"match, but they are {ours!r} and {theirs!r}"
+                )
         known: dict[str, object] = {}
         for tool in (tool for agent in self._tree() for tool in agent._tools.values()):
             identity = tool._agent or tool._identity

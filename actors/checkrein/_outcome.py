@@ -33,7 +33,7 @@ class Effect(Struct, frozen=True):
 
 
 class PendingCall(Struct, frozen=True):
-    """A call that waits for a person. A decision names it by `id`."""
+    """A call that waits. A decision or an answer names it by `id`."""
 
     id: str
     tool: str
@@ -41,6 +41,10 @@ class PendingCall(Struct, frozen=True):
     reason: str
     path: tuple[str, ...] = ()
     """The sub-agent tools that lead to the call, from the outermost in."""
+    kind: Literal["approval", "input"] = "approval"
+    """An approval takes `Approve` or `Decline`, and an input takes `Answer`."""
+    due_at: float | None = None
+    """When an input's timer runs out, in Unix time."""
 
 
 class Outcome(Struct, Generic[Output], frozen=True):
@@ -62,3 +66,5 @@ class Outcome(Struct, Generic[Output], frozen=True):
     trace: list[Event]
     persisted: bool
     """Whether the store had saved this stop when the outcome went out."""
+    agent: str = ""
+    """Who gave `output`: the run's agent, or the one that it handed the conversation to."""

@@ -19,6 +19,8 @@ __all__ = [
     "Event",
     "HookFailed",
     "HookVerdict",
+    "InputReceived",
+    "InputRequested",
     "Instructed",
     "LoopStalled",
     "ModelCalled",
@@ -53,7 +55,7 @@ class RunStarted(_Event, frozen=True):
 
 
 class RunResumed(_Event, frozen=True):
-    """Every pending call has a decision, and the run goes on."""
+    """Every pending call has a decision or an answer, and the run goes on."""
 
 
 class RunRecovered(_Event, frozen=True):
@@ -180,6 +182,25 @@ class ApprovalDecided(_Event, frozen=True):
     reason: str
 
 
+class InputRequested(_Event, frozen=True):
+    """A tool returned `Wait`."""
+
+    call_id: str
+    tool: str
+    arguments: dict[str, Any]
+    reason: str
+    due_at: float | None
+
+
+class InputReceived(_Event, frozen=True):
+    """A wait is over. The answer is in `ToolFinished`, once the hooks have seen it."""
+
+    call_id: str
+    tool: str
+    by: str | None
+    """Who answered, or `None` if the timer ran out."""
+
+
 class ToolStarted(_Event, frozen=True):
     """A call was sent to the executor. `ToolFinished` says whether it really began."""
 
@@ -210,7 +231,7 @@ class EffectSettled(_Event, frozen=True):
 
 
 class SubAgentEvent(_Event, frozen=True):
-    """An event of the sub-agent that answers a call. Approvals come unwrapped instead."""
+    """An event of the sub-agent that answers a call. Approvals and inputs come unwrapped."""
 
     call_id: str
     agent: str
@@ -255,6 +276,8 @@ Event = (
     | HookFailed
     | ApprovalRequested
     | ApprovalDecided
+    | InputRequested
+    | InputReceived
     | ToolStarted
     | ToolFinished
     | EffectSettled

@@ -25,6 +25,10 @@ EVERYTHING = {
     *(f"agent found: {way}" for way in ("listed", "agent_for", "started", "none")),
     *(f"store raises {error}" for error in ("StoreUnavailable", "TimeoutError", "StoreError")),
     "outcome ahead of a crowd",
+    "early answer",
+    "input beside an approval",
+    "timer runs out",
+    "answer after a hand-off",
 }
 
 
@@ -72,7 +76,7 @@ def test_the_checker_catches_a_break_under_the_name_of_its_guarantee(fault):
 
 
 def test_each_guarantee_has_a_break():
-    guarantees = {*(f"G{n}" for n in range(1, 9)), "clock", "liveness"}
+    guarantees = {*(f"G{n}" for n in range(1, 9)), "clock", "liveness", "waits", "hand-offs"}
     assert {fault.guarantee for fault in BREAKS} == guarantees
 
 

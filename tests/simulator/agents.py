@@ -3,7 +3,7 @@
 import functools
 import sys
 
-from checkrein import Agent, Context, NotApplied, SpendLimit, approvers, hooks, tool
+from checkrein import Agent, Context, NotApplied, SpendLimit, Wait, approvers, hooks, tool
 from checkrein._tools.signature import Signature
 from simulator import model, tailoring
 from simulator.facts import NEVER, ToolRun
@@ -49,7 +49,8 @@ def _build(world, plan, release):
     if plan.child and "helper" not in release.lacks:
         helper = _build(world, plan.child, release)
         enabled = tailoring.enabled(plan.owner, "helper") if plan.switched == "helper" else None
-        tools.append(helper.as_tool(name="helper", approval=plan.child.gated, enabled=enabled))
+        options = {"approval": plan.child.gated, "handoff": plan.child.handoff}
+        tools.append(helper.as_tool(name="helper", enabled=enabled, **options))
     limit, is_tailored = world.plan.spend_limit, world.has("tailored")
     rules = [approvers.role(role(plan.owner)), approvers.not_requester(), _on_duty(plan.owner)]
     return Agent(
@@ -103,10 +104,16 @@ def _tool(plan, owner, default, key_scope, is_switched):
         world, job, agent = _whereabouts(ctx, f"the tool {plan.name}", owner)
         stretch, key = world.stretch_of(job), ctx.idempotency_key
         run = ToolRun(agent, stretch, plan, n, note, size, key, job.holder, world.now())
+        run.call_id = ctx.call_id
         job.tool_runs.append(run)
         world.say(f"{agent.name}: {plan.name}({n}, {note!r}, {size}) begins")
         try:
+            waits = plan.waits and world.chance(0.7)
+            if waits and world.chance(0.25):
+                world.report_back(job, run)
             result = await _work(world, run)
+            if waits:
+                result = _wait(world, run)
             run.returned = not ctx.cancelled
             return result
         finally:
@@ -143,6 +150,14 @@ def _tool(plan, owner, default, key_scope, is_switched):
         max_calls=plan.max_calls,
         concurrency=plan.concurrency,
     )
+
+
+def _wait(world, run):
+    seconds = world.rng.choice((None, None, 0, 0.05, 0.4))
+    run.wait = Wait(world.text("well?", run.agent), seconds)
+    run.is_ignored = seconds is not None and world.chance(0.6)
+    world.say(f"{run.agent.name}: {run.call_id} waits", run.wait)
+    return run.wait
 
 
 async def _work(world, run):

@@ -2,7 +2,18 @@
 
 from contextlib import suppress
 
-from checkrein import Approve, Decline, NotResumable, NotRunning, Overloaded, UnknownRun
+from msgspec.structs import replace
+
+import checkrein
+from checkrein import (
+    Approve,
+    Decline,
+    NotResumable,
+    NotRunning,
+    Overloaded,
+    PendingCall,
+    UnknownRun,
+)
 from checkrein.stores import StoreError
 from simulator import agents, crowd
 from simulator.facts import NEVER, Answer, Cancel
@@ -77,7 +88,15 @@ async def watch(world, host, job, stretch):
         for _ in range(world.rng.choice((1, 1, 2, 3))):
             wait = world.rng.choice((0, 0, 0.01, 0.12)) + SLOW * world.has("slow_people")
             some_host(world).call(decide, job, outcome.pending, after=wait)
-    elif outcome.persisted and any(e.status == "unknown" for e in outcome.effects):
+        if any(call.due_at for call in outcome.pending):
+            some_host(world).call(recover, after=world.rng.choice((0.01, 0.06, 0.41)))
+    elif outcome.agent != job.plan.title:
+        world.counts["answer after a hand-off"] += 1
+    if (
+        not outcome.pending
+        and outcome.persisted
+        and any(e.status == "unknown" for e in outcome.effects)
+    ):
         some_host(world).call(settle, job, outcome.effects)
     if await stretch.handle.wait() != outcome:
         world.complaints.append(("G1", f"{job.plan.name} gave two outcomes for one stretch"))
@@ -85,12 +104,21 @@ async def watch(world, host, job, stretch):
 
 async def decide(world, host, job, pending):
     calm = world.calm.is_set()
+    if not world.counts["clock_jump"]:  # else a timer can be hours away
+        ignored = {run.call_id for run in job.tool_runs if run.is_ignored}
+        if not (pending := [c for c in pending if not (c.due_at and c.id in ignored)]):
+            return
+    if len({call.kind for call in pending}) > 1:
+        world.counts["input beside an approval"] += 1
     chosen = pending if calm or world.chance(0.8) else [world.rng.choice(pending)]
     owner = job.plan.owner
     (other,) = set(OWNERS) - {owner}
-    by, roles, entitled = "sam", (agents.role(owner),), True
+    by, roles, entitled, is_amiss = "sam", (agents.role(owner),), True, False
     if not calm and world.chance(0.2):
-        if world.has("approver_rules") and world.chance(0.8):
+        is_ruled = any(call.kind == "approval" for call in chosen)
+        if world.has("waits") and world.chance(0.4):  # it counts only if the call has moved on
+            chosen, is_amiss = [_as_the_other_kind(call) for call in chosen], True
+        elif is_ruled and world.has("approver_rules") and world.chance(0.8):
             outsiders = ("eve", (agents.role(other),)), ("asker", roles), ("off-duty", roles)
             (by, roles), entitled = world.rng.choice(outsiders), False
         else:
@@ -102,11 +130,27 @@ async def decide(world, host, job, pending):
     if len(job.answers) > len({a.pending.id for a in job.answers}):
         world.counts["racing decisions"] += 1
     await resume(world, host, job, answers, owner)
-    if not calm and (len(chosen) < len(pending) or not entitled):
+    if not calm and (len(chosen) < len(pending) or is_amiss or not entitled):
         some_host(world).call(attend, job, after=0.01)
 
 
+def _as_the_other_kind(call):
+    return replace(call, kind="input" if call.kind == "approval" else "approval")
+
+
+async def report_back(world, host, job, run):
+    """A webhook, which knows only the ids that the tool gave it."""
+    if job.run_id:
+        world.counts["early answer"] += 1
+        call = PendingCall(run.call_id, run.tool.name, {}, "", kind="input")
+        answer = Answer(call, _decision(world, job, call, "ci", ()), True, world.now())
+        await resume(world, host, job, [answer], job.plan.owner)
+
+
 def _decision(world, job, call, by, roles):
+    if call.kind == "input":
+        text = world.text(f"answer #{world.serial()}.", job.plan)
+        return checkrein.Answer(call.id, text if world.chance(0.7) else {"said": text}, by=by)
     roll = world.rng.random()
     if roll < 0.15:
         job.excuses.add("escalated_to_person")
@@ -134,6 +178,8 @@ async def resume(world, host, job, answers, owner):
     except (Overloaded, *_STORE_ERRORS) as error:
         world.say("resume raises", type(error).__name__)
     else:
+        if recovered := job.stretches.pop(OPENING.get(), None):  # to bring it to its pause
+            job.stretches[world.serial()] = recovered
         _opened(world, host, job, run)
 
 

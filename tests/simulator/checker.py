@@ -9,9 +9,11 @@ from typing import NamedTuple
 from checkrein import events
 from simulator import (
     checks_of_effects,
+    checks_of_handoffs,
     checks_of_privacy,
     checks_of_spending,
     checks_of_time,
+    checks_of_waits,
     tailoring,
 )
 from simulator.facts import NEVER
@@ -41,9 +43,9 @@ def _outcomes(job):
 
 
 def one_ending(world, job):
-    ended = [o for o in _outcomes(job) if o.persisted and o.reason != "awaiting_approval"]
+    ended = [o for o in _outcomes(job) if o.persisted and not o.reason.is_pause]
     stops = [e for e in job.ledger if isinstance(e, events.RunStopped)]
-    stops = [stop for stop in stops if stop.reason != "awaiting_approval"]
+    stops = [stop for stop in stops if not stop.reason.is_pause]
     reasons = {*job.endings, *(each.reason for each in ended + stops)}
     if job.final and not job.final.pending:
         reasons.add(job.final.reason)
@@ -97,7 +99,16 @@ def first_cause(world, job):
         if outcome is None or (outcome.reason == "crashed" and not outcome.persisted):
             continue
         first = min((cancel.asked for cancel in job.cancels), default=NEVER)
-        if outcome.reason == "cancelled" and stretch.vetoed < first and _is_plain(stretch):
+        is_unread = world.has("thin_slices") and (  # the veto's reason was still being redacted
+            stretch.vetoed.time == first.time
+            or stretch.host.was_frozen(stretch.vetoed.time, first.time)
+        )
+        if (
+            outcome.reason == "cancelled"
+            and stretch.vetoed < first
+            and _is_plain(stretch)
+            and not is_unread
+        ):
             yield "a cancel took the place of the veto that came before it"
         for call in _calls_cut_short(job, stretch):
             rival = outcome.limit == "seconds" or (
@@ -198,6 +209,12 @@ _OF_EACH_RUN = (
     ("liveness", checks_of_effects.keys_stay_with_their_owner),
     ("G5", tailoring.only_enabled_tools),
     ("G1", tailoring.instructions_are_kept),
+    ("waits", checks_of_waits.answered_once),
+    ("waits", checks_of_waits.the_answer_is_the_result),
+    ("waits", checks_of_waits.not_run_again),
+    ("waits", checks_of_waits.timers_are_never_early),
+    ("hand-offs", checks_of_handoffs.the_conversation_is_handed_over),
+    ("hand-offs", checks_of_handoffs.the_answer_is_the_named_agents),
 )
 _OF_THE_WORLD = (
     ("G1", watchers_close),

@@ -179,6 +179,9 @@ def results_are_kept(world, job):
     """An effect that a host saw return stays known, unless that host goes or loses the run."""
     effects = [run for run in job.tool_runs if run.tool.repeat]
     in_doubt = {_call(r.tool.name, r.n, r.note) for r in effects if not _was_seen(job, r)}
+    for _, host, write in job.writes:  # a host may go between an intent and its tool
+        if write.intent and _is_gone(job, host):
+            in_doubt.add(_call(write.intent.tool, **json.loads(write.intent.arguments)))
     seen = {_call(run.tool.name, run.n, run.note) for run in effects} - in_doubt
     listed = [(e.tool, e.arguments, e.status) for e in (job.final.effects if job.final else ())]
     listed += [(e.tool, json.loads(e.arguments or "{}"), e.status) for e in job.journal]
@@ -194,5 +197,8 @@ def _was_seen(job, run):
         or run.tool.name in outcome.abandoned
         or (run.agent.parent and outcome.abandoned)
     )
-    is_gone = host.dead or host.was_shut_down or host in job.losers
-    return run.returned and not (given_up or is_gone or host.met_lasting_error)
+    return run.returned and not (given_up or _is_gone(job, host))
+
+
+def _is_gone(job, host):
+    return host.dead or host.was_shut_down or host in job.losers or host.met_lasting_error

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from itertools import groupby, permutations
+from itertools import combinations, groupby, permutations
 
 from simulator.facts import NEVER
 from simulator.scenario import OWNERS
@@ -46,10 +46,15 @@ def _cost(job):
 def _bills(job):
     """A reply that was cut off, or lost with its host, may be charged as its input alone.
 
-    Only in a shortened conversation can the input be above its estimate, and so overshoot.
+    Only with a shortened conversation or fewer tools can the input be above its estimate.
     """
     shortened = any(c.error == "overflow" or c.request.summarising for c in job.model_calls) or any(
         "cleared" in message.content for c in job.model_calls for message in c.request.messages
+    )
+    shortened |= any(
+        len(later.request.declared) < len(call.request.declared)
+        for call, later in combinations(job.model_calls, 2)
+        if later.agent is call.agent and call.agent.switched
     )
     last = {call.conversation or call: call for call in job.model_calls}.values()
     for call in job.model_calls:
@@ -102,6 +107,6 @@ def _failures_shown(messages):
         if is_batch and all(message.failed for message in group):
             own = [message.content for message in group if "sub-agent" not in message.content]
             streaks.update({name for text in own for name in _BROKEN.findall(text)})
-        elif is_batch or any(message.content.startswith("Go") for message in group):
-            streaks.clear()
+        elif is_batch or any(m.content.startswith("Go") or "All done" in m.content for m in group):
+            streaks.clear()  # after a hand-off, what came before the answer was another agent's
     return streaks

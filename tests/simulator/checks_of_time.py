@@ -98,6 +98,8 @@ def wall_clock_is_followed(world, job):
         for event in _own_events(job, stretch) if stretch.outcome else ():
             if not _was_shown(world, event.at, stretch.asked.time, stretch.stopped.time):
                 yield f"{type(event).__name__} is at {event.at:.3f}, which is not when it happened"
+    if any(run.wait and run.wait.seconds is not None for run in job.tool_runs):
+        return  # its records have the times of timers; see checks_of_waits.py
     for expires_at, (sent, host) in job.expiries.items():
         since = max(
             (s.asked.time for s in job.stretches.values() if s.asked.time < sent), default=0

@@ -58,6 +58,7 @@ class _Log(logging.Handler):
 
 async def _direct(world):
     world.strike = lambda host: _strike(world, host)
+    world.report_back = lambda *args: callers.some_host(world).call(callers.report_back, *args)
     for _ in range(world.plan.hosts):
         Host(world)
     for number, job in enumerate(world.jobs.values()):

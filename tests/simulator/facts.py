@@ -76,6 +76,11 @@ class ToolRun:
     """When the runtime was told that it had changed nothing."""
     returned: bool = False
     """It gave its result before anybody had asked it to stop."""
+    call_id: str = ""
+    wait: Any = None
+    """The `Wait` that it returned."""
+    is_ignored: bool = False
+    """Nobody will answer it, so its timer must."""
 
 
 @fact
@@ -91,7 +96,7 @@ class Cancel:
 
 @fact
 class Answer:
-    """One person's decision on one pending call."""
+    """One person's decision on one pending call, or their answer to it."""
 
     pending: Any
     decision: Any

@@ -114,6 +114,8 @@ class Link(Store):
         if not receipt.accepted:
             return
         job = world.job_of(record.owner, record.agent) if record else world.job_with(write.run_id)
+        if any(b'"input_received"' in line and b'"by":null' in line for line in write.events):
+            world.counts["timer runs out"] += 1
         job.writes.append((world.now(), self._host, write))
         job.run_id, job.holder = write.run_id, self._host if write.host else None
         if record is not None:

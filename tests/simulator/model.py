@@ -18,6 +18,14 @@ def build(world, plan):
     return Fallback(first, FickleModel(world, plan, 2)) if world.has("fallback") else first
 
 
+def _task(plan, messages):
+    if not plan.handoff:
+        return next((m.content for m in messages if m.content.startswith("Go")), "")
+    handed = [m.call_id for m in messages if m.content.startswith(f"The {plan.title} agent has")]
+    calls = (made for message in messages for made in message.calls)
+    return next((made.arguments["task"] for made in calls if made.id in handed[-1:]), "")
+
+
 class FickleModel(Model):
     """`rank` is its place in a `Fallback`, and what a token of its input costs."""
 
@@ -32,7 +40,7 @@ class FickleModel(Model):
         world, job = self._world, self._job
         scratch = request.scratch
         conversation = None if scratch is None else scratch.setdefault("id", world.serial())
-        task = masked(next((m.content for m in request.messages if m.content.startswith("Go")), ""))
+        task = masked(_task(self._plan, request.messages))
         stretch = world.stretch_of(job)
         fact = ModelCall(self._plan, stretch, request, self._rank, conversation, task, world.now())
         job.model_calls.append(fact)

@@ -42,6 +42,8 @@ FEATURES = {
     "crowd": 0.025,
     "slow_people": 0.02,
     "lasting_errors": 0.35,
+    "waits": 0.22,
+    "handoffs": 0.1,
 }
 """The chance of each in a seed. Few at a time reach deeper than all at once."""
 
@@ -51,6 +53,7 @@ _BRINGS = {
     "deploy": {"store": 1, "effects": 0.8, "approvals": 0.6, "durable": 0.8},
     "tenants": {"effects": 0.7, "approvals": 0.6, "approver_rules": 0.4},
     "crowd": {"deadline": 1},
+    "handoffs": {"sub_agents": 1},
 }
 """The chance of the features without which another would seldom matter."""
 
@@ -103,10 +106,10 @@ _SITES = {
     "at_hook": ("hooks",),
     "at_intent": ("store", "effects"),
     "at_result": ("store", "effects"),
-    "at_pause": ("store", "approvals"),
-    "at_claim": ("store", "approvals"),
+    "at_pause": ("store", "pauses"),
+    "at_claim": ("store", "pauses"),
     "at_ending": ("store",),
-    "once_decided": ("approvals",),
+    "once_decided": ("pauses",),
 }
 
 POINTS = (
@@ -130,6 +133,8 @@ class ToolPlan(NamedTuple):
     cost: float = 0
     max_calls: int | None = None
     concurrency: int | None = None
+    waits: bool = False
+    """It often returns `Wait`."""
 
 
 class Release(NamedTuple):
@@ -177,6 +182,8 @@ class AgentPlan:
     child: "AgentPlan | None" = None
     switched: str | None = None
     """The tool that has an `enabled` function."""
+    handoff: bool = False
+    """As a sub-agent, it is handed the conversation."""
 
     def tree(self):
         return [self, *(self.child.tree() if self.child else ())]
@@ -225,7 +232,8 @@ def generate(rng):
         mishaps.setdefault(rng.choice(("model", "tool")), []).append("hang")
     possible = STRIKES if "store" in on else STRIKES[: STRIKES.index("kill")]
     kinds = rng.choices(possible, [_WEIGHTS.get(kind, 1) for kind in possible], k=rng.randint(1, 3))
-    aims = [site for site, needs in _SITES.items() if {*needs} <= {*on}]
+    present = {*on, *(["pauses"] if {"approvals", "waits"} & {*on} else [])}
+    aims = [site for site, needs in _SITES.items() if {*needs} <= present]
     aim = rng.choice(aims) if rng.random() < 0.6 else None
     scenario = Scenario(
         features=on,
@@ -315,6 +323,7 @@ def _agent(rng, on, name, tools, parent):
         eagerness=rng.choice((3, 4) if eager else (1, 1, 2) if delegates else usual),
         gated="approvals" in on and rng.random() < 0.2,
         parent=parent,
+        handoff=bool(parent) and "handoffs" in on and rng.random() < 0.8,
     )
     if "tailored" in on:
         choice = rng.choice([*agent.tools, *["helper"] * bool(delegates)])
@@ -334,6 +343,7 @@ def _tool(rng, on, plan):
         timeout=rng.choice((None, None, 0.05)),
         retries=rng.choice((None, None, None, 0)),
         cost=rng.choice((0, 0, 100)),
+        waits="waits" in on and rng.random() < 0.6,
     )
 
 

@@ -16,7 +16,7 @@ def tell(world):
     lines += [f"{host}: {host.release}, agents: {host.finds}" for host in world.hosts]
     for agent in (agent for root in plan.agents for agent in root.tree()):
         lines.append(f"{agent.name}: {agent.owner}'s {agent.title}, durable={agent.durable}")
-        lines.append(f"    gated={agent.gated} {agent.points}")
+        lines.append(f"    gated={agent.gated} handoff={agent.handoff} {agent.points}")
         lines += [f"    {part}" for part in (agent.budget, *agent.tools.values())]
     for time, process, words in world.story:
         host = process.name if isinstance(process, Host) else ""

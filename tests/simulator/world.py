@@ -54,6 +54,8 @@ class World:
         """The ids of runs that only set the scene. They meet no faults, and are not judged."""
         self.strike = None
         """Makes the next of `strikes` happen, given the host that is busy just now."""
+        self.report_back = None
+        """Has the job that a tool is starting send its answer, whether the run is ready or not."""
         self.strikes = list(self.plan.strikes)
         self.calm = self.loop.Event()
         self.counts = Counter()

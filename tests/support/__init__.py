@@ -82,7 +82,7 @@ def checked(outcome):
     assert msgspec.json.decode(msgspec.json.encode(outcome))["reason"] == outcome.reason
     stops = of(outcome, events.RunStopped)
     assert stops[-1].reason is outcome.reason
-    if outcome.reason is not StopReason.AWAITING_APPROVAL:
+    if not outcome.reason.is_pause:
         assert_paired(outcome.messages)
         assert outcome.pending == []
     assert (outcome.limit is not None) == (outcome.reason is StopReason.BUDGET_EXHAUSTED)

@@ -21,7 +21,7 @@ AGENTS = f"""
 import asyncio, os, subprocess, sys, time
 from pathlib import Path
 import anyio
-from checkrein import Agent, Budget, approvers, hooks, tool
+from checkrein import Agent, Budget, Wait, approvers, hooks, tool
 from checkrein.models import Model, ModelError, Reply
 from checkrein.testing import ScriptedModel, call
 
@@ -113,6 +113,20 @@ class Stumbles(Model):
 ana, bob = call("pay", to="ana", amount=5), call("pay", to="bob", amount=7)
 completed = make([call("read"), "All is well."], read)
 awaiting_approval = escalated_to_person = pays = make([ana, "Paid."], pay)
+
+def ask(question: str, seconds: float | None = None) -> Wait:
+    return Wait(question, seconds)
+
+def heard(request):
+    return "Heard " + [m.content for m in request.messages if m.role == "tool"][0]
+
+def after(first):
+    return lambda request: first if request.turn == 1 else heard(request)
+
+which = call("ask", question="Which order?\\x1b[2J")
+awaiting_input = asks = make(after(which), ask)
+asks_and_pays = make(after([which, ana]), ask, pay)
+sleeps = make(after(call("ask", question="Later", seconds=0)), ask)
 pays_twice = make([[call("read"), ana, bob], "Paid."], read, pay)
 policy_denied = make([call("read")], read, hooks=[hooks.deny("read")])
 budget_exhausted = make([call("read")], read, budget=Budget(turns=2))

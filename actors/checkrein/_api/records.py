@@ -20,7 +20,9 @@ def outcome(record: RunRecord) -> Outcome[Any] | None:
         stored = checkpoint.decode(record.data, record.status)
     except ValueError as error:
         raise ValueError(f"Run {record.run_id} cannot be read: {error}") from None
-    return checkpoint.outcome_of(stored.state, persisted=True) if stored.state else stored.outcome
+    if stored.state:
+        return checkpoint.outcome_of(stored.state, persisted=True)
+    return stored.outcome and replace(stored.outcome, agent=stored.outcome.agent or record.agent)
 
 
 def typed(outcome: Outcome[Any], kind: type[Any]) -> Outcome[Any]:

@@ -14,8 +14,8 @@ from checkrein._agent import Agent, require_id, require_type
 from checkrein._api import mapping, records, starting
 from checkrein._api.handle import Run, cancel_message, require_prompt
 from checkrein._api.starting import StartOptions
-from checkrein._host import telling
-from checkrein._host.claims import Claim
+from checkrein._host import answering, telling
+from checkrein._host.claims import Claim, Wake
 from checkrein._host.directory import AgentDirectory, AgentFor
 from checkrein._host.forsaken import CALLER_LEFT
 from checkrein._host.host import Host
@@ -26,10 +26,13 @@ from checkrein._loop import arguments, checkpoint
 from checkrein._loop import protocol as p
 from checkrein._outcome import Outcome, Output
 from checkrein._run.actor import RunActor, new_stretch
+from checkrein._tools.rendering import Rendering, render
 from checkrein._vocabulary.budget import SpendLimit, require_amount
+from checkrein._vocabulary.conversation import sorted_files
 from checkrein._vocabulary.decisions import Approve, Decline, require_name
 from checkrein._vocabulary.errors import NotResumable, Overloaded, UnknownRun
 from checkrein._vocabulary.reasons import StopReason
+from checkrein._vocabulary.waiting import Answer, Received, Wait
 from checkrein._workers.waiting import timely
 from checkrein.observers import Observer
 from checkrein.stores import MemoryStore, Store, StoreError
@@ -52,7 +55,7 @@ class Runtime:
         lease: Seconds of silence after which other hosts may take over this one's runs.
         max_running: Runs that may act at once.
         max_queued: Runs that may wait for a place. Past both limits, `Overloaded` is raised.
-        approval_timeout: Seconds that a paused run waits for its decisions.
+        approval_timeout: Seconds that a paused run waits for its decisions and answers.
         cleanup: Seconds that a cancelled tool, hook or model has to unwind.
         shutdown_timeout: Seconds that leaving the block waits for effects, clean-up and writes.
     """
@@ -278,25 +281,27 @@ class Runtime:
     async def resume(
         self,
         run_id: str,
-        *decisions: Approve | Decline,
+        *decisions: Approve | Decline | Answer,
         deps: object = None,
         owner: str | None = None,
     ) -> Run[Any]:
-        """Give a paused run its decisions, or raise `NotResumable`. `owner` must be the run's."""
+        """Give a paused run its decisions and answers, or raise `NotResumable`.
+
+        `owner` must be the run's. An answer waits up to 10 seconds for the run to pause.
+        """
         require_type("run_id", run_id, str)
-        host, wanted = self._host, p.Resume(tuple(map(_own_copy, decisions)))
-        answer: Promise[RunActor] = Promise()
-        host.gate.post(Claim(run_id, wanted, answer, owner, deps, contextvars.copy_context()))
-        try:
-            run = await answer.take()
-        except anyio.get_cancelled_exc_class():  # the decisions stand, even with nobody waiting
-            host.kernel.spawn(partial(_let_go, answer))
-            raise
+        host = self._host
+        verdicts = tuple(_own_copy(each) for each in decisions if not isinstance(each, Answer))
+        answers = tuple([await _rendered(each) for each in decisions if isinstance(each, Answer)])
+        wanted = p.Resume(verdicts, answers)
+        claim = Claim(run_id, wanted, None, owner, deps, contextvars.copy_context())
+        attempt, ids = partial(_claimed, host, claim), {answer.call_id for answer in answers}
+        run = await (answering.once_paused(host, claim, ids, attempt) if ids else attempt())
         await run.let_go()
         return Run(run)
 
     async def recover(self, *run_ids: str, deps: object = None) -> list[Run[Any]]:
-        """Take over the runs of hosts whose lease has lapsed: all, or just those named.
+        """Take over the runs of lost hosts, and those whose timer is due: all, or just those named.
 
         Those with a checkpoint go on, if this runtime has their agent and room for them; else they
         are left for another call. Those without one are ended. Returns the runs that it took.
@@ -306,13 +311,28 @@ class Runtime:
         taken, after = await self._recover(run_ids, deps), ""
         while not run_ids and (page := await timely(self._store.orphans(after, 100))):
             taken, after = taken + await self._recover(page, deps), page[-1]
+        seen = {run.id for run in taken}
+        due = [] if run_ids else [run_id for run_id in await self._due() if run_id not in seen]
+        for first in range(0, len(due), 100):
+            taken += await self._recover(due[first : first + 100], deps, Wake())
         return taken
 
-    async def _recover(self, run_ids: Sequence[str], deps: object) -> list[Run[Any]]:
+    async def _due(self) -> list[str]:
+        """The paused runs whose time has come, be it a timer's or their expiry."""
+        now, limit = self._host.now(), 100
+        while len(listed := await timely(self._store.expiring(limit))) == limit:
+            if listed[-1][0] > now:
+                break
+            limit *= 10
+        return [run_id for at, run_id in listed if at <= now]
+
+    async def _recover(
+        self, run_ids: Sequence[str], deps: object, wanted: Wake | None = None
+    ) -> list[Run[Any]]:
         gate, variables = self._host.gate, contextvars.copy_context()
         answers = [Promise[RunActor]() for _ in run_ids]
         for run_id, answer in zip(run_ids, answers, strict=True):
-            gate.post(Claim(run_id, None, answer, None, deps, variables))
+            gate.post(Claim(run_id, wanted, answer, None, deps, variables))
         taken: list[Run[Any]] = []
         for answer in answers:
             with suppress(NotResumable, Overloaded, StoreError):
@@ -419,6 +439,24 @@ class Runtime:
         return self._open_host
 
 
+async def _claimed(host: Host, claim: Claim) -> RunActor:
+    answer: Promise[RunActor] = Promise()
+    host.gate.post(msgspec.structs.replace(claim, answer=answer))
+    try:
+        return await answer.take()
+    except anyio.get_cancelled_exc_class():  # the decisions stand, even with nobody waiting
+        host.kernel.spawn(partial(_let_go, answer))
+        raise
+
+
+async def _rendered(answer: Answer) -> Received:
+    result = render(answer.result) or await Rendering(answer.result, bool)
+    if isinstance(result, Wait):
+        raise TypeError("An answer cannot be another Wait")
+    text, is_json, files = result
+    return Received(answer.call_id, text, answer.by, is_json, *sorted_files(files))
+
+
 async def _let_go(answer: Promise[RunActor]) -> None:
     with suppress(Exception):
         (await answer.take()).admit()
@@ -431,7 +469,9 @@ def _is_under_way(run: RunActor) -> bool:
 def _own_copy(decision: Approve | Decline) -> Approve | Decline:
     """Edited arguments as JSON within the limits, which the caller can no longer change."""
     if not isinstance(decision, Approve | Decline):
-        raise TypeError(f"A decision is an Approve or a Decline, not {type(decision).__name__}")
+        raise TypeError(
+            f"resume takes an Approve or a Decline, or an Answer, not {type(decision).__name__}"
+        )
     if isinstance(decision, Decline) or decision.arguments is None:
         return decision
     copy = arguments.parse(arguments.as_text(decision.arguments))

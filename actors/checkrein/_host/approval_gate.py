@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from checkrein._host import claims
-from checkrein._host.claims import Claim
+from checkrein._host.claims import Claim, Wake
 from checkrein._kernel.mailbox import Actor, Promise
 from checkrein._kernel.timers import Timer
 from checkrein._loop import protocol as p
@@ -95,7 +95,7 @@ class ApprovalGate(Actor[_Message]):
                 self.unopened.discard(run_id)
         elif claim.answer is None or run_id in self.unopened:
             _log.error("Could not claim stored run %r: %s", run_id, for_the_log(error))
-            wanted = None if isinstance(claim.wanted, p.Resume) else claim.wanted
+            wanted = None if isinstance(claim.wanted, p.Resume | Wake) else claim.wanted
             again = replace(claim, wanted=wanted, answer=None)
             self._kernel.timers.send_at(self._kernel.clock() + _RETRY_GAP, self, again)
 
@@ -115,7 +115,7 @@ class ApprovalGate(Actor[_Message]):
 
     async def _expire_all(self) -> float:
         """Returns when the next run expires. One that cannot be ended holds up no other."""
-        passed, failure = set(self._unreadable), None
+        passed, failure, again = set(self._unreadable), None, math.inf
         while not self._kernel.closing:
             listed = await timely(self._host.store.expiring(len(passed) + _SWEEP_BATCH))
             now, ahead = self._host.now(), [run for run in listed if run[1] not in passed]
@@ -131,11 +131,13 @@ class ApprovalGate(Actor[_Message]):
                         failure = error
                     elif error.why == "incompatible":
                         self._unreadable.add(run_id)
+                    elif error.why == "claimed":  # its time may be a timer's, with expiry to come
+                        again = now + _LONGEST_GAP
             if len(answers) < _SWEEP_BATCH:
                 if failure is not None:
                     raise failure
                 self._unreadable &= {run_id for _, run_id in listed}
-                return ahead[len(answers)][0] if len(answers) < len(ahead) else math.inf
+                return min(again, ahead[len(answers)][0]) if len(answers) < len(ahead) else again
         return math.inf
 
     def _sweep_by(self, unix_time: float) -> None:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from checkrein._agent import Agent, stand_in
 from checkrein._host import entitlement
 from checkrein._kernel.mailbox import Promise
-from checkrein._loop import checkpoint
+from checkrein._loop import checkpoint, waits
 from checkrein._loop import protocol as p
 from checkrein._loop.redaction import blank_out
 from checkrein._loop.state import State
@@ -30,11 +30,15 @@ _decode_event = msgspec.json.Decoder(Event).decode
 _Opening = p.Resume | p.Cancel | p.Expire | p.Recover
 
 
+class Wake(Struct, frozen=True):
+    """Go on with a paused run if one of its timers is due, and else leave it alone."""
+
+
 class Claim(Struct, frozen=True):
     """Take a paused or orphaned run from the store. With nothing `wanted`, just recover it."""
 
     run_id: str
-    wanted: p.Resume | p.Cancel | p.Expire | None
+    wanted: p.Resume | p.Cancel | p.Expire | Wake | None
     answer: Promise[RunActor] | None = None
     owner: str | None = None
     deps: object = None
@@ -98,7 +102,12 @@ async def _attempt(host: "Host", claim: Claim, stored: StoredRun) -> RunActor | 
         record.run_id, record.agent, record.owner, Budget(), "", record.started_at
     )
     waiting = state.ending is not None and state.ending.is_pause
-    late = waiting and host.now() >= (record.expires_at or math.inf)
+    late = waiting and host.now() >= (state.expires_at or record.expires_at or math.inf)
+    due = waits.run_out(state, host.now()) if record.status == "paused" else ()
+    if isinstance(wanted, Wake):
+        if not due:
+            return None
+        wanted = None
     opening: _Opening | None
     if isinstance(wanted, p.Cancel):
         opening = (
@@ -110,11 +119,16 @@ async def _attempt(host: "Host", claim: Claim, stored: StoredRun) -> RunActor | 
         opening = p.Cancel(stored.cancel.by, stored.cancel.reason)
     elif late:
         opening = p.Expire()
+    elif wanted is None and due:
+        entitlement.usable(state, agent or missing)
+        opening = p.Resume((), due)
     elif isinstance(wanted, p.Expire) or (wanted is None and not stored.orphaned):
         return None
     elif waiting and wanted is not None:
         await entitlement.check(state, wanted, agent or missing)
-        opening = wanted
+        answered = {answer.call_id for answer in wanted.answers}
+        unanswered = (timer for timer in due if timer.call_id not in answered)
+        opening = replace(wanted, answers=(*wanted.answers, *unanswered))
     else:
         opening = None
         if saved:
@@ -185,7 +199,10 @@ async def _take(
     )
     host.gate.unopened.discard(run.id)
     host.agents.release(run.id)
-    run.open(opening, when_stored=isinstance(claim.wanted, p.Resume))
+    is_asked, is_resumed = isinstance(claim.wanted, p.Resume), isinstance(opening, p.Resume)
+    run.open(opening, when_stored=is_asked or is_resumed)
+    if is_resumed and not is_asked:  # by a timer, so no caller of `resume` will do it
+        host.kernel.spawn(run.let_go)
     if (cancel := host.gate.cancelled.get(run.id)) is not None:
         run.cancel(cancel)
     return run
@@ -224,7 +241,9 @@ def _is_unopened(host: "Host", stored: StoredRun) -> bool:
 
 def _require_open(run_id: str, status: RunStatus) -> None:
     if status == "expired":
-        raise NotResumable("expired", f"The request for approval in run {run_id} has expired")
+        raise NotResumable(
+            "expired", f"The request for approval or input in run {run_id} has expired"
+        )
     if status == "ended":
         raise NotResumable("ended", f"Run {run_id} has ended")
 

@@ -21,7 +21,7 @@ def opening_of(m: Machine, message: p.RunMessage) -> Work[None]:
     """For the first message of a stretch, which may find a state that other patterns cleaned."""
     if isinstance(message, p.Start):
         rescan.mark(m)
-        yield from rescan.skipping_placeholders(m, message.history)
+        yield from rescan.skipping_placeholders(m, message.history + message.sequel)
         yield from redaction.skipping_placeholders(m, message.prompt)
     elif rescan.is_due(m):
         yield from rescan.rescanning(m)
@@ -48,6 +48,8 @@ def _texts(m: Machine, message: p.RunMessage) -> Iterator[str | None]:
             yield text
         case p.ModelFailed(error=text) | p.WorkerCrashed(error=text):
             yield text
+        case p.ToolWaits(reason=text):
+            yield text
         case p.Cancel(reason=text) | p.Recover(cancel=p.Cancel(reason=text)):
             yield text
         case p.Tailored(instructions=text) if m.state.ending is None:
@@ -65,8 +67,8 @@ def _texts(m: Machine, message: p.RunMessage) -> Iterator[str | None]:
 
 def _parts(m: Machine, message: p.RunMessage) -> Work[None]:
     match message:
-        case p.Start(history=history, documents=documents):
-            for earlier in history:
+        case p.Start(history=history, documents=documents, sequel=sequel):
+            for earlier in history + sequel:
                 for call in earlier.calls:
                     yield from cleaning_value(m, call.arguments)
                 yield from cleaning_value(m, earlier.opaque)
@@ -114,6 +116,10 @@ def _answer(m: Machine, text: str) -> Work[None]:
 
 def _decisions(m: Machine, message: p.Resume) -> Work[None]:
     pending = {call.id: call for call in waits.pending(m.state)}
+    for answer in message.answers:
+        if (asker := opening.asker_of(m, pending[answer.call_id])).plan.redactions:
+            yield from redaction.cleaning_result(asker, answer.content, answer.is_json)
+            yield from redaction.cleaning_names(asker, answer.documents)
     for decision in message.decisions:
         if (asker := opening.asker_of(m, pending[decision.call_id])).plan.redactions:
             if isinstance(decision, Approve):

@@ -21,7 +21,7 @@ _THOUGHTS = 16
 
 def given(m: Machine, text: str, detail: str) -> None:
     if m.plan.output_schema is None or m.state.told:
-        return _finish(m, text, detail)
+        return finish(m, text, detail)
     if (json := json_of(m, text)) is None:
         return _reject(
             m,
@@ -64,7 +64,7 @@ def parsed(m: Machine, job: Parse, report: Parsed) -> None:
     if report.problem is not None:
         return _reject(m, transcript.capped(clean(m, report.problem)))
     m.answer = report.value
-    return _finish(m, job.json, "")
+    return finish(m, job.json, "")
 
 
 def _reject(m: Machine, problem: str) -> None:
@@ -72,7 +72,7 @@ def _reject(m: Machine, problem: str) -> None:
     turns.correct(m, f"the answer does not fit the output type: {problem}", feedback)
 
 
-def _finish(m: Machine, text: str, detail: str) -> None:
+def finish(m: Machine, text: str, detail: str) -> None:
     """The run is complete, unless it has been told something since it asked the model."""
     state = m.state
     if not state.told:

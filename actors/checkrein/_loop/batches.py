@@ -55,7 +55,7 @@ def proceed(m: Machine) -> None:
 
 def _may_start(m: Machine, call: Call) -> bool:
     """If not, the call has been answered, or it waits and so do those after it."""
-    looping = call.attempt == 1 and repeats.is_looping(m, call)
+    looping = call.attempt == 1 and not call.inputs and repeats.is_looping(m, call)
     if (call.alone or call.waits_for or looping) and m.jobs:
         pass
     elif looping and repeats.is_unwarned(m, call):

@@ -13,7 +13,7 @@ from checkrein._outcome import Outcome
 from checkrein._vocabulary.reasons import StopReason
 
 VERSION = 1
-_KEPT = {events.ApprovalDecided, events.CancelRequested, events.RunStopped}
+_KEPT = {events.ApprovalDecided, events.InputReceived, events.CancelRequested, events.RunStopped}
 
 
 class Contents(Struct, frozen=True):
@@ -112,4 +112,5 @@ def outcome_of(state: State, *, persisted: bool, short: bool = False) -> Outcome
         [*state.abandoned],
         [*compress(trace, map(_KEPT.__contains__, map(type, trace)))] if short else trace[:],
         persisted,
+        state.answered_by or state.agent,
     )

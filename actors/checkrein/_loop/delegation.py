@@ -16,6 +16,7 @@ from checkrein._loop import (
     checkpoint,
     effects,
     ending,
+    handoffs,
     repeats,
     results,
     waits,
@@ -32,6 +33,7 @@ _KEPT_TOKENS = 2_000
 """What a parent keeps back beyond its context, to read its children's results and answer."""
 _WORKABLE_TURNS = 4
 """A child waits for its siblings rather than start with fewer."""
+_TRACED_BY_THE_ROOT = events.ApprovalDecided, events.InputReceived
 _ENDS_THE_TREE = (
     StopReason.POLICY_DENIED,
     StopReason.ESCALATED_TO_PERSON,
@@ -52,8 +54,12 @@ def begin(m: Machine, call: Call) -> None:
         state.calls_made += 1
         call.child = Child(f"{state.nonce}-{state.calls_made}", _share(m, call, plan.budget))
     child = call.child
-    opening: p.Start | p.Resume | p.Recover = p.Start(arguments.as_dict(call.arguments)["task"])
+    opening: p.Start | p.Resume | p.Recover
     if child.checkpoint is None:
+        if m.plan.tools[call.tool].handoff:
+            opening = handoffs.opening(m, call)
+        else:
+            opening = p.Start(arguments.as_dict(call.arguments)["task"])
         own = State(
             state.run_id, plan.name, state.owner, child.budget, child.nonce, m.now, state.requester
         )
@@ -61,9 +67,10 @@ def begin(m: Machine, call: Call) -> None:
         saved = checkpoint.decode(child.checkpoint.encode()).state
         assert saved is not None
         own = saved
-        opening = (
-            p.Resume(child.decisions) if child.decisions else p.Recover([], child.journal, None)
-        )
+        if child.decisions or child.answers:
+            opening = p.Resume(child.decisions, child.answers)
+        else:
+            opening = p.Recover([], child.journal, None)
     durable = writes.is_checkpointed(m)
     writes.dispatch(m, p.Delegate(m.job_id(), call.id, call.tool, own, opening, durable))
 
@@ -83,9 +90,9 @@ def heard(m: Machine, news: p.ChildNews) -> None:
         state.effects = [e for e in state.effects if not child.made(e.call_id)] + news.effects
     agent = m.plan.children[job.tool].name
     for event in news.events:
-        if isinstance(event, events.ApprovalRequested):
+        if isinstance(event, events.ApprovalRequested | events.InputRequested):
             state.trace.append(event)
-        elif not isinstance(event, events.ApprovalDecided):  # the root has traced it
+        elif not isinstance(event, _TRACED_BY_THE_ROOT):
             state.trace.append(events.SubAgentEvent(m.now, job.call_id, agent, event))
 
 
@@ -96,6 +103,8 @@ def stopped(m: Machine, job: p.Delegate, report: p.ChildStopped) -> None:
         waits.relay(call, report.pending)
         return repeats.take_back(m, call)
     writes.note_change(m)
+    if report.handback is not None:
+        return handoffs.completed(m, call, end, report.handback)
     if end.reason is StopReason.COMPLETED:
         return results.conclude(m, call, "ok", end.output or "")
     detail = clean(m, f"The sub-agent {call.tool} stopped ({end.reason}): {end.detail}")

@@ -43,7 +43,7 @@ def refuse_repeat(m: Machine, call: Call) -> None:
 
 
 def intend(m: Machine, call: Call) -> None:
-    writes.intend(m, _record(m, call, "unknown"))
+    writes.intend(m, _record(m, call, _journal_key(m, call), "unknown"))
 
 
 def found(m: Machine, call: Call, earlier: EffectRecord) -> None:
@@ -69,16 +69,17 @@ def withdraw(m: Machine, call: Call) -> None:
     effects = m.state.effects
     if effects and effects[-1].key == _journal_key(m, call) and effects[-1].status == "unknown":
         effects.pop()
-    writes.journal(m, _record(m, call, "failed"))
+    writes.journal(m, _record(m, call, _journal_key(m, call), "failed"))
 
 
 def mark(m: Machine, call: Call, status: EffectStatus, result: str = "") -> None:
     """Record what became of the effect. Effects run alone, so it is the latest."""
     state, result = m.state, transcript.capped(result)
     state.effects[-1] = replace(state.effects[-1], status=status)
-    if status == "applied" and m.plan.tools[call.tool].repeat == "never":
+    traits = m.plan.tools.get(call.tool)  # it may have gone while the call waited
+    if status == "applied" and traits is not None and traits.repeat == "never":
         state.applied[idempotency_key(m, call)] = Applied(result)
-    writes.journal(m, replace(_record(m, call, status, result), key=state.effects[-1].key))
+    writes.journal(m, _record(m, call, state.effects[-1].key, status, result))
 
 
 def _journal_key(m: Machine, call: Call) -> str:
@@ -86,8 +87,9 @@ def _journal_key(m: Machine, call: Call) -> str:
     return key if m.plan.tools[call.tool].repeat == "never" else f"{key} {call.id} {call.attempt}"
 
 
-def _record(m: Machine, call: Call, status: EffectStatus, result: str = "") -> EffectRecord:
-    key = _journal_key(m, call)
+def _record(
+    m: Machine, call: Call, key: str, status: EffectStatus, result: str = ""
+) -> EffectRecord:
     shared = call.business_key is not None
     return EffectRecord(
         key, m.state.run_id, call.id, call.tool, call.arguments, status, result, shared

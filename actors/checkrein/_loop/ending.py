@@ -6,7 +6,7 @@ from typing import TypeGuard
 from msgspec.structs import replace
 
 from checkrein import events
-from checkrein._loop import budgets, checkpoint, transcript, writes
+from checkrein._loop import budgets, checkpoint, transcript, waits, writes
 from checkrein._loop import protocol as p
 from checkrein._loop.machine import Machine
 from checkrein._loop.moves import CUSTODY, DEADLINE, STAGE
@@ -235,7 +235,9 @@ def _announce(m: Machine, point: Point) -> bool:
     if point not in m.plan.hooks or (is_pausing(m) and m.change is None):
         return False
     assert m.state.ending is not None
-    change = StateChange("pause" if is_pausing(m) else "end", m.state.ending.reason)
+    change = StateChange("end", m.state.ending.reason)
+    if is_pausing(m):
+        change = replace(change, kind="pause", pending=tuple(waits.pending(m.state)))
     m.send(p.Consult(m.job_id(), point, change, budgets.remaining(m.state), closing=True))
     return True
 
@@ -250,6 +252,9 @@ def _seal(m: Machine) -> None:
         for call in state.batch:
             if call.running or (call.child is not None and call.result is None):
                 transcript.answer(m, call, "unknown", "The run stopped; the outcome is unknown.")
+            elif call.result is None and waits.is_made(call):
+                why = f"The call was made, but the run stopped ({ending.reason}) while it waited."
+                transcript.answer(m, call, "unknown", why)
             elif call.result is None:
                 budgets.release(state, call)
                 why = f"Not run: the run stopped ({ending.reason}) before this call started."

@@ -30,12 +30,16 @@ def due(m: Machine) -> Due:
     return found
 
 
+def is_of_one_exchange(message: Message) -> bool:
+    return message.notice and message.content.startswith(_OF_ONE_EXCHANGE)
+
+
 def take_history(state: State, history: list[Message], untold: Due) -> None:
     """Begin with the history, and take out of `untold` what it tells already."""
     ours = {
         place: message.content
         for place, message in enumerate(history)
-        if message.notice and message.content.startswith(_OF_ONE_EXCHANGE)
+        if is_of_one_exchange(message)
     }
     kept = set()
     limits = [place for place, text in ours.items() if text.startswith(budgets.LIMITS)]

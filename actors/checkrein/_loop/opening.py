@@ -1,4 +1,4 @@
-"""How a stretch begins: with a prompt, or with decisions on the calls that were waiting."""
+"""How a stretch begins: with a prompt, or with what the calls were waiting for."""
 
 from msgspec.structs import replace
 
@@ -9,6 +9,7 @@ from checkrein._loop import (
     budgets,
     denial,
     ending,
+    inputs,
     notices,
     results,
     tailoring,
@@ -27,6 +28,7 @@ from checkrein._outcome import PendingCall
 from checkrein._vocabulary.conversation import Message
 from checkrein._vocabulary.decisions import Approve, Decision
 from checkrein._vocabulary.reasons import StopReason
+from checkrein._vocabulary.weight import weight
 from checkrein.hooks._points import Point, StateChange
 from checkrein.hooks._verdicts import Deny, HandOver
 
@@ -54,6 +56,8 @@ def start(m: Machine, message: Start) -> None:
     for text, kind in untold.items():
         transcript.notify(m, kind, text)
     state.task = len(message.history), len(state.messages)
+    for later in message.sequel:
+        transcript.append(state, _cleaned(m, later), weight(str(later.calls or "")))
     state.structured = m.plan.output_schema is not None
     m.change = StateChange("start", None, prompt)
     if m.store_is_shared:
@@ -61,10 +65,13 @@ def start(m: Machine, message: Start) -> None:
 
 
 def resume(m: Machine, message: Resume) -> None:
-    """Record the decisions, which the gate has matched to pending calls."""
+    """Record the decisions and answers, which the gate has matched to pending calls."""
     state = m.state
     state.ending = None
     pending = {asked.id: (call, asked) for call, asked in waits.open_ones(state)}
+    for answer in message.answers:
+        call, asked = pending.pop(answer.call_id)
+        inputs.receive(m, asker_of(m, asked), call, asked, answer)
     for decision in message.decisions:
         _decide(m, *pending.pop(decision.call_id), decision)
     if state.ending is None and pending:
@@ -78,7 +85,9 @@ def resume(m: Machine, message: Resume) -> None:
 
 def expire(m: Machine) -> None:
     m.expired = True
-    ending.stop(m, StopReason.ESCALATED_TO_PERSON, "The request for approval expired")
+    is_input = waits.pause_for(m.state).reason is StopReason.AWAITING_INPUT
+    detail = f"The request for {'input' if is_input else 'approval'} expired"
+    ending.stop(m, StopReason.ESCALATED_TO_PERSON, detail)
 
 
 def admitted(m: Machine) -> None:
@@ -120,7 +129,7 @@ def _announce(m: Machine, point: Point) -> bool:
 
 
 def _changed(m: Machine) -> None:
-    if m.state.decisions:
+    if m.state.decisions or (m.state.batch and _was_answered(m)):
         m.state.decisions = ()
         m.state.trace.append(events.RunResumed(m.now))
     if not _announce(m, "after_state_change"):
@@ -131,12 +140,21 @@ def _tailor(m: Machine) -> None:
     _act(m) if m.plan.tailoring is None else tailoring.ask(m, m.plan.tailoring)
 
 
+def _was_answered(m: Machine) -> bool:
+    """Since it last went on."""
+    marks = (
+        e for e in reversed(m.state.trace) if type(e) in (events.InputReceived, events.RunResumed)
+    )
+    return type(next(marks, None)) is events.InputReceived
+
+
 def _act(m: Machine) -> None:
     if not m.state.batch:
         return turns.begin(m)
     for call in m.state.batch:
         if call.running:  # an effect that a lost host had in flight
             results.doubt(m, call, "The host was lost")
+    inputs.conclude(m)
     return vetting.begin(m, vetting.waiting(m))
 
 

@@ -19,6 +19,7 @@ from checkrein._outcome import Effect, Outcome, PendingCall
 from checkrein._vocabulary.budget import Budget, Usage
 from checkrein._vocabulary.conversation import Document, Files, Image, Message, ToolCall
 from checkrein._vocabulary.decisions import Decision
+from checkrein._vocabulary.waiting import Received
 from checkrein.events import Event, TextDelta
 from checkrein.hooks._points import Point, StateChange, ToolResult
 from checkrein.hooks._verdicts import Deny, HandOver, Verdict
@@ -42,14 +43,17 @@ class Start(_Message, frozen=True):
     images: tuple[Image, ...] = ()
     reference: str | None = None
     documents: tuple[Document, ...] = ()
+    sequel: tuple[Message, ...] = ()
+    """In a hand-off, what has followed the prompt so far."""
 
 
 class Resume(_Message, frozen=True):
     decisions: tuple[Decision, ...]
+    answers: tuple[Received, ...] = ()
 
 
 class Expire(_Message, frozen=True):
-    """Nobody decided in time."""
+    """Nobody decided or answered in time."""
 
 
 class Recover(_Message, frozen=True):
@@ -157,6 +161,7 @@ class ToolJob(Job, frozen=True):
     key: str = ""
     vault: Vault | None = None
     remaining: Budget | None = None
+    input_id: str = ""
 
 
 class Execute(ToolJob, frozen=True):
@@ -305,6 +310,13 @@ class ToolReturned(Report, frozen=True):
     files: Files = ()
 
 
+class ToolWaits(Report, frozen=True):
+    """The tool returned `Wait`."""
+
+    reason: str
+    seconds: float | None
+
+
 class Verified(Report, frozen=True):
     applied: bool | None
 
@@ -314,11 +326,22 @@ class Parsed(Report, frozen=True, gc=True):
     problem: str | None = None
 
 
-class ChildStopped(Report, frozen=True):
+class Handback(Struct, frozen=True):
+    """How a sub-agent that was handed the conversation has completed it."""
+
+    agent: str
+    messages: list[Message]
+    """Those that it added."""
+    answer: object
+    """As an instance of the output type."""
+
+
+class ChildStopped(Report, frozen=True, gc=True):
     ending: Ending | None
     """`None` if it was left for another host to go on with."""
     pending: list[PendingCall]
     abandoned: tuple[str, ...]
+    handback: Handback | None = None
 
 
 class Unpaid(Report, frozen=True):

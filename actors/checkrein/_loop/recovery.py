@@ -29,6 +29,9 @@ def recover(m: Machine, message: Recover) -> None:
         transcript.note_failure(m, "the host was lost", budgets.charge(m, None, 0))
 
     earlier, state.ending = state.ending, None
+    for call in state.batch:
+        if call.received is not None:  # the hooks can judge it again
+            call.running = False
     running = [call for call in state.batch if call.running]
     unjudged = [call for call in running if _was_being_judged(call)]
     in_flight = _reconcile(state, message)

@@ -1,7 +1,7 @@
 """One call, from its dispatch to its result: executed, verified, reviewed and perhaps retried."""
 
 from checkrein import events
-from checkrein._loop import arguments, budgets, effects, ending, repeats, transcript, writes
+from checkrein._loop import arguments, budgets, effects, ending, repeats, transcript, waits, writes
 from checkrein._loop.machine import Machine
 from checkrein._loop.protocol import (
     Consult,
@@ -203,16 +203,17 @@ def _finish(
 
 def _may_retry(m: Machine, call: Call) -> bool:
     """An approval is good for one execution (G5), and an effect repeats only if safe (G6)."""
-    repeat = m.plan.tools[call.tool].repeat
-    if call.tool in m.plan.disabled:  # a lost host began it
+    traits = m.plan.tools.get(call.tool)
+    if traits is None or call.tool in m.plan.disabled:  # since it waited, or a lost host began it
         return False
     if call.approval is not None or (call.child is not None and call.alone):
         return False
-    return repeat in (None, "safe") or call.status == "failed"
+    return traits.repeat in (None, "safe") or call.status == "failed"
 
 
 def _job(m: Machine, kind: type[ToolJob], call: Call) -> ToolJob:
     key, remaining, vault = "", None, vault_for(m)
     if kind is Verify or m.plan.tools[call.tool].wants_context:
         key, remaining = effects.idempotency_key(m, call), budgets.remaining(m.state)
-    return kind(m.job_id(), call.id, call.tool, call.arguments, key, vault, remaining)
+    input_id = waits.next_input_id(call)
+    return kind(m.job_id(), call.id, call.tool, call.arguments, key, vault, remaining, input_id)

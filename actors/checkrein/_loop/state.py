@@ -8,7 +8,8 @@ from checkrein._outcome import Effect, PendingCall
 from checkrein._vocabulary.budget import Budget, Limit, Usage
 from checkrein._vocabulary.conversation import Message
 from checkrein._vocabulary.decisions import Decision
-from checkrein._vocabulary.reasons import StopReason
+from checkrein._vocabulary.reasons import PAUSES, StopReason
+from checkrein._vocabulary.waiting import Received
 from checkrein.events import Event
 from checkrein.stores import EffectRecord
 
@@ -26,8 +27,16 @@ class Question(Struct, frozen=True):
     """A digest of each of the tool's defaults, as they were at the question. 0.1 kept none."""
 
 
-Awaited = Question | PendingCall
-"""What a call can wait for: its own approval, or what its sub-agent waits for. See waits.py."""
+class Input(Struct, frozen=True):
+    """The result that a tool has left for somebody else to give."""
+
+    id: str
+    reason: str
+    due_at: float | None = None
+
+
+Awaited = Question | Input | PendingCall
+"""What a call can wait for: approval, input, or what its sub-agent waits for. See waits.py."""
 
 
 class Approval(Struct):
@@ -51,6 +60,8 @@ class Child(Struct):
     """Those that its checkpoint does not know of."""
     journal: list[EffectRecord] = []
     """Its entries, if its host was lost since that checkpoint."""
+    answers: tuple[Received, ...] = ()
+    """Like `decisions`."""
 
     def made(self, call_id: str) -> bool:
         return call_id.startswith((f"call_{self.nonce}_", f"call_{self.nonce}-"))
@@ -86,6 +97,10 @@ class Call(Struct, gc=False):
     still_running: bool = False
     child: Child | None = None
     result: Message | None = None
+    inputs: int = 0
+    """How often it has returned `Wait`. A hook's `Retry` can make that more than once."""
+    received: Received | None = None
+    """What ended its wait, until the hooks have made that its result."""
 
     @property
     def wanted_arguments(self) -> str:
@@ -108,7 +123,7 @@ class Ending(Struct, frozen=True, gc=False):
 
     @property
     def is_pause(self) -> bool:
-        return self.reason is StopReason.AWAITING_APPROVAL
+        return self.reason in PAUSES
 
 
 class State(Struct):
@@ -136,6 +151,10 @@ class State(Struct):
     abandoned: tuple[str, ...] = ()
     notes: dict[str, str] = {}
     """What observers keep from one stretch to the next."""
+    expires_at: float | None = None
+    """When the present pause expires, if its record has the time of a timer instead."""
+    answered_by: str = ""
+    """The agent that completed the run after a hand-off."""
 
     # Spending, with that of sub-agents
     turns: int = 0

@@ -16,6 +16,7 @@ from checkrein._vocabulary.budget import Budget, Limit, Usage
 from checkrein._vocabulary.conversation import Message
 from checkrein._vocabulary.decisions import Decision
 from checkrein._vocabulary.reasons import StopReason
+from checkrein._vocabulary.waiting import Received
 from checkrein.events import Event
 from checkrein.stores import EffectRecord
 
@@ -28,6 +29,12 @@ class Approval(Struct, gc=False):
     defaults: dict[str, str] | None = None
 
 
+class Input(Struct, gc=False):
+    id: str
+    reason: str
+    due_at: float | None = None
+
+
 class Child(Struct, gc=False):
     nonce: str
     budget: Budget
@@ -36,6 +43,7 @@ class Child(Struct, gc=False):
     pending: list[PendingCall] = []
     decisions: tuple[Decision, ...] = ()
     journal: list[EffectRecord] = []
+    answers: tuple[Received, ...] = ()
 
 
 class Call(Struct, gc=False):
@@ -60,6 +68,9 @@ class Call(Struct, gc=False):
     still_running: bool = False
     child: Child | None = None
     result: Message | None = None
+    inputs: int = 0
+    input: Input | None = None
+    received: Received | None = None
 
 
 class Applied(Struct, gc=False):
@@ -125,6 +136,8 @@ class State(Struct, gc=False):
     patterns: str = ""
     instructed: bool = False
     tailored_tokens: int = 0
+    expires_at: float | None = None
+    answered_by: str = ""
 
 
 def from_live(state: live.State) -> State:
@@ -148,13 +161,17 @@ def _stored_call(call: live.Call) -> Call:
     if (question := waits.question_of(call)) is not None:
         by, edit = (call.approval.by, call.approval.edit) if call.approval else (None, None)
         stored.approval = Approval(question.id, question.reason, by, edit, question.defaults)
+    if (awaited := waits.input_of(call)) is not None:
+        stored.input = Input(**asdict(awaited))
     if call.child is not None:
         stored.child = Child(**asdict(call.child), pending=waits.relayed(call))
     return stored
 
 
 def _live_call(stored: Call) -> live.Call:
-    call = live.Call(**asdict(stored))
+    call = live.Call(**_fields(stored, but="input"))
+    if stored.input is not None:
+        call.waits_for = (live.Input(**asdict(stored.input)),)
     if stored.child is not None:
         call.child = live.Child(**_fields(stored.child, but="pending"))
         call.waits_for = tuple(stored.child.pending)

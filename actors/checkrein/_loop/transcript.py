@@ -88,7 +88,7 @@ def answer(m: Machine, call: Call, status: Status, content: str, files: Files = 
     m.state.trace.append(events.ToolFinished(m.now, call.id, call.tool, status, content))
     if call.edited and status != "not_run":
         content = f"{_EDITED}{call.arguments}{_EDIT_END}{content}"
-    call.running, call.status = False, status
+    call.running, call.status, call.received = False, status, None
     call.result = Message("tool", content, (), call.id, status != "ok")
     if files:
         images, documents = sorted_files(files)

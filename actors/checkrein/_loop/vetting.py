@@ -79,7 +79,8 @@ def finished(m: Machine, job: Vet, report: Vetted) -> None:
 
 
 def waiting(m: Machine) -> list[Call]:
-    return [call for call in m.state.batch if call.result is None and not call.running]
+    idle = (call for call in m.state.batch if call.result is None and not call.running)
+    return [call for call in idle if not waits.is_made(call)]
 
 
 def _admit(m: Machine, call: Call, assessment: Assessment) -> str | None:
@@ -137,8 +138,8 @@ def _adopt(m: Machine, call: Call, assessment: Assessment, traits: Traits) -> No
         call.child = None  # what it has begun is no longer what is asked of it
         waits.relay(call, [])
     call.tool, call.arguments, call.fingerprint = assessment.tool, text, assessment.fingerprint
-    if traits.alone or call.alone:
-        call.effect, call.alone = traits.repeat is not None, traits.alone
+    if traits.alone or traits.handoff or call.alone:
+        call.effect, call.alone = traits.repeat is not None, traits.alone or traits.handoff
         call.business_key, call.known_as = assessment.business_key, assessment.known_as
     if question is not None and change is None:
         return

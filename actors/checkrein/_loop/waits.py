@@ -7,14 +7,26 @@ One that has its result, as after a decline, waits no longer, whatever is listed
 from msgspec.structs import replace
 
 from checkrein._loop import arguments
-from checkrein._loop.state import Approval, Awaited, Call, Ending, Question, State
+from checkrein._loop.state import Approval, Awaited, Call, Ending, Input, Question, State
 from checkrein._outcome import PendingCall
 from checkrein._vocabulary.reasons import StopReason
+from checkrein._vocabulary.waiting import Received
 
 
 def ask(call: Call, question: Question) -> None:
     """It takes the place of any earlier question, approved or not."""
     call.approval, call.waits_for = None, (question, *relayed(call))
+
+
+def expect(call: Call, reason: str, due_at: float | None) -> Input:
+    awaited = Input(next_input_id(call), reason, due_at)
+    call.waits_for, call.inputs = (awaited,), call.inputs + 1
+    return awaited
+
+
+def next_input_id(call: Call) -> str:
+    """Each wait has its own, so that a late copy of one answer cannot end the next."""
+    return f"{call.id}_w{call.inputs + 1}" if call.inputs else call.id
 
 
 def relay(call: Call, pending: list[PendingCall]) -> None:
@@ -41,6 +53,15 @@ def question_of(call: Call) -> Question | None:
     return next((awaited for awaited in call.waits_for if isinstance(awaited, Question)), None)
 
 
+def input_of(call: Call) -> Input | None:
+    return next((awaited for awaited in call.waits_for if isinstance(awaited, Input)), None)
+
+
+def is_made(call: Call) -> bool:
+    """Its tool has run and returned `Wait`, so it must be neither vetted nor run again."""
+    return call.inputs > 0 and (call.received is not None or input_of(call) is not None)
+
+
 def relayed(call: Call) -> list[PendingCall]:
     return [awaited for awaited in call.waits_for if isinstance(awaited, PendingCall)]
 
@@ -56,11 +77,27 @@ def pending(state: State) -> list[PendingCall]:
 
 
 def pause_for(state: State) -> Ending:
-    tools = ", ".join(call.tool for call in pending(state))
-    return Ending(StopReason.AWAITING_APPROVAL, f"Waiting for a decision on {tools}")
+    calls = pending(state)
+    if tools := ", ".join(call.tool for call in calls if call.kind == "approval"):
+        return Ending(StopReason.AWAITING_APPROVAL, f"Waiting for a decision on {tools}")
+    tools = ", ".join(call.tool for call in calls)
+    return Ending(StopReason.AWAITING_INPUT, f"Waiting for an answer to {tools}")
+
+
+def timers(state: State) -> list[float]:
+    return [call.due_at for call in pending(state) if call.due_at is not None]
+
+
+def run_out(state: State, now: float) -> tuple[Received, ...]:
+    """What the timers that are due give in place of an answer."""
+    due = (call for call in pending(state) if call.due_at is not None and now >= call.due_at)
+    return tuple(Received(call.id, "The time is up, and no answer came.") for call in due)
 
 
 def _shown(call: Call, awaited: Awaited) -> PendingCall:
     if isinstance(awaited, PendingCall):
         return awaited
-    return PendingCall(awaited.id, call.tool, arguments.as_dict(call.arguments), awaited.reason)
+    shown = PendingCall(awaited.id, call.tool, arguments.as_dict(call.arguments), awaited.reason)
+    if isinstance(awaited, Input):
+        return replace(shown, kind="input", due_at=awaited.due_at)
+    return shown

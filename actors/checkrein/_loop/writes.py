@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from checkrein import events
-from checkrein._loop import checkpoint
+from checkrein._loop import checkpoint, waits
 from checkrein._loop import protocol as p
 from checkrein._loop.machine import Machine
 from checkrein._loop.moves import CHECKPOINT, IN_STORE, SEALED, WANTED, WRITE
@@ -39,7 +39,7 @@ def is_checkpointed(m: Machine) -> bool:
 def is_trace_closed(m: Machine) -> bool:
     """Then only the ending may store its last event, or a recovery would add a second (G1)."""
     last = m.state.trace[-1] if m.state.trace else None
-    return type(last) is events.RunStopped and last.reason is not StopReason.AWAITING_APPROVAL
+    return type(last) is events.RunStopped and not last.reason.is_pause
 
 
 def note_change(m: Machine) -> None:
@@ -101,17 +101,17 @@ def hand_over(m: Machine) -> None:
 
 def end_pause(m: Machine) -> None:
     """Until then, a run that pauses again keeps its time of expiry."""
-    m.writes.expires_at = None
+    m.writes.expires_at = m.state.expires_at = None
 
 
 def save_stop(m: Machine, *, paused: bool) -> bool:
     """Says whether the run must wait for the write."""
     record = _stopped_record(m, paused=paused)
-    if waits := m.store_is_shared or m.root is not None or paused:
+    if must_wait := m.store_is_shared or m.root is not None or paused:
         m.send(p.Save(m.job_id(), record))
     else:
         m.commands.append(p.Keep(record))
-    return waits
+    return must_wait
 
 
 def save_fault(m: Machine) -> None:
@@ -138,7 +138,8 @@ def send_relayed(m: Machine) -> None:
     wanted, w.relayed = w.relayed[0], w.relayed[1:]
     if isinstance(job := m.jobs.get(wanted.job), p.Delegate) and not m.is_detached:
         if wanted.checkpoint is not None and (child := m.call(job.call_id).child):
-            child.checkpoint, child.decisions, child.journal = wanted.checkpoint, (), []
+            child.checkpoint, child.journal = wanted.checkpoint, []
+            child.decisions = child.answers = ()
         is_first = wanted.intent is not None and not w.revision
         if is_checkpointed(m) or is_first or _frees_a_key(m, wanted.results):
             record = _running_record(m)
@@ -189,19 +190,35 @@ def _running_record(m: Machine) -> RunRecord:
 
 
 def _stopped_record(m: Machine, *, paused: bool) -> RunRecord:
-    state, w = m.state, m.writes
+    state = m.state
     assert state.ending is not None
     reason = str(state.ending.reason)
     if paused:
-        w.expires_at = w.expires_at or m.now + m.patience
-        return _record(m, "paused", checkpoint.encode_state(state), reason)
+        until = _time_pause(m)
+        return _record(m, "paused", checkpoint.encode_state(state), reason, until)
     data = checkpoint.encode_outcome(checkpoint.outcome_of(state, persisted=True, short=True))
     return _record(m, "expired" if m.expired else "ended", data, reason)
 
 
-def _record(m: Machine, status: RunStatus, data: bytes, reason: str | None = None) -> RunRecord:
+def _time_pause(m: Machine) -> float:
+    """Set when the pause expires. Returns when it is next to be looked at: then, or at a timer."""
+    state, w, timers = m.state, m.writes, waits.timers(m.state)
+    w.expires_at = state.expires_at or w.expires_at or m.now + m.patience
+    if timers and waits.pause_for(state).reason is StopReason.AWAITING_INPUT:
+        # No approval is left to go stale, so the pause can outlast its timers.
+        w.expires_at = max(w.expires_at, max(timers) + m.patience)
+    state.expires_at = w.expires_at if timers else None
+    return min([w.expires_at, *timers])
+
+
+def _record(
+    m: Machine,
+    status: RunStatus,
+    data: bytes,
+    reason: str | None = None,
+    until: float | None = None,
+) -> RunRecord:
     state, w = m.state, m.writes
     w.revision += 1
-    expires_at = w.expires_at if status == "paused" else None
     origin = state.agent, state.owner, state.started_at
-    return RunRecord(state.run_id, w.revision, status, *origin, m.now, reason, expires_at, data)
+    return RunRecord(state.run_id, w.revision, status, *origin, m.now, reason, until, data)

@@ -7,12 +7,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from checkrein._kernel.mailbox import Promise
-from checkrein._loop import budgets, waits
+from checkrein._loop import budgets, handoffs, waits
 from checkrein._loop import protocol as p
 from checkrein._loop.machine import Writes, new_machine
 from checkrein._run.actor import RunActor
 from checkrein._run.cursor import StoreCursor
 from checkrein._run.observer_set import ObserverSet
+from checkrein._vocabulary.reasons import StopReason
 from checkrein._workers.client import Deliver, StopFlag
 from checkrein.observers import Stretch
 from checkrein.stores import Receipt, StoreError
@@ -109,4 +110,11 @@ class ChildActor(RunActor):
         self.parent.post(p.ChildNews(job, news, budgets.usage(state), state.effects[:]))
         if self.outcome is not None:
             end = None if self.machine.is_leaving else state.ending
-            self.parent.post(p.ChildStopped(job, end, waits.pending(state), state.abandoned))
+            back = None
+            if end and end.reason is StopReason.COMPLETED and self._has_conversation:
+                back = handoffs.handback(self.machine, self.job.call_id)
+            self.parent.post(p.ChildStopped(job, end, waits.pending(state), state.abandoned, back))
+
+    @property
+    def _has_conversation(self) -> bool:
+        return self.parent.plan.tools[self.job.tool].handoff

@@ -20,6 +20,7 @@ import msgspec
 from checkrein._tools.rendering import Rendered, Rendering, call_and_render
 from checkrein._vocabulary.conversation import Document, Image, sorted_files
 from checkrein._vocabulary.errors import NotApplied, describe
+from checkrein._vocabulary.waiting import Wait
 
 _CHILD = (
     "import pickle, sys; setup, call = pickle.load(sys.stdin.buffer); "
@@ -45,6 +46,7 @@ class _Result(msgspec.Struct):
     documents: tuple[Document, ...] = ()
     raised: bool = False
     not_applied: bool = False
+    wait: Wait | None = None
 
 
 def require_portable(name: str, function: Callable[..., Any]) -> None:
@@ -103,7 +105,7 @@ class ProcessCall:
             raise NotApplied(f"{_NOT_STARTED}: {result.text}")
         if result.raised:
             raise NotApplied(result.text) if result.not_applied else ChildFailed(result.text)
-        return result.text, result.is_json, (*result.images, *result.documents)
+        return result.wait or (result.text, result.is_json, (*result.images, *result.documents))
 
     def kill(self) -> None:
         self._killed = True
@@ -130,8 +132,13 @@ def serve(setup: dict[str, Any], call: bytes) -> None:
         _loading_main = False
         os.write(results.fileno(), _BEGUN)
         value = call_and_render(partial(function, *args, **kwargs), bool)
-        text, is_json, files = anyio.run(value.finish) if isinstance(value, Rendering) else value
-        result = _Result(text, is_json, *sorted_files(files))
+        value = anyio.run(value.finish) if isinstance(value, Rendering) else value
+        if isinstance(value, Wait):
+            reason = value.reason.encode(errors="replace").decode()
+            result = _Result("", wait=Wait(reason, value.seconds))
+        else:
+            text, is_json, files = value
+            result = _Result(text, is_json, *sorted_files(files))
     except NotApplied as error:
         result = _Result(str(error), raised=True, not_applied=True)
     except BaseException as error:

@@ -15,9 +15,10 @@ import anyio.lowlevel
 from checkrein._tools.writer import Pieces, Steps, Writer, as_json, joined
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.conversation import Document, Files, Image
+from checkrein._vocabulary.waiting import Wait
 
-Rendered = tuple[str, bool, Files]
-"""The text, whether it is JSON, and the images and documents."""
+Rendered = tuple[str, bool, Files] | Wait
+"""The text, whether it is JSON, and the images and documents; or that the result is yet to come."""
 _TURN_SECONDS = 0.005
 
 
@@ -25,8 +26,8 @@ def render(value: object) -> Rendered | None:
     """`None` if the value needs a `Rendering`."""
     if type(value) is str:
         return value, False, ()
-    if type(value) is not dict and isinstance(value, bytes | bytearray | memoryview):
-        return _as_text(bytes(value)), False, ()
+    if type(value) is not dict and isinstance(value, bytes | bytearray | memoryview | Wait):
+        return value if isinstance(value, Wait) else (_as_text(bytes(value)), False, ())
     return None if (text := as_json(value)) is None else (text, True, ())
 
 

@@ -65,6 +65,8 @@ class Traits(Struct, frozen=True):
     mend: Callable[[dict[str, Any]], dict[str, Any]] = dict
     """The arguments without a model's slips. Only if it finds one does it call `fingerprint`."""
     key_scope: KeyScope = "store"
+    handoff: bool = False
+    """It is a sub-agent that takes the conversation over."""
 
 
 class _Rules(TypedDict, total=False):

@@ -29,6 +29,8 @@ class Context(Generic[Deps]):
     """What was left of each budget when this action was dispatched."""
     idempotency_key: str = ""
     """For tools: the same for every try of one effect. Pass it to services that deduplicate."""
+    call_id: str = ""
+    """For tools: the id by which an `Answer` names this call, if it returns `Wait`."""
     _cancelled: Callable[[], bool] = field(default=bool, repr=False)
     _stopping: Callable[[], bool] = field(default=bool, repr=False)
 

@@ -60,6 +60,10 @@ POLL_SECONDS: Final = 0.2
 HOLD_SECONDS: Final = 3_600
 """The longest that a call holds its reservation of a spend limit before it counts as spent."""
 
+WAIT_SECONDS: Final = 100 * 365 * 86_400
+EARLY_ANSWER_SECONDS: Final = 10.0
+"""How long an answer waits for its run to pause."""
+
 GRACE_SECONDS: Final = 0.02
 """The wait for work in flight at the deadline. Each closing stage then gets half as long."""
 CLOSING_SECONDS: Final = 10.0

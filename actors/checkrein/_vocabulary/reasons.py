@@ -4,7 +4,7 @@ from enum import StrEnum
 
 
 class StopReason(StrEnum):
-    """Why a run stopped. Only `AWAITING_APPROVAL` can be resumed."""
+    """Why a run stopped. Only a pause can be resumed."""
 
     COMPLETED = "completed"
     AWAITING_APPROVAL = "awaiting_approval"
@@ -18,3 +18,12 @@ class StopReason(StrEnum):
     MODEL_FAILED = "model_failed"
     CANCELLED = "cancelled"
     CRASHED = "crashed"
+    AWAITING_INPUT = "awaiting_input"
+
+    @property
+    def is_pause(self) -> bool:
+        """Whether the run waits, for approval or for input, and has not ended."""
+        return self in PAUSES
+
+
+PAUSES = StopReason.AWAITING_APPROVAL, StopReason.AWAITING_INPUT

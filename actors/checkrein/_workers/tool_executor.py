@@ -57,7 +57,7 @@ async def _execute(job: p.ToolJob, action: Action, tool: Tool[..., Any]) -> p.Re
         while not (run.has_lease() or run.stop.is_set):
             await anyio.sleep(limits.GRACE_SECONDS)  # until it is renewed, or the run is found lost
     if traits.wants_context:
-        context = action.context(job.remaining, job.key)
+        context = action.context(job.remaining, job.key, job.input_id)
         if tool._isolated:
             context = dataclasses.replace(context, _cancelled=bool, _stopping=bool)
     real = job.arguments if job.vault is None else restore(job.tool, job.arguments, job.vault)
@@ -69,9 +69,12 @@ async def _execute(job: p.ToolJob, action: Action, tool: Tool[..., Any]) -> p.Re
     if tool._is_async and not tool._isolated:
         action.begin(job.tool)
         value = await tool._function(*args, **kwargs)
-        text, is_json, files = render(value) or await Rendering(value, _stopped(action))
+        result = render(value) or await Rendering(value, _stopped(action))
     else:
-        text, is_json, files = await _call_elsewhere(action, tool, args, kwargs)
+        result = await _call_elsewhere(action, tool, args, kwargs)
+    if not isinstance(result, tuple):
+        return p.ToolWaits(job.id, result.reason, result.seconds)
+    text, is_json, files = result
     return p.ToolReturned(job.id, "returned", text, is_json, files)
 
 
@@ -118,7 +121,7 @@ async def _verify(job: p.ToolJob, action: Action) -> p.Report:
     action.name, action.timeout = job.tool, tool._traits.timeout
     name, real = f"{job.tool}.verify", restore(job.tool, job.arguments, job.vault)
     call = ToolCall(job.call_id, job.tool, arguments.as_dict(real), effect=True)
-    check: Any = partial(tool._verify, call, action.context(job.remaining, job.key))
+    check: Any = partial(tool._verify, call, action.context(job.remaining, job.key, job.input_id))
     if is_async(check):
         action.begin(name, in_hook=True)
         found = await check()

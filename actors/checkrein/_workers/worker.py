@@ -129,7 +129,7 @@ class Action(Struct, eq=False):
         self._timeout_at = self.run.kernel.clock() + seconds
         self._arm()
 
-    def context(self, remaining: Budget | None, key: str = "") -> Context[Any]:
+    def context(self, remaining: Budget | None, key: str = "", call_id: str = "") -> Context[Any]:
         run = self.run
         assert remaining is not None
         return Context(
@@ -139,6 +139,7 @@ class Action(Struct, eq=False):
             owner=run.owner,
             remaining=remaining,
             idempotency_key=key,
+            call_id=call_id,
             _cancelled=lambda: self.cancelled,
             _stopping=lambda: run.stop.is_set,
         )

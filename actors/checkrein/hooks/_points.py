@@ -5,6 +5,7 @@ from typing import Any, Final, Literal, TypeVar
 
 from msgspec import Struct
 
+from checkrein._outcome import PendingCall
 from checkrein._tools.signature import is_async, origin, underlying
 from checkrein._vocabulary.context import Context
 from checkrein._vocabulary.conversation import Document, Image, Message, ToolCall
@@ -65,6 +66,8 @@ class StateChange(Struct, frozen=True):
     """What the run starts with."""
     decisions: tuple[Decision, ...] = ()
     """Every decision made during the pause that the run resumes from."""
+    pending: tuple[PendingCall, ...] = ()
+    """What a run that pauses waits for."""
 
 
 class Hook:

@@ -65,7 +65,7 @@ class RunRecord(Struct, frozen=True, gc=False):
     reason: str | None = None
     """The stop reason, unless it is running."""
     expires_at: float | None = None
-    """When a paused run stops waiting."""
+    """When a paused run stops waiting: it expires then, or one of its timers is due."""
     data: bytes = b""
     """A checkpoint, a short outcome or a stub, in the runtime's own versioned JSON."""
 

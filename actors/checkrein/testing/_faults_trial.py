@@ -22,6 +22,7 @@ from checkrein._outcome import Outcome, PendingCall
 from checkrein._vocabulary.decisions import Approve, Decision
 from checkrein._vocabulary.errors import UnknownRun
 from checkrein._vocabulary.reasons import StopReason
+from checkrein._vocabulary.waiting import Answer
 from checkrein.stores import MemoryStore
 from checkrein.testing._faults_probes import Bench, Fault, Host
 
@@ -29,7 +30,9 @@ _SHORTEST_SECRET = 6
 _LEASE = 24 * 3600
 
 
-def _approve(pending: PendingCall) -> Decision:
+def _agree(pending: PendingCall) -> Decision | Answer:
+    if pending.kind == "input":
+        return Answer(pending.id, "ok", by="check_faults")
     return Approve(pending.id, by="check_faults")
 
 
@@ -43,7 +46,7 @@ class Trial:
         effects: A sync or async function that lists what has happened in the world. Two equal
             entries are a repeat, so leave out ids and times, and whatever may happen twice.
         secrets: Values that must not reach the model, trace, store, outcome or logs.
-        decide: Answers a pending call. By default, each is approved.
+        decide: Answers a pending call. By default, each is approved, or answered with "ok".
         start: Further arguments for `Runtime.start`, such as `deps` and `owner`.
     """
 
@@ -54,7 +57,7 @@ class Trial:
         *,
         effects: Callable[[], Iterable[object] | Awaitable[Iterable[object]]] | None = None,
         secrets: Iterable[str] = (),
-        decide: Callable[[PendingCall], Decision] = _approve,
+        decide: Callable[[PendingCall], Decision | Answer] = _agree,
         **start: Any,
     ) -> None:
         if effects is not None and not callable(effects):
@@ -157,9 +160,10 @@ class Played:
     async def _see_through(self, host: Host, runtime: Runtime, outcome: Outcome[Any]) -> None:
         while not host.dead:
             self.outcomes.append(outcome)
-            if outcome.reason is not StopReason.AWAITING_APPROVAL:
+            if not outcome.reason.is_pause:
                 return
-            host.step("the wait for approval")
+            is_input = outcome.reason is StopReason.AWAITING_INPUT
+            host.step(f"the wait for {'input' if is_input else 'approval'}")
             if host.dead:
                 return
             if host.cancelled:

@@ -9,7 +9,7 @@ import typer
 from checkrein import StopReason
 from checkrein_adapters.cli._commands.budgets import budgets
 from checkrein_adapters.cli._commands.cancel import cancel
-from checkrein_adapters.cli._commands.decide import approve, decline
+from checkrein_adapters.cli._commands.decide import answer, approve, decline
 from checkrein_adapters.cli._commands.demo import demo
 from checkrein_adapters.cli._commands.load import load
 from checkrein_adapters.cli._commands.pending import pending
@@ -39,6 +39,7 @@ app.command()(show)
 app.command()(pending)
 app.command()(approve)
 app.command()(decline)
+app.command()(answer)
 app.command()(cancel)
 app.command()(settle)
 app.command()(recover)

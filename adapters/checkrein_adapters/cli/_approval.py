@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from rich.text import Text
 
-from checkrein import Approve, Decline, PendingCall
+from checkrein import Answer, Approve, Decline, PendingCall
 from checkrein_adapters.cli._calls import show_call
 from checkrein_adapters.cli._keyboard import Keyboard
 from checkrein_adapters.cli._screen import Screen
@@ -26,8 +26,10 @@ class Approver:
         self._edited: tuple[str, dict[str, Any]] | None = None
         """The last call as it was before its edit. It comes back if the edit is refused."""
 
-    async def decide(self, call: PendingCall) -> Approve | Decline | None:
-        """The decision, or `None` if there is nobody to give one."""
+    async def decide(self, call: PendingCall) -> Approve | Decline | Answer | None:
+        """The decision or the answer, or `None` if there is nobody to give one."""
+        if call.kind == "input":
+            return await self._answer(call)
         if self._edited == (call.tool, call.arguments) and not self._keyboard.is_terminal:
             self._screen.say(visible(call.reason), "red")
             return None
@@ -60,6 +62,18 @@ class Approver:
                 self._screen.say(str(mistake), "red")
                 if not self._keyboard.is_terminal:  # its next line was meant for another question
                     return None
+
+    async def _answer(self, call: PendingCall) -> Answer | None:
+        self._keyboard.discard_unread()
+        self._show(call, call.arguments, edited=False)
+        try:
+            text = await self._ask("Your answer, or nothing to leave it waiting: ")
+        except _NobodyThere:
+            return None
+        except ValueError as mistake:
+            self._screen.say(str(mistake), "red")
+            return None
+        return Answer(call.id, text, by=self._by) if text else None
 
     def _show(self, call: PendingCall, arguments: dict[str, Any], edited: bool) -> None:
         self._screen.say()

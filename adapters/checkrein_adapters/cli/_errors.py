@@ -23,6 +23,7 @@ EXIT_CODES: Final = {
     StopReason.EFFECT_UNKNOWN: 17,
     StopReason.MODEL_FAILED: 18,
     StopReason.CRASHED: 19,
+    StopReason.AWAITING_INPUT: 20,
     StopReason.CANCELLED: 130,
 }
 

@@ -4,12 +4,12 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 
-from checkrein import Approve, Decline, Outcome, PendingCall, Run, Runtime, StopReason
+from checkrein import Answer, Approve, Decline, Outcome, PendingCall, Run, Runtime, StopReason
 from checkrein_adapters.cli._errors import EXIT_CODES, CommandError
 from checkrein_adapters.cli._signals import Interrupts
 from checkrein_adapters.cli._timeline import Timeline
 
-Decide = Callable[[PendingCall], Awaitable[Approve | Decline | None]]
+Decide = Callable[[PendingCall], Awaitable[Approve | Decline | Answer | None]]
 
 
 async def follow(
@@ -29,13 +29,14 @@ async def follow(
                 # In a thread, so that a slow reader of the output cannot hold up the run.
                 await anyio.to_thread.run_sync(timeline.show, event, limiter=thread)
         outcome = await run.wait()
-        if outcome.reason is not StopReason.AWAITING_APPROVAL:
+        if not outcome.reason.is_pause:
             return outcome
         interrupts.guard()
         decision = None
         if decide is not None and not interrupts.came:
             with interrupts.until_signalled():
-                decision = await decide(outcome.pending[0])
+                # Approvals first, since an input may be for a job or a timer to end.
+                decision = await decide(min(outcome.pending, key=lambda c: c.kind == "input"))
         if interrupts.came:
             if (ending := await interrupts.cancel(runtime, run.id)) is None:
                 return await _ended_elsewhere(runtime, run.id)

@@ -10,7 +10,7 @@ from typing import NoReturn, Unpack
 import anyio
 import typer
 
-from checkrein import NotResumable, Outcome, Run, Runtime, StartOptions, Store
+from checkrein import NotResumable, Outcome, Run, Runtime, StartOptions, StopReason, Store
 from checkrein_adapters.cli._errors import EXIT_CODES, FAILURE, REFUSED, reporting
 from checkrein_adapters.cli._follow import Decide, follow
 from checkrein_adapters.cli._location import Location
@@ -19,13 +19,16 @@ from checkrein_adapters.cli._signals import Interrupts
 from checkrein_adapters.cli._target import load_agent
 from checkrein_adapters.cli._text import visible
 from checkrein_adapters.cli._timeline import Timeline
+from checkrein_adapters.cli._times import moment
 
 Begin = Callable[[Runtime, Store], Awaitable[Run]]
 
 
 class Host:
-    def __init__(self, target: str, store: str | None, by: str, *, as_json: bool) -> None:
-        self._target, self._by = target, by
+    def __init__(
+        self, target: str, store: str | None, by: str, *, as_json: bool, given: str = "decision"
+    ) -> None:
+        self._target, self._by, self._given = target, by, given
         self._location = Location(store)
         self._document = reserve_stdout() if as_json else None
         if isinstance(sys.stdout, io.TextIOWrapper):  # keeps what tools print in its place
@@ -58,7 +61,7 @@ class Host:
                 run = await begin(runtime, store)
                 outcome = await follow(runtime, run, timeline, decide, interrupts, self._by)
             except NotResumable as refusal:
-                self.notes.error(f"The decision was refused ({refusal.why}).")
+                self.notes.error(f"The {self._given} was refused ({refusal.why}).")
                 self.notes.say(visible(str(refusal)))
                 if run is not None and refusal.why == "not_allowed":
                     self._advise(await runtime.outcome(run.id))
@@ -75,9 +78,17 @@ class Host:
         if outcome is None:
             return
         if outcome.pending:
-            self.notes.say("\nThe pause is kept. To go on, use this, or the same with decline:")
+            is_gated = outcome.reason is StopReason.AWAITING_APPROVAL
+            other = ", or the same with decline" if is_gated else ""
+            self.notes.say(f"\nThe pause is kept. To go on, use this{other}:")
             for call in outcome.pending:
-                self._suggest("approve", self._target, outcome.run_id, call.id)
+                if call.kind == "approval":
+                    self._suggest("approve", self._target, outcome.run_id, call.id)
+                else:
+                    self._suggest("answer", self._target, outcome.run_id, call.id, "TEXT")
+            if timers := [call.due_at for call in outcome.pending if call.due_at is not None]:
+                self.notes.say(f"Or, to go on without an answer from {moment(min(timers))}:")
+                self._suggest("recover", self._target)
         elif unknown := [effect for effect in outcome.effects if effect.status == "unknown"]:
             self.notes.say("\nFind out what happened, and record it as applied or not-applied:")
             for effect in unknown:

@@ -20,6 +20,9 @@ Target = Annotated[
 ]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.", callback=_text)]
 CallId = Annotated[str, typer.Argument(metavar="CALL", help="The call's id.", callback=_text)]
+AnswerText = Annotated[
+    str, typer.Argument(metavar="TEXT", help="The result of the call.", callback=_text)
+]
 StoreName = Annotated[
     str | None,
     typer.Option(

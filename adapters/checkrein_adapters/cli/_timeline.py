@@ -119,7 +119,7 @@ class Timeline:
                 return "verdict", "magenta", _brief(f"{event.verdict} from {event.hook}{detail}")
             case events.HookFailed():
                 return "hook", "red", _brief(f"{event.hook} {event.error}")
-            case events.RunStopped(reason=StopReason.AWAITING_APPROVAL):
+            case events.RunStopped() if event.reason.is_pause:
                 return "paused", "yellow", _brief(event.detail)
             case events.RunStopped() if self._stored:
                 return _ending(event)
@@ -129,6 +129,17 @@ class Timeline:
             case events.ApprovalDecided():
                 label, style, text = _decision(event)
                 return label, style, text + self._evidence(event.call_id, event.at)
+            case events.InputRequested():
+                self._running.pop(event.call_id, None)
+                text = _brief(f"{event.tool}: {event.reason}" if event.reason else event.tool)
+                if event.due_at is not None:
+                    text += f", until {moment(event.due_at)}"
+                return "waits", "yellow", text + self._evidence(event.call_id, event.at)
+            case events.InputReceived():
+                evidence = self._evidence(event.call_id, event.at)
+                if event.by is None:
+                    return "time up", "yellow", _brief(event.tool) + evidence
+                return "answered", "green", _brief(f"{event.tool}, by {event.by}") + evidence
             case events.RunRecovered():
                 self._running.clear()
                 return "recovered", "yellow", "Its host was lost, and another took over"
@@ -138,7 +149,7 @@ class Timeline:
                 )
                 return "observed", "yellow", text
             case events.RunResumed():
-                return "resumed", "bold", "Every pending call has a decision"
+                return "resumed", "bold", "Every pending call has a decision or an answer"
             case events.EffectSettled():
                 finding = "applied" if event.applied else "not applied"
                 text = _brief(f"{event.tool} was {finding}, says {event.by}")
@@ -160,12 +171,10 @@ class Timeline:
             agents, event = [*agents, event.agent], event.event
         entry: tuple[str, str, str] | None
         match event:
-            case (
-                events.RunStopped(reason=StopReason.AWAITING_APPROVAL)
-                | events.RunResumed()
-                | events.CancelRequested()
-            ):
+            case events.RunResumed() | events.CancelRequested():
                 return None  # the run's own entry says it
+            case events.RunStopped() if event.reason.is_pause:
+                return None
             case events.RunStopped():
                 entry = _ending(event)
             case events.RunStarted():

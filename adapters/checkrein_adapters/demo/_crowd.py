@@ -7,7 +7,7 @@ from typing import NamedTuple
 import anyio
 from msgspec.structs import replace
 
-from checkrein import Agent, Outcome, Runtime, StopReason
+from checkrein import Agent, Outcome, Runtime
 from checkrein_adapters.demo import _people
 from checkrein_adapters.demo._scenarios import Scenario
 
@@ -52,7 +52,7 @@ async def _play(runtime: Runtime, agent: Agent, scenario: Scenario) -> Outcome:
     run = await runtime.start(agent, scenario.report, budget=budget)
     if scenario is Scenario.CANCEL:
         await _people.cancel_at_crew_check(run)
-    while (outcome := await run.wait()).reason is StopReason.AWAITING_APPROVAL:
+    while (outcome := await run.wait()).reason.is_pause:
         decisions = [_people.decide(scenario, call) for call in outcome.pending]
         run = await runtime.resume(run.id, *decisions)
     return outcome

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import anyio
 
-from checkrein import Agent, NotResumable, Outcome, Overloaded, Runtime, StopReason
+from checkrein import Agent, NotResumable, Outcome, Overloaded, Runtime
 from checkrein.models import ModelRequest, RawCall
 from checkrein.testing import ScriptedModel
 from checkrein_adapters.demo import _people, _script
@@ -56,7 +56,7 @@ async def _see_through(
         run = await runtime.start(agent, report, owner="wendlemere")
         if scenario is Scenario.CANCEL:
             await _people.cancel_at_crew_check(run)
-        if (await run.wait()).reason is not StopReason.AWAITING_APPROVAL:
+        if not (await run.wait()).reason.is_pause:
             return
         if inbox.value:
             async with inbox:

@@ -20,6 +20,8 @@ _NOTABLE: dict[type, tuple[tuple[str, ...], str | None]] = {
     events.HookFailed: (("hook",), "error"),
     events.HookVerdict: (("point", "hook", "verdict"), "detail"),
     events.Instructed: ((), "text"),
+    events.InputRequested: (("call_id", "tool"), "reason"),
+    events.InputReceived: (("call_id", "tool"), None),
     events.LoopStalled: (("name", "seconds"), None),
     events.RunRecovered: ((), None),
 }

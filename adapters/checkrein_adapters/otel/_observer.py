@@ -17,6 +17,7 @@ _W3C = TraceContextTextMapPropagator()
 _NO_ERROR = (
     StopReason.COMPLETED,
     StopReason.AWAITING_APPROVAL,
+    StopReason.AWAITING_INPUT,
     StopReason.ESCALATED_TO_PERSON,
     StopReason.EFFECT_ALREADY_APPLIED,
     StopReason.CANCELLED,

@@ -9,9 +9,11 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from checkrein import Budget, Outcome, Runtime, StopReason, UnknownRun, Usage
+from checkrein import Budget, Outcome, Runtime, UnknownRun, Usage
 from checkrein.stores import RunRecord, RunStatus
 from checkrein_adapters.service import _limits, _wire
+
+_AFTER_A_GAP = "approval_decided", "input_received", "run_recovered"
 
 
 class Opening(Struct, frozen=True):
@@ -48,7 +50,7 @@ class _Tally(Struct, frozen=True):
         while inner.event is not None:
             inner = inner.event
         first = inner.attempt == 1
-        was_idle = not usage.turns or line.type in ("approval_decided", "run_recovered")
+        was_idle = not usage.turns or line.type in _AFTER_A_GAP
         usage = line.usage or Usage(
             usage.turns + (first and inner.type == "model_called"),
             usage.tool_calls + (first and inner.type == "tool_started"),
@@ -161,6 +163,6 @@ class Views:
 def _status(record: RunRecord, outcome: Outcome[Any] | None) -> RunStatus:
     if outcome is None:
         return "running"
-    if outcome.reason is StopReason.AWAITING_APPROVAL:
+    if outcome.reason.is_pause:
         return "paused"
     return "expired" if record.status == "expired" else "ended"

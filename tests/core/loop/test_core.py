@@ -263,4 +263,4 @@ def test_the_guarantees_hold_in_any_order_of_messages():
         reasons.add(World(random).play().reason)
 
     play()
-    assert reasons == set(StopReason) - {StopReason.AWAITING_APPROVAL}
+    assert reasons == {reason for reason in StopReason if not reason.is_pause}

@@ -1,11 +1,11 @@
-"""`checkrein approve` and `checkrein decline`: one decision on one pending call."""
+"""`checkrein approve`, `decline` and `answer`: what one pending call waits for."""
 
 from typing import Annotated
 
 import typer
 from msgspec.structs import replace
 
-from checkrein import Approve, Decline, NotResumable, Run, Runtime, Store
+from checkrein import Answer, Approve, Decline, NotResumable, Run, Runtime, Store
 from checkrein_adapters.cli import _options as o
 from checkrein_adapters.cli._approval import parse_edit
 from checkrein_adapters.cli._errors import CommandError
@@ -73,6 +73,27 @@ def decline(
         return await runtime.resume(run_id, decision, owner=await _owner(store, run_id))
 
     Host(target, store, decision.by, as_json=as_json).resume(begin)
+
+
+def answer(
+    target: o.Target,
+    run_id: o.RunId,
+    call_id: o.CallId,
+    text: o.AnswerText,
+    as_json: o.OutcomeAsJson = False,
+    by: o.By = None,
+    store: o.StoreName = None,
+) -> None:
+    """Answer a call that waits for input, and go on with its run here.
+
+    The exit code says why the run stopped; 3 means that the answer was refused.
+    """
+    given = Answer(call_id, text, by=o.person(by))
+
+    async def begin(runtime: Runtime, store: Store) -> Run:
+        return await runtime.resume(run_id, given, owner=await _owner(store, run_id))
+
+    Host(target, store, given.by, as_json=as_json, given="answer").resume(begin)
 
 
 async def _owner(store: Store, run_id: str) -> str | None:

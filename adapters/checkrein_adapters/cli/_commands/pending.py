@@ -1,11 +1,11 @@
 """`checkrein pending`: the calls that wait for a person."""
 
-import math
 import time
 from contextlib import aclosing
 
 from checkrein import PendingCall, Store
 from checkrein.stores import RunRecord
+from checkrein_adapters._pauses import expiry
 from checkrein_adapters.cli import _options as o
 from checkrein_adapters.cli._calls import show_call
 from checkrein_adapters.cli._errors import FAILURE, CommandError
@@ -23,17 +23,13 @@ def pending(
     as_json: o.AsJsonLines = False,
     store: o.StoreName = None,
 ) -> None:
-    """List the calls that wait for approval."""
+    """List the calls that wait for approval or input."""
 
     async def work(store: Store, screen: Screen) -> int:
         code, listed, previous, notes = 0, 0, "", Screen(2)
+        kinds: set[str] = set()
         async with aclosing(records(store, status="paused", agent=agent, after=after)) as paused:
             async for record in paused:
-                if (record.expires_at or math.inf) <= time.time():
-                    continue
-                if listed == limit:
-                    notes.write(f"There are more: add --after {visible(previous)}\n")
-                    break
                 try:
                     outcome = await outcome_of(store, record.run_id)
                 except CommandError as error:  # one unreadable run must not hide the others
@@ -42,34 +38,44 @@ def pending(
                     continue
                 if outcome is None or not outcome.pending:  # someone has just decided
                     continue
+                expires_at = expiry(record, outcome)
+                if expires_at is not None and expires_at <= time.time():
+                    continue
+                if listed == limit:
+                    notes.write(f"There are more: add --after {visible(previous)}\n")
+                    break
                 listed, previous = listed + 1, record.run_id
+                kinds.update(call.kind for call in outcome.pending)
                 for call in outcome.pending:
                     if as_json:
-                        screen.output.write_json(_document(record, call))
+                        screen.output.write_json(_document(record, call, expires_at))
                     else:
-                        _show(screen, record, call)
-        if not as_json and listed:
+                        _show(screen, record, call, expires_at)
+        if not as_json and "approval" in kinds:
             screen.say("To decide: checkrein approve TARGET RUN CALL, or the same with decline.")
-        elif not as_json and not code:
+        if not as_json and "input" in kinds:
+            screen.say("To answer: checkrein answer TARGET RUN CALL TEXT.")
+        if not (as_json or listed or code):
             screen.say("No call waits for approval.")
         return code
 
     operate(store, work)
 
 
-def _show(screen: Screen, record: RunRecord, call: PendingCall) -> None:
+def _show(screen: Screen, record: RunRecord, call: PendingCall, expires_at: float | None) -> None:
     screen.field("Run", visible(record.run_id))
     screen.field("Call", visible(call.id))
     owner = "" if record.owner is None else f", for {record.owner}"
     screen.field("Agent", visible(record.agent + owner))
-    screen.field("Why", visible(call.reason))
-    if (expiry := record.expires_at) is not None:
-        screen.field("Expires", f"{moment(expiry)}, in {span(expiry - time.time())}")
+    screen.field("Why" if call.kind == "approval" else "Waits for", visible(call.reason))
+    for name, at in ("Due", call.due_at), ("Expires", expires_at):
+        if at is not None:
+            screen.field(name, f"{moment(at)}, in {span(max(at - time.time(), 0))}")
     show_call(screen, call, call.arguments)
     screen.say()
 
 
-def _document(record: RunRecord, call: PendingCall) -> dict[str, object]:
+def _document(record: RunRecord, call: PendingCall, expires_at: float | None) -> dict[str, object]:
     return {
         "run_id": record.run_id,
         "call_id": call.id,
@@ -79,5 +85,7 @@ def _document(record: RunRecord, call: PendingCall) -> dict[str, object]:
         "tool": call.tool,
         "arguments": call.arguments,
         "reason": call.reason,
-        "expires_at": record.expires_at,
+        "expires_at": expires_at,
+        "kind": call.kind,
+        "due_at": call.due_at,
     }

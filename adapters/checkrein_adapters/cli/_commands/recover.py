@@ -18,11 +18,11 @@ from checkrein_adapters.cli._timeline import Timeline
 def recover(
     targets: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[TARGET]...", help="The agents whose durable runs may go on here."),
+        typer.Argument(metavar="[TARGET]...", help="The agents whose runs may go on here."),
     ] = None,
     store: o.StoreName = None,
 ) -> None:
-    """Continue or close the runs of hosts that were lost."""
+    """Continue or close the runs of hosts that were lost, and wake those whose timer is due."""
     agents = [load_agent(target) for target in dict.fromkeys(targets or ())]
 
     async def work(store: Store, screen: Screen) -> int:

@@ -39,7 +39,7 @@ def run(
     document: _Documents = None,
     image: _Images = None,
 ) -> None:
-    """Run an agent, and ask you about calls that need approval.
+    """Run an agent, and ask you about calls that need approval or input.
 
     The exit code says why the run stopped; 0 is completed.
     """

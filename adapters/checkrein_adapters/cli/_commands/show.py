@@ -4,6 +4,7 @@ import json
 
 from checkrein import Effect, Store, events
 from checkrein.stores import StoredRun
+from checkrein_adapters._pauses import expiry
 from checkrein_adapters.cli import _options as o
 from checkrein_adapters.cli._operate import operate
 from checkrein_adapters.cli._reading import decode_event, load, outcome_of
@@ -29,8 +30,8 @@ def show(run_id: o.RunId, as_json: o.AsJsonLines = False, store: o.StoreName = N
             timeline.show(event)
         if (outcome := await outcome_of(store, run_id)) is not None:
             timeline.summarise(outcome)
-            if outcome.pending and stored.record.expires_at is not None:
-                screen.field("Expires", moment(stored.record.expires_at))
+            if outcome.pending and (expires_at := expiry(stored.record, outcome)) is not None:
+                screen.field("Expires", moment(expires_at))
             return 0
         screen.say()
         state = "its host was lost; see `checkrein recover`" if stored.orphaned else "it is running"
