@@ -25,14 +25,15 @@ PROMPT, RESULT, ANSWER = "p" * 1_000, "r" * 1_000, "a" * 1_000
 
 
 class CountingStore(PostgresStore):
+    parts = PostgresStore.parts
     writes = sent = 0
 
     async def write(self, writes: Sequence[Write]) -> list[Receipt]:
         self.writes += len(writes)
         for write in writes:
-            self.sent += sum(map(len, write.events)) + len(
-                write.record.data if write.record else ""
-            )
+            data = write.record and write.record.data
+            self.sent += sum(map(len, filter(None, [data, *write.events])))
+            self.sent += sum(map(len, filter(None, (write.parts or {}).values())))
         return await super().write(writes)
 
 

@@ -38,6 +38,7 @@ AGENT = Agent("bench", model=ScriptedModel([call("submit", order="one"), "done"]
 
 
 class CountingStore(SQLiteStore):
+    parts = SQLiteStore.parts
     writes = batches = 0
 
     async def write(self, writes: Sequence[Write]) -> list[Receipt]:

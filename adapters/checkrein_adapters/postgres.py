@@ -133,6 +133,7 @@ class _Connection(Connection):
     BEGIN_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
     BEGIN_SNAPSHOT = """BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
         SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = '10min'"""
+    TAKE_TIME = ("SET LOCAL statement_timeout = 0",)
     LOCK_ROW = "FOR UPDATE"
 
     def __init__(self, driver: psycopg.Connection[Any]) -> None:
@@ -182,7 +183,10 @@ class _Connection(Connection):
 
     def reclaim(self) -> None:
         self.query("SET statement_timeout = 0")
-        self.query("VACUUM (SKIP_LOCKED) checkrein_ledger, checkrein_runs, checkrein_effects")
+        self.query(
+            """VACUUM (SKIP_LOCKED)
+            checkrein_ledger, checkrein_runs, checkrein_parts, checkrein_effects"""
+        )
 
     def close(self) -> None:
         with self._closing, self._socket:

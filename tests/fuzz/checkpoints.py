@@ -12,7 +12,7 @@ import msgspec
 from trio.testing import MockClock
 
 from checkrein import Agent, Approve, Budget, NotResumable, Outcome, Runtime, hooks, tool
-from checkrein.stores import MemoryStore, RunRecord, Write
+from checkrein.stores import MemoryStore, RunRecord, Store, Write
 from checkrein.testing import ScriptedModel, call
 from support import SlowStore, approve_all
 
@@ -56,36 +56,51 @@ def virtually(main: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
 
 @cache
 def seeds() -> list[bytes]:
-    """Every record that a real run writes on its way through two approvals."""
-    found, ledger = [], []
+    """Every record that a real run writes on its way through two approvals, whole and in parts."""
+    whole, heads = _records(_Whole), _records(SlowStore)
+    stub = b'running\n{"version":1}\n' + b"\n".join(whole[-1].split(b"\n")[2:-1])
+    return [*(b"\n".join(each.split(b"\n")[:2]) for each in whole), *whole[::3], *heads, stub]
+
+
+class _Whole(SlowStore):
+    parts = Store.parts
+
+
+def _records(kind: type[SlowStore]) -> list[bytes]:
+    """Lines: the status, the record, the events, and each part as `@NAME DATA`."""
+    found, ledger, parts = [], [], {}
 
     async def note(operation: str, write: object) -> None:
         if isinstance(write, Write):
-            ledger.extend(write.events)
+            ledger[write.first_event :] = write.events
+            parts.update(write.parts or {})
             if record := write.record:
-                found.append(b"\n".join([record.status.encode(), record.data, *ledger]))
+                kept = [b"@%s %s" % (name.encode(), data) for name, data in parts.items() if data]
+                found.append(b"\n".join([record.status.encode(), record.data, *ledger, *kept]))
 
     async def main() -> None:
-        async with Runtime(store=SlowStore(note)) as runtime:
+        async with Runtime(store=kind(note)) as runtime:
             outcome = await runtime.run(AGENT, "Pay secret-2", run_id=RUN)
             while outcome.pending:
                 outcome = await approve_all(runtime, outcome)
         assert outcome.output == [1]
 
     virtually(main)
-    stub = b'running\n{"version":1}\n' + b"\n".join(ledger[:-1])
-    return [*(b"\n".join(each.split(b"\n")[:2]) for each in found), *found[::3], stub]
+    return found
 
 
 def check(data: bytes) -> str:
     """Each call gives a typed result or its documented refusal, and other runs go on."""
-    status, record, *events = [*data.split(b"\n"), b""]
+    status, record, *lines = [*data.split(b"\n"), b""]
+    events = [line for line in lines if line and line[:1] != b"@"]
+    named = (line[1:].partition(b" ") for line in lines if line[:1] == b"@")
+    parts = {name.decode(errors="replace"): part for name, _, part in named}
     status = status.decode() if status in (b"running", b"ended") else "paused"
 
     async def main(act: Callable[[Runtime], Awaitable[str]]) -> str:
         store, expires = MemoryStore(), 1e10 if status == "paused" else None
         saved = RunRecord(RUN, 1, status, AGENT.name, None, 0.0, 0.0, None, expires, record)
-        await store.write([Write(RUN, "a lost host", 1, saved, 0, [*filter(None, events)])])
+        await store.write([Write(RUN, "a lost host", 1, saved, 0, events, parts=parts)])
         async with Runtime([AGENT], store=store) as runtime:
             try:
                 result = await act(runtime)

@@ -8,6 +8,7 @@ import checkrein
 from checkrein import (
     Approve,
     Decline,
+    Image,
     NotResumable,
     NotRunning,
     Overloaded,
@@ -31,6 +32,9 @@ def some_host(world):
     return world.rng.choice(hosts or world.hosts[-1:])
 
 
+_PICTURE = Image(b"\x89PNG\r\n\x1a\n picture")
+
+
 async def start(world, host, job):
     owner, agent = job.plan.owner, host.agent(job)
     own = [other for other in world.jobs.values() if other.plan.owner == owner]
@@ -39,6 +43,7 @@ async def start(world, host, job):
     history = over[-1].messages if over and world.has("history") else ()
     run_id = f"run-{job.plan.name}" if world.chance(0.4) else None
     options = {"history": history, "owner": owner, "requester": "asker", "run_id": run_id}
+    options["images"] = [_PICTURE] * 2 if world.has("images") else []
     prompt, job.began = world.text(f"Go, {job.plan.name}", job.plan), world.now()
     OPENING.set(job.began)
     world.say("start", job.plan.name)

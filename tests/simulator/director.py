@@ -11,7 +11,7 @@ from checkrein import Runtime, UnknownRun, events
 from checkrein._vocabulary import limits
 from simulator import callers, sql
 from simulator.hosts import LONGEST_SHUTDOWN, Host
-from simulator.link import Link
+from simulator.link import link_for
 from simulator.loop import Stuck, replaced
 from simulator.world import World
 
@@ -136,7 +136,7 @@ async def _close(world):
         await world.sleep(0.25)
     if left:
         world.complaints.append(("liveness", f"tasks outlive their runtime: {left}"))
-    reader = Runtime(store=Link(world, None)) if world.store else world.hosts[0].runtime
+    reader = Runtime(store=link_for(world, None)) if world.store else world.hosts[0].runtime
     for job in world.jobs.values():
         with suppress(UnknownRun):
             job.final = job.run_id and await reader.outcome(job.run_id)

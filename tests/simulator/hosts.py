@@ -8,7 +8,7 @@ import anyio
 from checkrein import Budget, Overloaded, Runtime
 from checkrein.stores import StoreError
 from simulator import agents
-from simulator.link import Link
+from simulator.link import link_for
 from simulator.observer import Onlooker
 from simulator.world import OPENING
 
@@ -31,7 +31,7 @@ class Host:
     def __init__(self, world):
         self.name = f"host{len(world.hosts) + 1}"
         self.runtime = None
-        self.link = Link(world, self) if world.store else None
+        self.link = link_for(world, self) if world.store else None
         is_old = not world.hosts or (len(world.hosts) > 1 and world.chance(0.2))
         self.release = world.plan.releases[0 if is_old else -1]
         self.finds = _way_to_find_agents(world)

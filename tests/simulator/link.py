@@ -161,3 +161,13 @@ for _name, _ in inspect.getmembers(Store, inspect.iscoroutinefunction):
     if _name != "aclose":
         setattr(Link, _name, _through(_name))
 Link.__abstractmethods__ = frozenset()
+
+
+class WholeLink(Link):
+    """To a store that was written for release 1."""
+
+    parts = Store.parts
+
+
+def link_for(world, host):
+    return (WholeLink if world.has("whole_checkpoints") else Link)(world, host)

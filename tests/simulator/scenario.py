@@ -44,6 +44,8 @@ FEATURES = {
     "lasting_errors": 0.35,
     "waits": 0.22,
     "handoffs": 0.1,
+    "whole_checkpoints": 0.15,
+    "images": 0.2,
 }
 """The chance of each in a seed. Few at a time reach deeper than all at once."""
 

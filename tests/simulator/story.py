@@ -44,6 +44,8 @@ def _word(word):
             parts.append(f"{record.status} {record.reason or ''} r{record.revision}")
         if word.events:
             parts.append(f"events {word.first_event}-{word.first_event + len(word.events) - 1}")
+        if word.parts:
+            parts.append(f"{len(word.parts)} parts")
         if word.intent:
             parts.append(f"intent {word.intent.tool}")
         parts += [f"result {result.tool} {result.status}" for result in word.results]

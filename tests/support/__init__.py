@@ -3,9 +3,10 @@
 import anyio
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from checkrein import Agent, Approve, Runtime, StopReason, events, tool
-from checkrein.stores import MemoryStore
+from checkrein.stores import MemoryStore, Store
 from checkrein.testing import ScriptedModel
 
 VIRTUAL = [pytest.mark.anyio, pytest.mark.virtual_time]
@@ -24,8 +25,19 @@ class Recording(ScriptedModel):
         return await super().reply(request, on_text)
 
 
+class WholeStore(MemoryStore):
+    """Like a store written for release 1, it knows neither parts nor labels."""
+
+    parts = Store.parts
+
+    async def write(self, writes):
+        return await super().write([replace(each, parts=None, labels=None) for each in writes])
+
+
 class SlowStore(MemoryStore):
     """Awaits `before(operation, argument)` ahead of each operation: to delay, hang or fail it."""
+
+    parts = MemoryStore.parts
 
     def __init__(self, before):
         super().__init__()

@@ -381,15 +381,25 @@ class Runtime:
         return await telling.tell(self._host, run_id, text)
 
     @overload
-    async def outcome(self, run_id: str, *, output: None = None) -> Outcome[Any] | None: ...
+    async def outcome(
+        self, run_id: str, *, output: None = None, last_events: int | None = None
+    ) -> Outcome[Any] | None: ...
     @overload
-    async def outcome(self, run_id: str, *, output: type[Output]) -> Outcome[Output] | None: ...
-    async def outcome(self, run_id: str, *, output: type[Any] | None = None) -> Outcome[Any] | None:
+    async def outcome(
+        self, run_id: str, *, output: type[Output], last_events: int | None = None
+    ) -> Outcome[Output] | None: ...
+    async def outcome(
+        self, run_id: str, *, output: type[Any] | None = None, last_events: int | None = None
+    ) -> Outcome[Any] | None:
         """How the run stopped, or `None` while it runs. Raises `UnknownRun`.
 
         Of an ended run the store keeps no messages, and of its trace only who decided what.
         A typed answer is plain JSON values, unless `output` gives its type.
+        `last_events` is for lists, and spares reading a paused run whole. Its `messages` and
+        `effects` may then be empty, and its `trace` only the first event and so many of the last.
         """
+        if last_events is not None and (type(last_events) is not int or last_events < 0):
+            raise ValueError(f"last_events must be a whole number, 0 or more, not {last_events!r}")
         require_type("run_id", run_id, str)
         live = self._open_host.supervisor.live(run_id) if self._open_host else None
         if live is not None and live.outcome is not None:  # delivered, and about to be saved
@@ -400,7 +410,7 @@ class Runtime:
         stored = await timely(self._store.load(run_id))
         if stored is None and live is None:
             raise UnknownRun(f"There is no run {run_id!r}")
-        found = None if stored is None else records.outcome(stored.record)
+        found = await records.outcome(self._store, stored.record, last_events) if stored else None
         return found if found is None or output is None else records.typed(found, output)
 
     async def settle(self, run_id: str, call_id: str, *, applied: bool, by: str) -> Outcome[Any]:

@@ -6,14 +6,17 @@ from typing import Any, TypedDict
 
 import msgspec
 from anyio.lowlevel import checkpoint
+from msgspec.structs import replace
 
 from checkrein._agent import Agent, require_id, require_type
 from checkrein._api.handle import require_prompt
 from checkrein._host.host import Host
-from checkrein._loop.machine import Writes, new_machine
+from checkrein._loop import parts
+from checkrein._loop.machine import Parts, Writes, new_machine
 from checkrein._loop.protocol import NextSlice, Save, Start, WantSlice
 from checkrein._loop.state import State
 from checkrein._loop.step import step
+from checkrein._run.cursor import labels_of
 from checkrein._vocabulary.budget import Budget
 from checkrein._vocabulary.conversation import (
     Document,
@@ -24,6 +27,7 @@ from checkrein._vocabulary.conversation import (
 )
 from checkrein._vocabulary.errors import RunExists
 from checkrein._workers.delivery import Delivery
+from checkrein._workers.slices import in_slices
 from checkrein._workers.waiting import for_a_while, patiently, timely
 from checkrein.stores import Write
 
@@ -89,14 +93,17 @@ async def enqueue(host: Host, agent: Agent[Any], state: State, start: Start) -> 
         raise ValueError("enqueue needs a Runtime with a store, and Agent(durable=True)")
     await require_free(host, state.run_id)
     plan, now = agent._plan.bind(state.budget, durable=True), state.started_at
-    machine = new_machine(state, plan, 0, now, host.patience, True, Writes())
+    writes = Writes(parts=Parts() if host.keeps_parts else None)
+    machine = new_machine(state, plan, 0, now, host.patience, True, writes)
     (save,) = step(machine, start, 0, now)
     while isinstance(save, WantSlice):
         await checkpoint()
         (save,) = step(machine, NextSlice(), 0, now)
     assert isinstance(save, Save)
     events = list(map(msgspec.json.encode, state.trace))
-    write = Write(state.run_id, "", 1, save.record, 0, events)
+    write = Write(state.run_id, "", 1, save.record, 0, events, labels=labels_of(state))
+    if save.beside is not None and save.beside.parts:
+        write = replace(write, parts=await in_slices(parts.encoding(save.beside.parts)))
     delivery = Delivery(host.store, write)
     if not (await patiently(lambda: timely(delivery.attempt()), for_a_while())).accepted:
         raise taken(state.run_id)

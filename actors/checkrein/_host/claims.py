@@ -5,20 +5,22 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import anyio
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from checkrein._agent import Agent, stand_in
-from checkrein._host import entitlement
+from checkrein._host import entitlement, loading
 from checkrein._kernel.mailbox import Promise
 from checkrein._loop import checkpoint, waits
 from checkrein._loop import protocol as p
+from checkrein._loop.machine import Parts
+from checkrein._loop.parts import reading_events
 from checkrein._loop.redaction import blank_out
 from checkrein._loop.state import State
 from checkrein._run.actor import RunActor, new_stretch
 from checkrein._vocabulary.budget import Budget
 from checkrein._vocabulary.errors import NotResumable
+from checkrein._workers.slices import in_slices
 from checkrein._workers.waiting import timely
 from checkrein.events import Event, RunStarted
 from checkrein.stores import CancelRequest, RunRecord, RunStatus, Store, StoredRun, Write
@@ -26,7 +28,6 @@ from checkrein.stores import CancelRequest, RunRecord, RunStatus, Store, StoredR
 if TYPE_CHECKING:
     from checkrein._host.host import Host
 
-_decode_event = msgspec.json.Decoder(Event).decode
 _Opening = p.Resume | p.Cancel | p.Expire | p.Recover
 
 
@@ -96,7 +97,14 @@ async def _agent_of(host: "Host", record: RunRecord) -> tuple[Agent[Any] | None,
 
 async def _attempt(host: "Host", claim: Claim, stored: StoredRun) -> RunActor | None:
     record, wanted = stored.record, claim.wanted
-    saved = _read(record).state
+    contents = _read(record)
+    try:
+        parts = await loading.complete(host.store, record, contents)
+    except ValueError as error:
+        raise _unreadable(record.run_id, str(error)) from None
+    if parts is None:
+        return None
+    saved = contents.state
     agent, missing = await _agent_of(host, record)
     state = saved or State(
         record.run_id, record.agent, record.owner, Budget(), "", record.started_at
@@ -137,7 +145,7 @@ async def _attempt(host: "Host", claim: Claim, stored: StoredRun) -> RunActor | 
     if goes_on:
         host.supervisor.check_room()
 
-    run = await _take(host, claim, stored, state, agent, opening, goes_on=goes_on)
+    run = await _take(host, claim, stored, state, parts, agent, opening, goes_on=goes_on)
     if (
         run is not None
         and isinstance(wanted, p.Resume)
@@ -153,6 +161,7 @@ async def _take(
     claim: Claim,
     stored: StoredRun,
     state: State,
+    parts: Parts,
     agent: Agent[Any] | None,
     opening: _Opening | None,
     *,
@@ -180,6 +189,7 @@ async def _take(
         return None
     if stored.orphaned:  # only now is the last holder fenced off, and what it wrote complete
         events = await _events_since(store, record.run_id, state)
+        parts.ledger += events
         journal = await timely(store.effects(record.run_id))
         if state.is_blank and events and isinstance(events[0], RunStarted):
             state.budget = events[0].budget
@@ -196,6 +206,7 @@ async def _take(
         deps=claim.deps,
         variables=claim.variables or contextvars.Context(),
         stored=replace(stored, record=replace(record, revision=revision), token=token),
+        parts=parts,
     )
     host.gate.unopened.discard(run.id)
     host.agents.release(run.id)
@@ -222,16 +233,19 @@ def _read(record: RunRecord) -> checkpoint.Contents:
     try:
         return checkpoint.decode(record.data, record.status)
     except ValueError as error:
-        raise NotResumable("incompatible", f"Run {record.run_id} cannot go on: {error}") from None
+        raise _unreadable(record.run_id, str(error)) from None
 
 
 async def _events_since(store: Store, run_id: str, state: State) -> list[Event]:
     lines = await timely(store.events(run_id, len(state.trace)))
     try:
-        return [_decode_event(line) for line in lines]
+        return await in_slices(reading_events(lines))
     except (ValueError, RecursionError) as error:
-        why = f"an event in its ledger cannot be read: {error}"
-        raise NotResumable("incompatible", f"Run {run_id} cannot go on: {why}") from None
+        raise _unreadable(run_id, f"an event in its ledger cannot be read: {error}") from None
+
+
+def _unreadable(run_id: str, why: str) -> NotResumable:
+    return NotResumable("incompatible", f"Run {run_id} cannot go on: {why}")
 
 
 def _is_unopened(host: "Host", stored: StoredRun) -> bool:

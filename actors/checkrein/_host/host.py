@@ -9,6 +9,7 @@ from checkrein._host.directory import AgentDirectory
 from checkrein._host.forsaken import ForsakenRuns
 from checkrein._host.lease_keeper import LeaseKeeper
 from checkrein._host.ledger_writer import LedgerWriter
+from checkrein._host.loading import keeps_parts
 from checkrein._host.slicing import SliceScheduler
 from checkrein._host.supervisor import Supervisor
 from checkrein._kernel.kernel import Kernel
@@ -35,6 +36,7 @@ class Host:
         self.store, self.patience = store, patience
         self.agents, self.observers = agents, observers
         self.is_shared = lease is not None
+        self.keeps_parts = self.is_shared and keeps_parts(store)
         self.own_store = store if lease is None and isinstance(store, MemoryStore) else None
         self.lease = LeaseKeeper(kernel, supervisor, store, lease or math.inf)
         self.ledger = LedgerWriter(kernel, store)

@@ -1,31 +1,16 @@
 """Long text is redacted in slices, with a pass of the event loop between them (G3)."""
 
 from collections import deque
-from typing import TypeVar
 
 from anyio.lowlevel import checkpoint
 
 from checkrein._kernel.kernel import Kernel
 from checkrein._kernel.mailbox import Actor
 from checkrein._loop.protocol import NextSlice
-from checkrein._loop.scanning import Work
 from checkrein._run.actor import RunActor
 from checkrein._vocabulary import limits
 
-T = TypeVar("T")
 _NEXT = NextSlice()
-
-
-async def in_slices(work: Work[T]) -> T:
-    """For text that no run is there to take."""
-    spent = 0
-    try:
-        while True:
-            if (spent := spent + next(work)) >= limits.SLICE_CHARS:
-                spent = 0
-                await checkpoint()
-    except StopIteration as done:
-        return done.value  # type: ignore[no-any-return]
 
 
 class SliceScheduler(Actor[RunActor]):

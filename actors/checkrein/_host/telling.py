@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 import anyio
 
 from checkrein._agent import Agent
-from checkrein._host.slicing import in_slices
 from checkrein._host.supervisor import Supervisor
 from checkrein._loop import checkpoint
 from checkrein._loop.redaction import blanking_out
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.errors import NotResumable, NotRunning, Overloaded, UnknownRun
+from checkrein._workers.slices import in_slices
 from checkrein._workers.waiting import timely
 from checkrein.stores import RunRecord, Store, StoreError, TellRequest
 

@@ -27,8 +27,9 @@ def opening_of(m: Machine, message: p.RunMessage) -> Work[None]:
         yield from rescan.rescanning(m)
         if isinstance(message, p.Recover):
             message.events[:] = yield from rescan.cleaning(m, message.events)
-            message.effects[:] = yield from rescan.cleaning(m, message.effects)
         rescan.mark(m)
+    if isinstance(message, p.Recover):  # the journal is never rewritten, so it may be older still
+        message.effects[:] = yield from rescan.cleaning(m, message.effects)
     yield from of(m, message)
 
 

@@ -1,4 +1,4 @@
-"""What a run's record holds: a checkpoint of its state, a short outcome once ended, or a stub."""
+"""What a run's record holds: a checkpoint or its head, a short outcome once ended, or a stub."""
 
 from itertools import compress
 from typing import Any
@@ -12,8 +12,17 @@ from checkrein._loop.state import State
 from checkrein._outcome import Outcome
 from checkrein._vocabulary.reasons import StopReason
 
-VERSION = 1
+VERSION = 2
+"""That of a head. All else is written as version 1, which has not changed."""
+_WHOLE = 1
 _KEPT = {events.ApprovalDecided, events.InputReceived, events.CancelRequested, events.RunStopped}
+
+
+class Layout(Struct, frozen=True):
+    """What the state in a head lacks; see parts.py."""
+
+    events: int
+    lists: dict[str, int]
 
 
 class Contents(Struct, frozen=True):
@@ -21,6 +30,7 @@ class Contents(Struct, frozen=True):
     outcome: Outcome[Any] | None
     redacts: bool
     """Text for the run must not be stored as it is."""
+    layout: Layout | None
 
 
 class _Version(Struct):
@@ -31,6 +41,7 @@ class _Envelope(_Version, omit_defaults=True):
     state: stored.State | None = None
     outcome: Outcome[Any] | None = None
     redacts: bool = False
+    layout: Layout | None = None
 
 
 class _Origin(Struct):
@@ -45,26 +56,30 @@ _encode = msgspec.json.Encoder().encode
 
 
 def encode_state(state: State) -> bytes:
-    return _encode(_Envelope(VERSION, stored.from_live(state)))
+    return _encode(_Envelope(_WHOLE, stored.from_live(state, _nest)))
+
+
+def encode_head(state: State, layout: Layout) -> bytes:
+    return _encode(_Envelope(VERSION, stored.from_live(state, _nest), layout=layout))
 
 
 def encode_stub(state: State) -> bytes:
-    return _encode(_Envelope(VERSION, redacts=state.redacts))
+    return _encode(_Envelope(_WHOLE, redacts=state.redacts))
 
 
 def encode_outcome(outcome: Outcome[Any]) -> bytes:
-    return _encode(_Envelope(VERSION, None, outcome))
+    return _encode(_Envelope(_WHOLE, None, outcome))
 
 
 def decode(data: bytes, status: str = "running") -> Contents:
     """Raises `ValueError`, naming the cause, for data that this version cannot read."""
     try:
         version = msgspec.json.decode(data, type=_Version).version
-        if version == VERSION:
+        if version in (_WHOLE, VERSION):
             return _opened(msgspec.json.decode(data, type=_Envelope), status)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"its record is damaged: {error}") from None
-    raise ValueError(f"its record has format version {version}; this checkrein reads {VERSION}")
+    raise ValueError(f"its record has format version {version}; this checkrein reads 1 and 2")
 
 
 def agent_id(data: bytes) -> str:
@@ -75,8 +90,20 @@ def agent_id(data: bytes) -> str:
         raise ValueError("its record nests too deep") from None
 
 
+def _nest(state: State) -> str:
+    return encode_state(state).decode()
+
+
+def _unnest(text: str) -> State:
+    if (state := decode(text.encode()).state) is None:
+        raise ValueError("a sub-agent's checkpoint is empty")
+    return state
+
+
 def _opened(envelope: _Envelope, status: str) -> Contents:
-    state = stored.to_live(envelope.state) if envelope.state else None
+    if (envelope.version == VERSION) != (envelope.layout is not None):
+        raise ValueError("its layout does not fit its version")
+    state = stored.to_live(envelope.state, _unnest) if envelope.state else None
     if status == "paused":
         if not (state and state.ending and state.ending.is_pause):
             raise ValueError("it is paused, but waits for nothing")
@@ -84,7 +111,7 @@ def _opened(envelope: _Envelope, status: str) -> Contents:
         raise ValueError("it has ended, but has no outcome")
     if state:
         waits.pending(state)  # reads the arguments, which are JSON within JSON
-    return Contents(state, envelope.outcome, (state or envelope).redacts)
+    return Contents(state, envelope.outcome, (state or envelope).redacts, envelope.layout)
 
 
 def outcome_of(state: State, *, persisted: bool, short: bool = False) -> Outcome[Any]:

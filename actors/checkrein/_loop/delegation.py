@@ -13,7 +13,6 @@ from checkrein import events
 from checkrein._loop import (
     arguments,
     budgets,
-    checkpoint,
     effects,
     ending,
     handoffs,
@@ -25,7 +24,7 @@ from checkrein._loop import (
 from checkrein._loop import protocol as p
 from checkrein._loop.machine import Machine
 from checkrein._loop.redaction import clean
-from checkrein._loop.state import Call, Child, State, Status
+from checkrein._loop.state import Call, Child, State, Status, snapshot
 from checkrein._vocabulary.budget import Budget
 from checkrein._vocabulary.reasons import StopReason
 
@@ -64,9 +63,7 @@ def begin(m: Machine, call: Call) -> None:
             state.run_id, plan.name, state.owner, child.budget, child.nonce, m.now, state.requester
         )
     else:
-        saved = checkpoint.decode(child.checkpoint.encode()).state
-        assert saved is not None
-        own = saved
+        own = snapshot(child.checkpoint)
         if child.decisions or child.answers:
             opening = p.Resume(child.decisions, child.answers)
         else:

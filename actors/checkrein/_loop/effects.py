@@ -33,13 +33,13 @@ def is_in_doubt(effect: Effect) -> bool:
 
 def refuse_repeat(m: Machine, call: Call) -> None:
     """A repeat gets the earlier result. One more, after the model has seen that, ends the run."""
-    applied = m.state.applied[idempotency_key(m, call)]
+    applied = m.state.applied[key := idempotency_key(m, call)]
     call.running = False
     budgets.refuse(m, call, f"this was already applied. Its result was: {applied.result}")
     if 0 < applied.told_in_turn < m.state.turns:
         detail = f"The model keeps asking for {call.tool}, which was already applied"
         ending.stop(m, StopReason.EFFECT_ALREADY_APPLIED, detail)
-    applied.told_in_turn = m.state.turns
+    m.state.applied[key] = replace(applied, told_in_turn=m.state.turns)
 
 
 def intend(m: Machine, call: Call) -> None:

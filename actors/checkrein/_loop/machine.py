@@ -11,6 +11,7 @@ from checkrein._loop.protocol import ChildWrite, Command, Finish, Job, Past, Run
 from checkrein._loop.scanning import Work
 from checkrein._loop.state import Call, State
 from checkrein._vocabulary.conversation import Message
+from checkrein.events import Event
 from checkrein.hooks._points import StateChange
 from checkrein.stores import EffectRecord
 
@@ -36,6 +37,23 @@ class Draft(Struct, gc=False):
     bill: Bill
 
 
+class Parts(Struct, gc=False):
+    """What the store has of a run, and what the next record must take along. See parts.py."""
+
+    is_wanted: bool = True
+    """Otherwise checkpoints are whole."""
+    unsent: dict[str, object] = {}
+    """The changes since the last record that is known to have landed. `None` removes a part."""
+    lists: dict[str, list[Any]] = {}
+    files: dict[str, list[str]] = {}
+    """For each part that shows files, their names."""
+    contents: dict[str, bytes] = {}
+    """Those files, by name."""
+    ledger: list[Event] = []
+    """The events of earlier stretches, until they have been compared with the trace."""
+    amended: list[tuple[int, Event]] = []
+
+
 class Writes(Struct, gc=False):
     """What the store has of the run, and what it has yet to be sent. Only writes.py changes it."""
 
@@ -52,6 +70,7 @@ class Writes(Struct, gc=False):
     relayed: tuple[ChildWrite, ...] = ()
     last_event: int | None = None
     """Once the run is left or lost, where the events that belong in the ledger stop."""
+    parts: Parts | None = None
 
 
 class Scans(Struct):

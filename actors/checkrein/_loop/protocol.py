@@ -204,12 +204,24 @@ class Tailor(Job, frozen=True):
     remaining: Budget
 
 
+class Beside(Struct, frozen=True, gc=False):
+    """What goes with a record."""
+
+    parts: dict[str, object] | None = None
+    """As in `Parts.unsent`. Whoever makes the write encodes them, a slice at a time."""
+    events: int = 0
+    """If the record is a head: how many events of the ledger it counts on."""
+    state: State | None = None
+    """A sub-agent's checkpoint, which its parent encodes."""
+
+
 class StoreJob(Job, frozen=True):
     """One write. Its `record` is a checkpoint that knows of its `results`, if the run keeps one."""
 
     record: RunRecord | None
     intent: EffectRecord | None = None
     results: Sequence[EffectRecord] = ()
+    beside: Beside | None = None
 
     @property
     def is_empty(self) -> bool:
@@ -416,7 +428,7 @@ class ChildWrite(_Message, frozen=True):
     """What a sub-agent wants stored."""
 
     job: int
-    checkpoint: str | None
+    checkpoint: State | None
     intent: EffectRecord | None
     results: Sequence[EffectRecord]
     answer: Promise[Receipt]

@@ -8,11 +8,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from checkrein import events
-from checkrein._loop import arguments, checkpoint, redaction, waits
+from checkrein._loop import arguments, redaction, waits
 from checkrein._loop.machine import Machine
 from checkrein._loop.plan import Plan
 from checkrein._loop.scanning import EFFORT, Work
-from checkrein._loop.state import Call, Child
+from checkrein._loop.state import Call, Child, State, snapshot
 from checkrein._outcome import PendingCall
 from checkrein._vocabulary.conversation import Document, Message
 from checkrein._vocabulary.reasons import StopReason
@@ -84,7 +84,7 @@ def cleaning(m: Machine, value: Any, name: str = "") -> Work[Any]:
         return type(value)(items)
     elif isinstance(value, Document):
         return (yield from redaction.cleaning_names(m, [value]))[0]
-    elif isinstance(value, Struct):
+    elif isinstance(value, Struct) and not isinstance(value, State):  # see `_child`
         return (yield from _struct(m, value))
     return value
 
@@ -119,14 +119,13 @@ def _is_altered(m: Machine, old: Call, new: Call) -> bool:
         return False
 
 
-def _child(m: Machine, tool: str, saved: str) -> Work[str]:
-    state = checkpoint.decode(saved.encode()).state
-    assert state is not None
+def _child(m: Machine, tool: str, saved: State) -> Work[State]:
+    state = snapshot(saved)
     child = replace(m, state=state, plan=m.plan.children.get(tool, m.plan), root=m.root or m)
     if is_due(child):
         yield from rescanning(child)
         mark(child)
-    return checkpoint.encode_state(state).decode()
+    return state
 
 
 def _for_the_tree(m: Machine) -> Machine:

@@ -1,8 +1,10 @@
 """What a run knows, and keeps from one stretch to the next. stored.py has its stored form."""
 
+from copy import copy
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from checkrein._outcome import Effect, PendingCall
 from checkrein._vocabulary.budget import Budget, Limit, Usage
@@ -55,7 +57,8 @@ class Child(Struct):
     budget: Budget
     """Its share."""
     usage: Usage = Usage()
-    checkpoint: str | None = None
+    checkpoint: "State | None" = None
+    """Never changed in place; see `snapshot`."""
     decisions: tuple[Decision, ...] = ()
     """Those that its checkpoint does not know of."""
     journal: list[EffectRecord] = []
@@ -108,7 +111,7 @@ class Call(Struct, gc=False):
         return (self.approval and self.approval.edit) or self.arguments
 
 
-class Applied(Struct):
+class Applied(Struct, frozen=True):
     """A `"never"` effect that is in the world."""
 
     result: str
@@ -214,3 +217,14 @@ class State(Struct):
     def is_blank(self) -> bool:
         """It stands in for the state of a lost run that had no checkpoint."""
         return not self.nonce
+
+
+def snapshot(state: State) -> State:
+    """A copy that later steps leave alone. It shares the messages and events, which are frozen."""
+    fields = asdict(state).items()
+    own = replace(
+        state, **{name: copy(each) for name, each in fields if type(each) in (list, dict)}
+    )
+    own.batch = [replace(call, child=copy(call.child)) for call in state.batch]
+    own.vault = {tool: copy(values) for tool, values in state.vault.items()}
+    return own

@@ -165,6 +165,8 @@ def _judged(m: Machine, job: p.Consult, report: p.Judged | None) -> None:
 
 
 def _written(m: Machine, job: p.StoreJob, report: p.Written) -> None:
+    if report.accepted and job.record is not None:
+        writes.confirm(m, job.record)
     if report.accepted and isinstance(job, p.Save):  # a refusal has come as `Lost` already
         writes.landed(m) if job.record.status == "running" else ending.saved(m, None)
 

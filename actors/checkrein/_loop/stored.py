@@ -1,9 +1,10 @@
-"""Version 1 of a checkpoint, and its conversion to and from the live state.
+"""The state in a checkpoint or its head, and its conversion to and from the live state.
 
 These structs are the stored format. Never rename or remove a field, and give a new one a default.
 Fields of one name are copied as they are, so one that only the live struct has raises at once.
 """
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -140,23 +141,24 @@ class State(Struct, gc=False):
     answered_by: str = ""
 
 
-def from_live(state: live.State) -> State:
+def from_live(state: live.State, nest: Callable[[live.State], str]) -> State:
+    """`nest` encodes the checkpoint of a sub-agent."""
     stored = State(**asdict(state))
-    stored.batch = [_stored_call(call) for call in state.batch]
+    stored.batch = [_stored_call(call, nest) for call in state.batch]
     stored.applied = {key: Applied(**asdict(each)) for key, each in state.applied.items()}
     stored.ending = Ending(**asdict(state.ending)) if state.ending else None
     return stored
 
 
-def to_live(stored: State) -> live.State:
+def to_live(stored: State, unnest: Callable[[str], live.State]) -> live.State:
     state = live.State(**asdict(stored))
-    state.batch = [_live_call(call) for call in stored.batch]
+    state.batch = [_live_call(call, unnest) for call in stored.batch]
     state.applied = {key: live.Applied(**asdict(each)) for key, each in stored.applied.items()}
     state.ending = live.Ending(**asdict(stored.ending)) if stored.ending else None
     return state
 
 
-def _stored_call(call: live.Call) -> Call:
+def _stored_call(call: live.Call, nest: Callable[[live.State], str]) -> Call:
     stored = Call(**_fields(call, but="waits_for"))
     if (question := waits.question_of(call)) is not None:
         by, edit = (call.approval.by, call.approval.edit) if call.approval else (None, None)
@@ -165,15 +167,17 @@ def _stored_call(call: live.Call) -> Call:
         stored.input = Input(**asdict(awaited))
     if call.child is not None:
         stored.child = Child(**asdict(call.child), pending=waits.relayed(call))
+        stored.child.checkpoint = nest(call.child.checkpoint) if call.child.checkpoint else None
     return stored
 
 
-def _live_call(stored: Call) -> live.Call:
+def _live_call(stored: Call, unnest: Callable[[str], live.State]) -> live.Call:
     call = live.Call(**_fields(stored, but="input"))
     if stored.input is not None:
         call.waits_for = (live.Input(**asdict(stored.input)),)
     if stored.child is not None:
         call.child = live.Child(**_fields(stored.child, but="pending"))
+        call.child.checkpoint = unnest(stored.child.checkpoint) if stored.child.checkpoint else None
         call.waits_for = tuple(stored.child.pending)
     if (asked := stored.approval) is not None:
         question = live.Question(asked.id, asked.reason, asked.defaults)

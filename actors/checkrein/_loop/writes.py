@@ -8,6 +8,7 @@
 3. An effect's result goes out before the next checkpoint, or in one write with it.
 4. Writes go one at a time, so that they land in order. Only an intent and the stop do not wait.
 5. Each write takes along the events that the ledger lacks; see _run/cursor.py.
+6. Each record takes along the parts that may not have landed; see parts.py.
 """
 
 from collections.abc import Sequence
@@ -15,12 +16,16 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from checkrein import events
-from checkrein._loop import checkpoint, waits
+from checkrein._loop import checkpoint, parts, waits
 from checkrein._loop import protocol as p
 from checkrein._loop.machine import Machine
 from checkrein._loop.moves import CHECKPOINT, IN_STORE, SEALED, WANTED, WRITE
+from checkrein._loop.state import State, snapshot
 from checkrein._vocabulary.reasons import StopReason
 from checkrein.stores import EffectRecord, RunRecord, RunStatus
+
+_Entry = tuple[RunRecord, p.Beside | None]
+_NO_RECORD = None, None
 
 # --- What the rest of the core asks for ---
 
@@ -58,8 +63,8 @@ def dispatch(m: Machine, action: p.Job) -> None:
 
 
 def intend(m: Machine, intent: EffectRecord) -> None:
-    first = None if m.writes.revision else _running_record(m)
-    dispatch(m, p.Intend(m.job_id(), first, intent))
+    first, beside = _NO_RECORD if m.writes.revision else _running_record(m)
+    dispatch(m, p.Intend(m.job_id(), first, intent, (), beside))
 
 
 def journal(m: Machine, result: EffectRecord) -> None:
@@ -96,7 +101,7 @@ def lose(m: Machine) -> None:
 def hand_over(m: Machine) -> None:
     """Save the run as if it had not stopped, for another host to go on with."""
     m.writes.last_event = len(m.state.trace)
-    m.send(p.Save(m.job_id(), _running_record(m)))
+    _save(m, *_running_record(m))
 
 
 def end_pause(m: Machine) -> None:
@@ -106,16 +111,16 @@ def end_pause(m: Machine) -> None:
 
 def save_stop(m: Machine, *, paused: bool) -> bool:
     """Says whether the run must wait for the write."""
-    record = _stopped_record(m, paused=paused)
+    record, beside = _stopped_record(m, paused=paused)
     if must_wait := m.store_is_shared or m.root is not None or paused:
-        m.send(p.Save(m.job_id(), record))
+        _save(m, record, beside)
     else:
         m.commands.append(p.Keep(record))
     return must_wait
 
 
 def save_fault(m: Machine) -> None:
-    m.commands.append(p.Keep(_stopped_record(m, paused=False)))
+    m.commands.append(p.Keep(_stopped_record(m, paused=False)[0]))
 
 
 # --- What `step` calls, to send what is ready ---
@@ -125,8 +130,8 @@ def send_results(m: Machine) -> None:
     w = m.writes
     if not any(isinstance(job, p.Record | p.Save | p.WriteFor) for job in m.jobs.values()):
         needs_record = is_checkpointed(m) or _frees_a_key(m, w.results)
-        record = _running_record(m) if needs_record and not m.is_detached else None
-        m.send(p.Record(m.job_id(), record, None, w.results))
+        record, beside = _running_record(m) if needs_record and not m.is_detached else _NO_RECORD
+        m.send(p.Record(m.job_id(), record, None, w.results, beside))
         w.changed, w.results = False, ()
 
 
@@ -134,7 +139,7 @@ def send_relayed(m: Machine) -> None:
     """A sub-agent's write goes out as its parent's, with its checkpoint inside the parent's."""
     if _is_busy(m):
         return
-    w, record = m.writes, None
+    w, record, beside = m.writes, None, None
     wanted, w.relayed = w.relayed[0], w.relayed[1:]
     if isinstance(job := m.jobs.get(wanted.job), p.Delegate) and not m.is_detached:
         if wanted.checkpoint is not None and (child := m.call(job.call_id).child):
@@ -142,8 +147,10 @@ def send_relayed(m: Machine) -> None:
             child.decisions = child.answers = ()
         is_first = wanted.intent is not None and not w.revision
         if is_checkpointed(m) or is_first or _frees_a_key(m, wanted.results):
-            record = _running_record(m)
-    m.send(p.WriteFor(m.job_id(), record, wanted.intent, wanted.results, answer=wanted.answer))
+            record, beside = _running_record(m)
+    m.send(
+        p.WriteFor(m.job_id(), record, wanted.intent, wanted.results, beside, answer=wanted.answer)
+    )
 
 
 def send_record(m: Machine) -> None:
@@ -152,7 +159,7 @@ def send_record(m: Machine) -> None:
         return
     w.changed, w.write, w.covered = False, WRITE[w.write]["send"], len(w.awaiting_save)
     _move(m, "save")
-    m.send(p.Save(m.job_id(), _running_record(m)))
+    _save(m, *_running_record(m))
     if w.checkpoint == "on" and not m.plan.durable and not m.state.batch:
         _move(m, "drop")
 
@@ -162,6 +169,16 @@ def landed(m: Machine) -> None:
     w = m.writes
     w.write = WRITE[w.write]["land"]
     release(m, None if w.checkpoint == "off" else w.covered)
+
+
+def confirm(m: Machine, record: RunRecord) -> None:
+    """The store has accepted a record of any kind."""
+    if m.writes.parts is not None and record.revision == m.writes.revision:
+        m.writes.parts.unsent = {}
+
+
+def _save(m: Machine, record: RunRecord, beside: p.Beside | None) -> None:
+    m.send(p.Save(m.job_id(), record, None, (), beside))
 
 
 def _move(m: Machine, event: str) -> None:
@@ -179,25 +196,42 @@ def _frees_a_key(m: Machine, results: Sequence[EffectRecord]) -> bool:
     return may_go_on and any(result.status == "failed" for result in results)
 
 
-def _running_record(m: Machine) -> RunRecord:
+def _running_record(m: Machine) -> _Entry:
     state = m.state
     if not is_checkpointed(m):
-        return _record(m, "running", checkpoint.encode_stub(state))
+        return _record(m, "running", checkpoint.encode_stub(state)), _without_parts(m)
     state = replace(state, ending=None) if m.is_leaving else state
     if is_trace_closed(m):
         state = replace(state, trace=state.trace[:-1])
-    return _record(m, "running", checkpoint.encode_state(state))
+    data, beside = _checkpoint(m, state)
+    return _record(m, "running", data), beside
 
 
-def _stopped_record(m: Machine, *, paused: bool) -> RunRecord:
+def _checkpoint(m: Machine, state: State) -> tuple[bytes, p.Beside | None]:
+    if m.root is not None:
+        return b"", p.Beside(state=snapshot(state))
+    if (kept := m.writes.parts) is None or not kept.is_wanted:
+        return checkpoint.encode_state(state), _without_parts(m)
+    return parts.split(kept, state), p.Beside(kept.unsent.copy(), len(state.trace))
+
+
+def _without_parts(m: Machine) -> p.Beside | None:
+    if (kept := m.writes.parts) is None:
+        return None
+    parts.clear(kept)
+    return p.Beside(kept.unsent.copy()) if kept.unsent else None
+
+
+def _stopped_record(m: Machine, *, paused: bool) -> _Entry:
     state = m.state
     assert state.ending is not None
     reason = str(state.ending.reason)
     if paused:
         until = _time_pause(m)
-        return _record(m, "paused", checkpoint.encode_state(state), reason, until)
+        data, beside = _checkpoint(m, state)
+        return _record(m, "paused", data, reason, until), beside
     data = checkpoint.encode_outcome(checkpoint.outcome_of(state, persisted=True, short=True))
-    return _record(m, "expired" if m.expired else "ended", data, reason)
+    return _record(m, "expired" if m.expired else "ended", data, reason), None
 
 
 def _time_pause(m: Machine) -> float:

@@ -19,7 +19,7 @@ from checkrein._kernel.lanes import LanePool
 from checkrein._kernel.mailbox import Actor
 from checkrein._loop import budgets, ending
 from checkrein._loop import protocol as p
-from checkrein._loop.machine import Machine, Writes, new_machine
+from checkrein._loop.machine import Machine, Parts, Writes, new_machine
 from checkrein._loop.redaction_queue import unread_tells
 from checkrein._loop.state import State
 from checkrein._loop.step import step
@@ -374,14 +374,16 @@ def new_stretch(
     deps: object,
     variables: contextvars.Context,
     stored: StoredRun | None = None,
+    parts: Parts | None = None,
 ) -> RunActor:
     """A stretch of a new run or, with `stored`, of one that this host has claimed."""
     plan, now = agent._plan.bind(state.budget, agent.durable), host.kernel.clock()
     if stored is None:
-        writes, cursor = Writes(), StoreCursor()
+        writes, cursor = Writes(parts=Parts() if host.keeps_parts else None), StoreCursor()
     else:
         has_checkpoint, record = host.is_shared and not state.is_blank, stored.record
         writes = Writes("dropping" if has_checkpoint else "off", record.revision, record.expires_at)
+        writes.parts = parts
         cursor = StoreCursor(stored.token, min(stored.events, len(state.trace)))
     epoch = host.kernel.backend.epoch
     machine = new_machine(state, plan, now, epoch, host.patience, host.is_shared, writes)

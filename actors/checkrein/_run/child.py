@@ -85,10 +85,10 @@ class ChildActor(RunActor):
 
     async def write(self, job: p.StoreJob, deliver: Deliver) -> Receipt:
         record, kept = job.record, ("paused", "running") if self.job.durable else ("paused",)
-        data = record.data.decode() if record is not None and record.status in kept else None
+        state = job.beside.state if job.beside and record and record.status in kept else None
         answer: Promise[Receipt] = Promise()
         if not self.parent.is_over:
-            self.parent.post(p.ChildWrite(self.job.id, data, job.intent, job.results, answer))
+            self.parent.post(p.ChildWrite(self.job.id, state, job.intent, job.results, answer))
             if (receipt := await answer.take()).accepted:
                 return receipt
         raise StoreError("the run that called this one could not make the write")

@@ -7,20 +7,32 @@ import anyio
 import msgspec
 from msgspec.structs import replace
 
+from checkrein._loop import parts
 from checkrein._loop import protocol as p
 from checkrein._loop.moves import SEALED
+from checkrein._loop.state import State
 from checkrein._loop.writes import is_trace_closed
 from checkrein._run import upward
 from checkrein._workers import business_keys
 from checkrein._workers.client import Deliver
 from checkrein._workers.delivery import fit_for
-from checkrein.stores import EffectRecord, Receipt, RunRecord, Write
+from checkrein._workers.slices import in_slices
+from checkrein.events import RunStarted
+from checkrein.stores import EffectRecord, Labels, Receipt, RunRecord, Write
 
 if TYPE_CHECKING:
     from checkrein._run.actor import RunActor
 
 _encode = msgspec.json.Encoder().encode
 _ACCEPTED = Receipt(True)
+
+
+def labels_of(state: State) -> Labels | None:
+    start = state.trace[0] if state.trace else None
+    reference = start.reference if type(start) is RunStarted else None
+    if state.requester is None and reference is None:
+        return None
+    return Labels(state.requester, reference)
 
 
 class StoreCursor:
@@ -50,14 +62,17 @@ class StoreCursor:
             return None
         if job.is_empty:
             return _ACCEPTED
-        write = self._compose(run, job.record, job.intent, job.results)
+        write = self._compose(run, job.record, job.intent, job.results, job.beside)
         self.written(run, write, receipt := store._apply(write))
         return receipt
 
     async def write(self, run: "RunActor", job: p.StoreJob, deliver: Deliver) -> Receipt:
         if job.is_empty:
             return _ACCEPTED
-        ledger, write = run.host.ledger, self._compose(run, job.record, job.intent, job.results)
+        ledger = run.host.ledger
+        write = self._compose(run, job.record, job.intent, job.results, job.beside)
+        if job.beside is not None and job.beside.parts:
+            write = replace(write, parts=await in_slices(parts.encoding(job.beside.parts)))
         if is_ending := job.record is not None and job.record.is_over:
             ledger.post(upward.Ended(run.id, is_stored=False))
         try:
@@ -86,21 +101,24 @@ class StoreCursor:
         record: RunRecord | None = None,
         intent: EffectRecord | None = None,
         results: Sequence[EffectRecord] = (),
+        beside: p.Beside | None = None,
     ) -> Write:
         """Each write takes along the events, and each record the results, that may not be in."""
         machine, first = run.machine, self._written
-        last = machine.writes.last_event
-        if last is None and (record is None or record.status == "running"):
-            last = -1 if is_trace_closed(machine) else None
-        unsent = machine.state.trace[first:last] if machine.store_is_shared else ()
-        events = list(map(_encode, unsent))
-        if record is not None and record.status == "paused":
-            self._pausing = True
+        state, last = machine.state, machine.writes.last_event
+        status = record.status if record else "running"
+        self._pausing |= status == "paused"
+        if beside is not None and beside.events and (status == "paused" or last is not None):
+            last = beside.events  # a head needs these, and the next stretch numbers on from them
+        elif last is None and status == "running" and is_trace_closed(machine):
+            last = -1
+        events = list(map(_encode, state.trace[first:last])) if machine.store_is_shared else []
         if results or (record is not None and self._results):
             results = self._results = [*self._results, *results]
         twin = business_keys.twin_of(intent.key, run.owner) if intent and intent.shared else None
+        holder, labels = run.host.lease.holder, None if first else labels_of(state)
         return Write(
-            run.id, run.host.lease.holder, self.token, record, first, events, intent, results, twin
+            run.id, holder, self.token, record, first, events, intent, results, twin, None, labels
         )
 
     def unwritten(self, run: "RunActor") -> Write | None:

@@ -95,6 +95,7 @@ class Host(Protocol):
     store: Store
     own_store: MemoryStore | None
     is_shared: bool
+    keeps_parts: bool
     patience: float
     observers: tuple[Observer, ...]
 

@@ -1,7 +1,7 @@
 """What the runtime needs from a store."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Literal
@@ -67,12 +67,20 @@ class RunRecord(Struct, frozen=True, gc=False):
     expires_at: float | None = None
     """When a paused run stops waiting: it expires then, or one of its timers is due."""
     data: bytes = b""
-    """A checkpoint, a short outcome or a stub, in the runtime's own versioned JSON."""
+    """A checkpoint or its head, a short outcome or a stub, in the runtime's own versioned JSON."""
 
     @property
     def is_over(self) -> bool:
         """It has ended or expired, and so will never run again."""
         return self.status in ("ended", "expired")
+
+
+class Labels(Struct, frozen=True, gc=False):
+    """What a run can be found by, besides its record. They never change."""
+
+    requester: str | None = None
+    reference: str | None = None
+    conversation: str | None = None
 
 
 class StoredRun(Struct, frozen=True, gc=False):
@@ -88,6 +96,7 @@ class StoredRun(Struct, frozen=True, gc=False):
     orphaned: bool = False
     """It is running, and its host has no valid lease."""
     cancel: CancelRequest | None = None
+    labels: Labels | None = None
 
 
 class RunCount(Struct, frozen=True, gc=False):
@@ -135,6 +144,11 @@ class Write(Struct, frozen=True):
     twin: str | None = None
     """Another key of the intent's effect. An entry under it stops the intent just as one under the
     intent's own key does, unless the run that made that entry is stored and has another owner."""
+    parts: Mapping[str, bytes | None] | None = None
+    """Each sets the run's part of that name, or with `None` removes it. They count only beside a
+    `record`, and one that is `ended` or `expired` removes all of the run's parts."""
+    labels: Labels | None = None
+    """They count only in the write that creates the run."""
 
 
 class Receipt(Struct, frozen=True, gc=False):
@@ -279,6 +293,17 @@ class Store(ABC):
     @abstractmethod
     async def effects(self, run_id: str) -> list[EffectRecord]:
         """The run's journal entries, in the order of their intents."""
+
+    async def parts(self, run_id: str, revision: int) -> dict[str, bytes] | None:
+        """All of a run's parts, or `None` unless it has a record with this revision.
+
+        A store that has this method keeps `Write.parts` and `Write.labels`, and is sent only what
+        each step added. Any other is sent whole checkpoints.
+        """
+        raise StoreError(
+            f"Run {run_id} is stored in parts, and {type(self).__name__} cannot read those: "
+            "add the method parts(run_id, revision) to it"
+        )
 
     def news(self, subject: str) -> AbstractContextManager[Callable[[], Awaitable[None]]]:
         """Gives a function that waits until it is worth reading about `subject` again.

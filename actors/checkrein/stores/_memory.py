@@ -4,7 +4,7 @@ import heapq
 import itertools
 import math
 from collections import Counter, OrderedDict
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import anyio
@@ -17,6 +17,7 @@ from checkrein.stores._interface import (
     Balance,
     CancelRequest,
     EffectRecord,
+    Labels,
     Receipt,
     RunCount,
     RunRecord,
@@ -35,9 +36,11 @@ _NEWS_SECONDS = 5
 class _Run(Struct, gc=False):
     record: RunRecord
     host: str
+    labels: Labels | None
     token: int = 1
     cancel: CancelRequest | None = None
-    events: tuple[bytes, ...] = ()
+    events: list[bytes] | None = None
+    parts: dict[str, bytes] | None = None
     keys: tuple[str, ...] = ()
 
 
@@ -150,8 +153,12 @@ class MemoryStore(Store):
     async def load(self, run_id: str) -> StoredRun | None:
         if (run := self._find(run_id)) is None:
             return None
-        orphaned = self._is_orphaned(run)
-        return StoredRun(run.record, run.host, run.token, len(run.events), orphaned, run.cancel)
+        events, orphaned = len(run.events or ()), self._is_orphaned(run)
+        return StoredRun(run.record, run.host, run.token, events, orphaned, run.cancel, run.labels)
+
+    async def parts(self, run_id: str, revision: int) -> dict[str, bytes] | None:
+        run = self._find(run_id)
+        return dict(run.parts or {}) if run and run.record.revision == revision else None
 
     async def runs(
         self,
@@ -203,7 +210,7 @@ class MemoryStore(Store):
 
     async def events(self, run_id: str, first: int = 0, limit: int | None = None) -> list[bytes]:
         run = self._find(run_id)
-        return list(run.events[first:][:limit]) if run else []
+        return run.events[first:][:limit] if run and run.events else []
 
     async def effects(self, run_id: str) -> list[EffectRecord]:
         run = self._find(run_id)
@@ -258,11 +265,12 @@ class MemoryStore(Store):
                 return _REFUSED
             if write.intent and record.status != "running":
                 return _REFUSED
-            run = self._open[write.run_id] = _Run(record, write.host)
+            run = self._open[write.run_id] = _Run(record, write.host, write.labels)
         elif not _is_allowed(write, run):
             return _REFUSED
         if write.events:
-            run.events += tuple(write.events[len(run.events) - write.first_event :])
+            events = run.events = run.events or []
+            events += write.events[len(events) - write.first_event :]
         for result in write.results:
             entry = self._effects.get(result.key)
             if entry and (entry.run_id, entry.call_id) == (result.run_id, result.call_id):
@@ -275,6 +283,8 @@ class MemoryStore(Store):
             run.record = record
             if record.is_over:
                 self._retire(run)
+            elif write.parts:
+                _change_parts(run, write.parts)
         if self._waiters:
             self._announce(write.run_id)
         if run.cancel or earlier or write.twin:
@@ -294,6 +304,7 @@ class MemoryStore(Store):
         return None
 
     def _retire(self, run: _Run) -> None:
+        run.parts = None
         self._open.pop(run.record.run_id, None)
         self._ended[run.record.run_id] = run
         if len(self._ended) > self._keep:
@@ -310,6 +321,15 @@ class MemoryStore(Store):
                 del self._effects[key]
 
 
+def _change_parts(run: _Run, changes: Mapping[str, bytes | None]) -> None:
+    parts = run.parts = run.parts or {}
+    for name, data in changes.items():
+        if data is None:
+            parts.pop(name, None)
+        else:
+            parts[name] = data
+
+
 def _is_allowed(write: Write, run: _Run) -> bool:
     new, old = write.record, run.record
     if new and (new.revision <= old.revision or (old.is_over and not new.is_over)):
@@ -317,5 +337,5 @@ def _is_allowed(write: Write, run: _Run) -> bool:
     return (
         (write.host, write.token) == (run.host, run.token)
         and (write.intent is None or old.status == "running")
-        and (not write.events or write.first_event <= len(run.events))
+        and (not write.events or write.first_event <= len(run.events or ()))
     )

@@ -132,7 +132,9 @@ def _text(value: object) -> str:
             unread += _without_vault(item).values()
         elif isinstance(item, Write):
             stored = [item.record.data, *item.events] if item.record else item.events
-            unread += [item.intent, item.results, *map(msgspec.json.decode, stored)]
+            parts = (item.parts or {}).items()
+            texts = [data for name, data in parts if data and not name.startswith("file/")]
+            unread += [item.intent, item.results, *map(msgspec.json.decode, [*stored, *texts])]
         elif isinstance(item, Struct):
             unread += msgspec.structs.astuple(item)
     return "\0".join(found)

@@ -8,6 +8,7 @@ from checkrein.testing import (
     _store_checks_holding,
     _store_checks_lists,
     _store_checks_news,
+    _store_checks_parts,
     _store_checks_writes,
 )
 
@@ -17,6 +18,7 @@ store_checks: Sequence[Callable[[Store], Awaitable[None]]] = (
     *_store_checks_lists.CHECKS,
     *_store_checks_news.CHECKS,
     *_store_checks_accounts.CHECKS,
+    *_store_checks_parts.CHECKS,
 )
 """Named async functions. Give each a new, empty store, and close that afterwards.
 

@@ -24,6 +24,8 @@ class Connection(ABC):
     """The whole part of `{}`, which is not negative."""
     BEGIN_WRITE: ClassVar[str]
     BEGIN_SNAPSHOT: ClassVar[str]
+    TAKE_TIME: ClassVar[Sequence[str]] = ()
+    """Statements that lift the limits on how long the present transaction may take."""
     LOCK_ROW: ClassVar[str]
     """Ends a `SELECT` in a transaction, to keep out other writers until the commit."""
 

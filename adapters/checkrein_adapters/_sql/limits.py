@@ -33,6 +33,15 @@ STATEMENT_ROWS = 1_000
 PRUNED_RUNS = 200
 """Runs pruned in one transaction, so that hosts can write in between."""
 
+MIGRATED_RUNS = 500
+"""Runs that a migration reads at a time."""
+
+MIGRATED_LOUDLY = 10_000
+"""From this many runs on, a migration logs its progress as warnings."""
+
+PROGRESS_SECONDS = 5.0
+"""How often it does so, at the least."""
+
 TELL_SECONDS = 60.0
 """How long a message for a host, and its answer, are kept."""
 

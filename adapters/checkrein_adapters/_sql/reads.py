@@ -15,16 +15,15 @@ _STATUSES = get_args(RunRecord.__annotations__["status"])
 def load(run_id: str, connection: Connection) -> StoredRun | None:
     found = connection.query(
         f"""SELECT run_id, host, token, {rows.EVENT_COUNT}, {rows.orphaned(connection.NOW)},
-        cancel, {rows.RECORD} FROM checkrein_runs r WHERE run_id = ?""",
+        cancel, {rows.LABELS}, {rows.RECORD} FROM checkrein_runs r WHERE run_id = ?""",
         (escape(run_id),),
     )
     if not found:
         return None
-    run_id, host, token, count, orphaned, cancel, *record = found[0]
+    run_id, host, token, count, orphaned, cancel, *rest = found[0]
     request = rows.cancel_from(run_id, cancel) if cancel else None
-    return StoredRun(
-        rows.record_from(run_id, record), unescape(host), token, count, bool(orphaned), request
-    )
+    labels, record = rows.labels_from(rest[:3]), rows.record_from(run_id, rest[3:])
+    return StoredRun(record, unescape(host), token, count, bool(orphaned), request, labels)
 
 
 def runs(

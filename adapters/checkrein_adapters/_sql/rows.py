@@ -5,12 +5,13 @@ from typing import Any
 
 import msgspec
 
-from checkrein.stores import CancelRequest, EffectRecord, RunRecord
+from checkrein.stores import CancelRequest, EffectRecord, Labels, RunRecord
 from checkrein_adapters._sql.chain import digest
 from checkrein_adapters._sql.connection import Row
 from checkrein_adapters._sql.text import escape, unescape
 
 RECORD = "revision, status, agent, owner, started_at, updated_at, reason, expires_at, data"
+LABELS = "requester, reference, conversation"
 EFFECT = "key, run_id, call_id, tool, arguments, status, result, shared"
 LEDGER = "seq, kind, run_id, first_event, events, note, hash, body"
 
@@ -30,6 +31,9 @@ class Note(msgspec.Struct, omit_defaults=True, gc=False):
     reason: str | None = None
     state: str | None = None
     intent: str | None = None
+    parts: dict[str, str | None] | None = None
+    """The digest of each part that it set, and `None` for each that it removed."""
+    labels: str | None = None
 
 
 def orphaned(now: str) -> str:
@@ -74,6 +78,24 @@ def state_of(row: Row) -> str:
     times = ["" if at is None else float.hex(at) for at in (started_at, updated_at, expires_at)]
     fields = [agent, "" if owner is None else "=" + owner, *times, ""]
     return digest("\0".join(fields).encode() + data)
+
+
+def indexed_of(row: Row) -> str:
+    """Tells whether a record differs from the last in its indexed columns, but for a claim's."""
+    _, _, agent, owner, started_at, _, _, expires_at, _ = row
+    return digest(repr((agent, owner, started_at, expires_at)).encode())[:24]
+
+
+def labels_row(labels: Labels | None) -> Row:
+    return [*map(escape, msgspec.structs.astuple(labels))] if labels else (None, None, None)
+
+
+def labels_from(row: Row) -> Labels | None:
+    return Labels(*map(unescape, row)) if any(label is not None for label in row) else None
+
+
+def digest_of_labels(row: Row) -> str:
+    return digest("\0".join("" if label is None else f"={label}" for label in row).encode())
 
 
 def effect_id(key: str) -> str:

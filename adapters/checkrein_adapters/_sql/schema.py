@@ -1,12 +1,13 @@
 """The tables. docs/ledger.md describes them; any change to what is stored needs a new version."""
 
 from checkrein.stores import StoreError
+from checkrein_adapters._sql import migration
 from checkrein_adapters._sql.chain import Chain
 from checkrein_adapters._sql.connection import Connection, Row
 
-VERSION = 1
+VERSION = 2
 
-_TABLES = """
+_VERSION_1 = """
 CREATE TABLE checkrein_meta (
     version {int} NOT NULL,
     ledger {text} NOT NULL,
@@ -97,18 +98,44 @@ CREATE TABLE checkrein_holds (
 );
 CREATE INDEX checkrein_holds_account ON checkrein_holds (account, expires_at, amount)
 """
+_VERSION_2 = """
+CREATE TABLE checkrein_parts (
+    holder {text} NOT NULL,
+    name {text} NOT NULL,
+    data {bytes} NOT NULL,
+    PRIMARY KEY (holder, name)
+);
+ALTER TABLE checkrein_runs ADD COLUMN indexed {text};
+ALTER TABLE checkrein_runs ADD COLUMN requester {text};
+ALTER TABLE checkrein_runs ADD COLUMN reference {text};
+ALTER TABLE checkrein_runs ADD COLUMN conversation {text};
+CREATE INDEX checkrein_runs_requester ON checkrein_runs (requester, owner)
+    WHERE requester IS NOT NULL;
+CREATE INDEX checkrein_runs_reference ON checkrein_runs (reference, started_at)
+    WHERE reference IS NOT NULL;
+CREATE INDEX checkrein_runs_conversation ON checkrein_runs (conversation, started_at)
+    WHERE conversation IS NOT NULL
+"""
+"""What version 2 adds, to a new store and to one that is migrated alike."""
 
 
-def prepare(connection: Connection, chain: Chain) -> None:
-    """Create the store if it is not there, and refuse one that this version cannot use."""
+def prepare(connection: Connection, chain: Chain, name: str) -> None:
+    """Create the store if it is not there, migrate it if it is old, and refuse a newer one."""
+    added = _statements(_VERSION_2, connection)
     statements: list[tuple[str, Row]] = [
-        (sql.strip(), ()) for sql in _TABLES.format_map(connection.TYPES).split(";")
+        (sql, ()) for sql in (*_statements(_VERSION_1, connection), *added)
     ]
     first = (VERSION, *chain.begin())
     statements.append(("INSERT INTO checkrein_meta VALUES (?, ?, ?, ?, ?, ?, ?, ?)", first))
     connection.set_up(statements)
     for (version,) in connection.query("SELECT version FROM checkrein_meta"):
+        if version == 1:
+            version = migration.migrate(connection, added, name)
         require_version(version)
+
+
+def _statements(script: str, connection: Connection) -> list[str]:
+    return [sql.strip() for sql in script.format_map(connection.TYPES).split(";")]
 
 
 def require_version(version: object) -> None:

@@ -21,6 +21,7 @@ from checkrein_adapters._sql import (
     commits,
     holding,
     limits,
+    parts,
     pruning,
     reads,
     spending,
@@ -90,6 +91,9 @@ class SQLStore(Store):
 
     async def load(self, run_id: str) -> StoredRun | None:
         return await self._read(partial(reads.load, run_id))
+
+    async def parts(self, run_id: str, revision: int) -> dict[str, bytes] | None:
+        return await self._read(partial(parts.read, run_id, revision))
 
     async def runs(
         self,

@@ -7,7 +7,7 @@ from contextlib import closing
 import msgspec
 
 from checkrein.stores import StoreError
-from checkrein_adapters._sql import limits, rows
+from checkrein_adapters._sql import limits, parts, rows
 from checkrein_adapters._sql.chain import Chain, Head, Record
 from checkrein_adapters._sql.connection import Connection, Row
 from checkrein_adapters._sql.text import unescape
@@ -18,7 +18,9 @@ _EXPORTED = re.compile(r"checkrein-1:([0-9a-f]{16}):([0-9]{1,18}):([0-9a-f]{64})
 _LAST = """(SELECT l.{} FROM checkrein_ledger l WHERE l.run_id = r.run_id AND l.kind IN ({})
     ORDER BY l.seq DESC LIMIT 1)"""
 _RUNS = f"""SELECT run_id, host, token, {_LAST.format("seq", "'record', 'claim'")},
-    {_LAST.format("note", "'record', 'claim'")}, {_LAST.format("note", "'record'")}, {rows.RECORD}
+    {_LAST.format("note", "'record', 'claim'")}, {_LAST.format("note", "'record'")},
+    (SELECT l.note FROM checkrein_ledger l WHERE l.run_id = r.run_id ORDER BY l.seq LIMIT 1),
+    {rows.LABELS}, {rows.RECORD}
     FROM checkrein_runs r"""
 _MISSING_RUNS = """SELECT run_id, MIN(seq) FROM checkrein_ledger l WHERE run_id IS NOT NULL
     AND NOT EXISTS (SELECT 1 FROM checkrein_runs r WHERE r.run_id = l.run_id) GROUP BY run_id"""
@@ -37,6 +39,7 @@ def verify(
         if parts:
             audit.check_exported(parts[1], int(parts[2]), parts[3])
         records, runs = audit.check_chain(), audit.check_runs()
+        audit.check_parts()
     if audit.unlisted:
         audit.problems.append(f"and {audit.unlisted} more problems")
     return Verification(audit.problems, records, runs, head.export())
@@ -100,15 +103,22 @@ class _Audit:
 
     def check_runs(self) -> int:
         count = 0
-        for run_id, host, token, seq, latest, saved, *record in self._stream(_RUNS):
+        for run_id, host, token, seq, latest, saved, first, *rest in self._stream(_RUNS):
+            labels, record = rest[:3], rest[3:]
             count += 1
             if saved is None:
                 self._report(f"{_run(run_id)} is in the runs table but missing from the ledger")
             elif not _agrees(host, token, record, latest, saved):
                 self._report(f"{_run(run_id)} in the runs table differs from record {seq}")
+            elif not _has_labels(labels, first):
+                self._report(f"{_run(run_id)} in the runs table differs from its first record")
         for run_id, seq in self._stream(_MISSING_RUNS):
             self._report(f"{_run(run_id)} of record {seq} is missing from the runs table")
         return count
+
+    def check_parts(self) -> None:
+        for holder in parts.unsound(self._stream):
+            self._report(f"{_run(holder)} has parts that are edited, missing or added")
 
     def _stream(self, sql: str) -> Iterator[Row]:
         with closing(self._connection.stream(sql)) as found:
@@ -133,6 +143,15 @@ def _agrees(host: str, token: int, record: Row, latest: str, saved: str) -> bool
         return False
     stored = (host, token, record[0], record[1], record[6])
     return stored == (note.host, note.token, note.revision, note.status, note.reason)
+
+
+def _has_labels(labels: Row, first: str) -> bool:
+    """A run of version 1 got its labels from the migration, and no record has their digest."""
+    try:
+        note = msgspec.json.decode(first, type=rows.Note)
+    except (TypeError, msgspec.DecodeError):
+        return False
+    return note.labels in (None, rows.digest_of_labels(labels))
 
 
 def _run(run_id: object) -> str:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from checkrein.stores import EffectRecord, Receipt, Write
-from checkrein_adapters._sql import rows
+from checkrein.stores import EffectRecord, Receipt, RunRecord, Write
+from checkrein_adapters._sql import parts, rows
 from checkrein_adapters._sql.connection import Row
 from checkrein_adapters._sql.text import escape
 from checkrein_adapters._sql.transaction import Transaction
@@ -20,7 +20,11 @@ def _replacing(key: str, columns: str) -> str:
     return f"ON CONFLICT ({key}) DO UPDATE SET {changes}"
 
 
-_REPLACING_RUN = _replacing("run_id", rows.RECORD)
+_RUN = f"run_id, host, token, revision, status, owner, cancel, {rows.EVENT_COUNT}, reason, indexed"
+_RUNS = f"checkrein_runs (run_id, host, token, indexed, {rows.RECORD}, {rows.LABELS})"
+_REPLACING_RUN = _replacing("run_id", f"indexed, {rows.RECORD}")
+_ADVANCING_RUN = _replacing("run_id", "revision, updated_at, data")
+"""SQLite rewrites the indexes of every column that is set, even to the value that it had."""
 _REPLACING_EFFECT = _replacing("id", f"seq, {rows.EFFECT}")
 
 
@@ -33,6 +37,12 @@ class _Run:
     owner: str | None
     cancel: str | None = None
     events: int = 0
+    reason: str | None = None
+    indexed: str | None = None
+    labels: Row = (None, None, None)
+    is_new: bool = False
+    has_moved: bool = False
+    """In any index."""
 
 
 @dataclass(slots=True)
@@ -53,6 +63,7 @@ class _Batch:
     def __init__(self, transaction: Transaction, writes: Sequence[Write]) -> None:
         self._transaction = transaction
         self._records: dict[str, Row] = {}
+        self._parts = parts.Changes()
         keys = {effect.key for w in writes for effect in (w.intent, *w.results) if effect}
         keys |= (twins := {write.twin for write in writes if write.twin})
         found = transaction.look_up(
@@ -63,7 +74,7 @@ class _Batch:
         run_ids = {write.run_id for write in writes}
         run_ids |= {self._journal[key].effect.run_id for key in twins & self._journal.keys()}
         found = transaction.look_up(
-            f"run_id, host, token, revision, status, owner, cancel, {rows.EVENT_COUNT}",
+            _RUN,
             "checkrein_runs r",
             "run_id",
             [*map(escape, run_ids)],
@@ -75,6 +86,7 @@ class _Batch:
         run = self._runs.get(run_id)
         if run is None and record is not None:
             run = _Run(host, 1, record.revision - 1, record.status, escape(record.owner))
+            run.labels, run.is_new = rows.labels_row(write.labels), True
         if run is None or run.host != host or not _is_allowed(write, run):
             return REFUSED
         self._runs[run_id] = run
@@ -86,10 +98,11 @@ class _Batch:
         events = write.events[run.events - write.first_event :] if write.events else ()
         note = rows.Note(host, run.token, intent=rows.effect_id(intent.key) if intent else None)
         if record is not None:
-            row = rows.record_row(record)
-            self._records[run_id] = (run_id, host, run.token, *row)
-            note.revision, note.status = run.revision, run.status = record.revision, record.status
-            note.reason, note.state = escape(record.reason), rows.state_of(row)
+            self._replace_record(run_id, run, record, note)
+            if record.is_over:
+                self._parts.remove_all(run_id, has_any=not run.is_new)
+            elif write.parts:
+                note.parts = self._parts.change(run_id, write.parts)
         if record or events or intent:
             kind = "record" if record else "events"
             seq = self._transaction.append(kind, run_id, note, run.events, events)
@@ -101,8 +114,12 @@ class _Batch:
 
     def store(self) -> None:
         insert = self._transaction.connection.insert
-        records = list(self._records.values())
-        insert(f"checkrein_runs (run_id, host, token, {rows.RECORD})", records, _REPLACING_RUN)
+        for has_moved, on_conflict in ((True, _REPLACING_RUN), (False, _ADVANCING_RUN)):
+            found = [
+                r for key, r in self._records.items() if self._runs[key].has_moved == has_moved
+            ]
+            insert(_RUNS, found, on_conflict)
+        self._parts.store(self._transaction.connection)
         entries = [
             (rows.effect_id(key), entry.seq, *rows.effect_row(entry.effect))
             for key, entry in self._journal.items()
@@ -118,6 +135,16 @@ class _Batch:
         is_pruned = entry.seq is None  # its run's id may be another run's by now
         maker = None if is_pruned else self._runs.get(escape(entry.effect.run_id))
         return None if maker and maker.owner != run.owner else entry.effect
+
+    def _replace_record(self, run_id: str, run: _Run, record: RunRecord, note: rows.Note) -> None:
+        row, before = rows.record_row(record), (run.status, run.reason, run.indexed)
+        note.revision = run.revision = record.revision
+        note.status, note.reason = run.status, run.reason = record.status, escape(record.reason)
+        note.state, run.indexed = rows.state_of(row), rows.indexed_of(row)
+        if run.is_new and run_id not in self._records and rows.labels_from(run.labels):
+            note.labels = rows.digest_of_labels(run.labels)
+        run.has_moved |= before != (run.status, run.reason, run.indexed)
+        self._records[run_id] = (run_id, run.host, run.token, run.indexed, *row, *run.labels)
 
     def _settle(self, result: EffectRecord) -> None:
         entry = self._journal.get(result.key)

@@ -19,10 +19,12 @@ async def load(store: Store, run_id: str) -> StoredRun:
     return stored
 
 
-async def outcome_of(store: Store, run_id: str) -> Outcome | None:
+async def outcome_of(
+    store: Store, run_id: str, *, last_events: int | None = None
+) -> Outcome | None:
     """How the run stopped, or `None` while it runs."""
     try:
-        return await Runtime(store=store).outcome(run_id)
+        return await Runtime(store=store).outcome(run_id, last_events=last_events)
     except UnknownRun as error:
         raise CommandError(str(error), REFUSED) from None
     except ValueError as error:

@@ -25,6 +25,8 @@ REMEMBERED_RUNS = 10_000
 
 ROW_PROMPT_CHARS = 200
 APPROVAL_PROMPT_CHARS = 2_000
+APPROVAL_EVENTS = 50
+"""How many of a run's last events are searched for the steps that led to an approval."""
 APPROVAL_STEPS = 10
 STEP_CHARS = 500
 TOKEN_FILE_BYTES = 10_000_000

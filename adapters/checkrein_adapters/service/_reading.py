@@ -36,7 +36,7 @@ async def list_approvals(visit: Visit, query: _wire.PageQuery) -> _wire.Approval
     """Paused runs, with the calls that wait for a decision and what led to them."""
 
     async def approval(record: RunRecord) -> _wire.Approval | None:
-        row, outcome = await visit.site.views.read(record)
+        row, outcome = await visit.site.views.read(record, _limits.APPROVAL_EVENTS)
         if outcome is None or not outcome.pending:
             return None
         prompt = next((e.prompt for e in outcome.trace if isinstance(e, events.RunStarted)), "")

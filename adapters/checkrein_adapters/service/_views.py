@@ -82,24 +82,26 @@ class Views:
         notes = self._notes_on(record)
         if notes.stopped is not None and notes.stopped[0] == record.revision:
             return notes.stopped[1]
-        row, outcome = await self.read(record)
+        row, outcome = await self.read(record, last_events=0)
         if outcome is not None and outcome.reason == record.reason:
             notes.stopped = record.revision, row
         return row
 
     async def whole(self, record: RunRecord) -> _wire.Run:
-        row, found = await self.read(record)
+        row, found = await self.read(record, last_events=None)
         if found is None:
             return _wire.Run(**asdict(row), outcome=None)
         parts = {name: getattr(found, name) for name in _wire.Outcome.__struct_fields__}
         return _wire.Run(**asdict(row), outcome=_wire.Outcome(**parts))
 
-    async def read(self, record: RunRecord) -> tuple[_wire.RunRow, Outcome[Any] | None]:
+    async def read(
+        self, record: RunRecord, last_events: int | None
+    ) -> tuple[_wire.RunRow, Outcome[Any] | None]:
         """The outcome may be newer than the record, and then the row follows the outcome."""
         status, outcome = record.status, None
         if status != "running":
             with suppress(UnknownRun, ValueError):  # pruned, or in another release's format
-                outcome = await self._stored_outcome(record.run_id)
+                outcome = await self._stored_outcome(record.run_id, last_events=last_events)
                 status = _status(record, outcome)
         opening = await self.opening(record)
         host, usage = None, outcome.usage if outcome else None

@@ -1,30 +1,17 @@
 """What a released version stored must open, whole, in this one."""
 
-import shutil
-
 import msgspec
-import psycopg
 import pytest
 
 from checkrein import Runtime, events
-from support import approve_all, checked, history, results, statuses
+from support import approve_all, checked, history, release_1, results, statuses
 from support.databases import is_postgres, open_store, postgres_url, store_address  # noqa: F401
-from support.paths import TESTS
 
 pytestmark = pytest.mark.anyio
-FIXTURES = TESTS / "fixtures"
 
 
-@pytest.mark.parametrize("version", [1])
-async def test_a_stored_database_opens_whole_and_its_runs_go_on(store_address, version):  # noqa: F811
-    if is_postgres(store_address):
-        name = f"postgres-{version}"
-        with psycopg.connect(store_address, autocommit=True) as connection:
-            connection.execute((FIXTURES / f"{name}.sql").read_text())
-    else:
-        name = f"sqlite-{version}"
-        shutil.copy(FIXTURES / f"{name}.db", store_address)
-    head = (FIXTURES / f"{name}.head").read_text().strip()
+async def test_a_stored_database_opens_whole_and_its_runs_go_on(store_address):  # noqa: F811
+    head = release_1.restore(store_address)
     store, done = open_store(store_address, key=history.KEY), []
     plain, durable, parent = history.build(done)
 

@@ -188,11 +188,11 @@ async def test_the_queue_and_the_wait_are_bounded(store, store_address, monkeypa
 
 async def test_a_newer_version_is_refused(store, store_address):
     await store.write([new("first")])
-    sql(store_address, "UPDATE checkrein_meta SET version = 2")
-    with pytest.raises(StoreError, match=r"format version 2.*upgrade checkrein"):
+    sql(store_address, "UPDATE checkrein_meta SET version = 3")
+    with pytest.raises(StoreError, match=r"format version 3.*upgrade checkrein"):
         await store.write([new("second")])
     await store.aclose()
-    with pytest.raises(StoreError, match="format version 2"):
+    with pytest.raises(StoreError, match="format version 3"):
         await store.runs()
 
 
@@ -303,7 +303,7 @@ async def test_processes_open_a_new_database_together(store_address, processes, 
 
 
 def test_a_store_that_is_never_closed_lets_the_process_exit(store_address):
-    code = "import sys, anyio, databases; anyio.run(databases.open_store(sys.argv[1]).head)"
+    code = "import sys, anyio, support.databases as d; anyio.run(d.open_store(sys.argv[1]).head)"
     done = subprocess.run(
         [sys.executable, "-W", "error", "-c", code, store_address],
         capture_output=True,

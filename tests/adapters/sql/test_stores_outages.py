@@ -62,7 +62,7 @@ async def test_a_lock_is_an_outage_and_a_wrong_key_or_value_is_not(store_address
         await fails_for_good(store.claim("first", 2**70, "host"), "can be stored")
         with connect(store_address) as other:
             other.execute("BEGIN")
-            other.execute("UPDATE checkrein_meta SET version = 2")
+            other.execute("UPDATE checkrein_meta SET version = 3")
             with pytest.raises(StoreUnavailable, match="kept it locked"):
                 await write(store, "second")
             other.execute("COMMIT")

@@ -208,6 +208,8 @@ async def test_an_approval_can_be_given_again_after_its_host_died():
 
 async def test_the_ledger_never_has_a_decision_that_the_checkpoint_lacks():
     class LosesCheckpoints(Link):
+        parts = Link.parts
+
         async def write(self, writes):
             if writes[0].record is not None:
                 await anyio.sleep(1)  # long enough for the events to be written on their own

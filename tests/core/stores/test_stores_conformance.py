@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from checkrein.stores import MemoryStore, Receipt
 from checkrein.testing import store_checks
+from support import WholeStore
 from support.databases import open_store, postgres_url, store_address  # noqa: F401
 
 pytestmark = pytest.mark.anyio
@@ -17,6 +18,11 @@ each_check = pytest.mark.parametrize("check", store_checks, ids=lambda check: ch
 @each_check
 async def test_memory(check):
     await check(MemoryStore())
+
+
+@each_check
+async def test_a_store_without_parts(check):
+    await check(WholeStore())
 
 
 @each_check
@@ -124,6 +130,42 @@ class RoundsTimes(MemoryStore):
         return super()._apply(write)
 
 
+class NeverRemovesParts(MemoryStore):
+    def _apply(self, write):
+        kept = {name: data for name, data in (write.parts or {}).items() if data is not None}
+        return super()._apply(replace(write, parts=kept))
+
+
+class KeepsPartsOfRefusedWrites(MemoryStore):
+    def _apply(self, write):
+        if (run := self._find(write.run_id)) and run.parts:
+            run.parts |= write.parts
+        return super()._apply(write)
+
+
+class KeepsPartsForEver(MemoryStore):
+    def _retire(self, run):
+        parts = run.parts
+        super()._retire(run)
+        run.parts = parts
+
+
+class ReadsPartsInTwoSteps(MemoryStore):
+    async def write(self, writes):
+        await anyio.sleep(0)
+        return await super().write(writes)
+
+    async def parts(self, run_id, revision):
+        is_current = await super().parts(run_id, revision) is not None
+        await anyio.sleep(0)
+        return dict(self._find(run_id).parts) if is_current else None
+
+
+class DropsLabels(MemoryStore):
+    def _apply(self, write):
+        return super()._apply(replace(write, labels=None))
+
+
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 @pytest.mark.parametrize(
     ("broken", "name"),
@@ -138,6 +180,12 @@ class RoundsTimes(MemoryStore):
         (HidesCancels, "a_cancel_reaches_the_holder"),
         (SortsByLocale, "orphans_are_paged_by_code_point"),
         (RoundsTimes, "a_record_is_kept_exactly"),
+        (NeverRemovesParts, "parts_are_set_replaced_and_removed"),
+        (NeverRemovesParts, "parts_of_one_batch_apply_in_order"),
+        (KeepsPartsOfRefusedWrites, "parts_change_only_with_their_record"),
+        (KeepsPartsForEver, "parts_go_when_their_run_is_over"),
+        (ReadsPartsInTwoSteps, "parts_are_read_with_their_revision"),
+        (DropsLabels, "labels_are_those_of_the_first_write"),
     ],
 )
 async def test_a_broken_store_is_caught(broken, name):

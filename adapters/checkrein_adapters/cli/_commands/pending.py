@@ -31,7 +31,7 @@ def pending(
         async with aclosing(records(store, status="paused", agent=agent, after=after)) as paused:
             async for record in paused:
                 try:
-                    outcome = await outcome_of(store, record.run_id)
+                    outcome = await outcome_of(store, record.run_id, last_events=0)
                 except CommandError as error:  # one unreadable run must not hide the others
                     notes.error(str(error))
                     code = FAILURE
