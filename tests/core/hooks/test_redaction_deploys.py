@@ -181,6 +181,31 @@ async def test_a_recovered_run_s_tells_and_later_events_are_cleaned(world):
     assert "@example" not in repr((outcome, agent.model.requests, world.writes))
 
 
+async def test_a_sub_agent_s_journal_is_cleaned_at_each_recovery(world):
+    def agent(takes, **options):
+        script = [call("send", to=ADA), call("slow"), "done"]
+        slow = probe("slow", takes=takes)
+        child = Agent("child", model=Recording(script), tools=[world.send, slow])
+        return make([call("child", task="go"), "done"], child.as_tool(), durable=True, **options)
+
+    async def until_slow(run):
+        async with run.events() as live:
+            async for event in live:
+                inner = getattr(event, "event", None)
+                if isinstance(inner, events.ToolStarted) and inner.tool == "slow":
+                    return
+
+    async with Runtime(store=world.store) as runtime:
+        await until_slow(await runtime.start(agent(60), "go"))
+    world.writes.clear()
+    async with Runtime([agent(60, hooks=[REDACT])], store=world.store) as runtime:
+        await until_slow(*await runtime.recover())
+    async with Runtime([agent(0, hooks=[REDACT])], store=world.store) as runtime:
+        (run,) = await runtime.recover()
+        assert (await run.wait()).output == "done"
+    assert (world.sent, ADA in repr(world.writes)) == ([ADA], False)
+
+
 async def test_a_paused_run_that_is_cancelled_stores_a_clean_outcome(world):
     script = [call("send", to=ADA), call("gate")]
     paused = await world.pause(make(script, world.send, world.gate), ADA)
