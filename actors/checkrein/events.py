@@ -26,6 +26,7 @@ __all__ = [
     "ModelCalled",
     "ModelFailed",
     "ModelReplied",
+    "ModelWaited",
     "Notice",
     "RunRecovered",
     "RunResumed",
@@ -102,6 +103,17 @@ class ModelCalled(_Event, frozen=True):
     attempt: int
     model: str
     provider: str = ""
+
+
+class ModelWaited(_Event, frozen=True):
+    """An attempt has waited for its turn under the model's rate limit. The wait is over."""
+
+    turn: int
+    attempt: int
+    model: str
+    seconds: float
+    rate_limited: bool
+    """The provider had just refused it. Otherwise it was held back before it was sent."""
 
 
 class TextDelta(_Event, frozen=True):
@@ -272,6 +284,7 @@ Event = (
     | TextDelta
     | ModelReplied
     | ModelFailed
+    | ModelWaited
     | HookVerdict
     | HookFailed
     | ApprovalRequested

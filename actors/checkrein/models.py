@@ -15,6 +15,7 @@ __all__ = [
     "ModelError",
     "ModelRequest",
     "Price",
+    "Rate",
     "RawCall",
     "Reply",
     "Tokens",
@@ -56,6 +57,23 @@ class Price(Struct, frozen=True, gc=False):
         for count, rate in (tokens.cached, self.cached), (tokens.cache_written, self.cache_written):
             cost += count * (self.input if rate is None else rate)
         return (cost + tokens.output * self.output) / 1e6
+
+
+class Rate(Struct, frozen=True, gc=False):
+    """A provider's quota: at most so many requests, and so many tokens, in any `seconds`."""
+
+    requests: int | None = None
+    tokens: int | None = None
+    """Input and output together."""
+    seconds: float = 60
+
+    def __post_init__(self) -> None:
+        if self.requests is None and self.tokens is None:
+            raise ValueError("A Rate needs requests, tokens or both")
+        for name in "requests", "tokens":
+            if (most := getattr(self, name)) is not None:
+                require_amount(f"Rate.{name}", most, whole=True, least=1)
+        require_amount("Rate.seconds", self.seconds, least=0.001)
 
 
 class Tokens(Struct, frozen=True, gc=False):
@@ -122,6 +140,8 @@ class Reply(Struct, frozen=True, gc=False):
     """The reply hit its length limit. None of its calls will run."""
     opaque: dict[str, Any] | None = None
     """JSON values to get back as `Message.opaque`, such as reasoning, under a key of your own."""
+    retry_after: float | None = None
+    """The provider says that its quota is now used up. No call starts for so many seconds."""
 
 
 class ModelError(Exception):
@@ -131,6 +151,9 @@ class ModelError(Exception):
     - `malformed`: the provider rejected the model's own tool call; ask the model to correct it.
     - `permanent`, `refused`, `overflow`: end the run.
 
+    Set `rate_limited` on a transient error that means "too many requests". All the calls to this
+    model then slow down, and this one waits for its turn without using a retry.
+
     A failed call is charged `tokens` if given. Otherwise it is charged an estimate if it was
     `billed` or streamed any text.
     """
@@ -139,6 +162,7 @@ class ModelError(Exception):
     retry_after: float | None = None
     tokens: Tokens | None = None
     billed: bool = False
+    rate_limited: bool = False
 
     def __init__(
         self,
@@ -148,12 +172,14 @@ class ModelError(Exception):
         retry_after: float | None = None,
         tokens: Tokens | None = None,
         billed: bool = False,
+        rate_limited: bool = False,
     ) -> None:
         super().__init__(message)
         self.kind = kind
         self.retry_after = retry_after
         self.tokens = tokens
         self.billed = billed
+        self.rate_limited = rate_limited
 
 
 class Model(ABC):
@@ -167,6 +193,8 @@ class Model(ABC):
     """The tokens that it can take. If known, a conversation is shortened before it overflows."""
     retries: int = 2
     """How often the runtime repeats a call that failed with a transient error."""
+    rate: Rate | None = None
+    """A known quota, read at the first call. The calls to this object queue to stay within it."""
 
     @abstractmethod
     async def reply(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:

@@ -21,6 +21,7 @@ EVERYTHING = {
     "takeover",
     "delegation",
     "summary",
+    "model rate_limited",
     *(f"deploy of {change}" for change in scenario.CHANGES),
     *(f"agent found: {way}" for way in ("listed", "agent_for", "started", "none")),
     *(f"store raises {error}" for error in ("StoreUnavailable", "TimeoutError", "StoreError")),
@@ -76,7 +77,14 @@ def test_the_checker_catches_a_break_under_the_name_of_its_guarantee(fault):
 
 
 def test_each_guarantee_has_a_break():
-    guarantees = {*(f"G{n}" for n in range(1, 9)), "clock", "liveness", "waits", "hand-offs"}
+    guarantees = {
+        *(f"G{n}" for n in range(1, 9)),
+        "clock",
+        "liveness",
+        "waits",
+        "hand-offs",
+        "pace",
+    }
     assert {fault.guarantee for fault in BREAKS} == guarantees
 
 

@@ -13,11 +13,13 @@ from simulator.world import CHILD_SECRET, NEW_SECRET, ROOT_SECRET, current
 _SIGNATURES = {}
 
 
-def of(world, job, release):
-    if release not in job.agents:
+def of(world, job, host):
+    """Hosts are separate processes, so they must not share a model's queue."""
+    key = host if world.has("rate_limit") or world.has("stated_rate") else host.release
+    if key not in job.agents:
         with replaced([(vars(sys.modules[tool.__module__]), "Signature", _signature)]):
-            job.agents[release] = _build(world, job.plan, release)
-    return job.agents[release]
+            job.agents[key] = _build(world, job.plan, host.release)
+    return job.agents[key]
 
 
 def _signature(name, function, *args, **kwargs):

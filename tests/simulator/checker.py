@@ -10,6 +10,7 @@ from checkrein import events
 from simulator import (
     checks_of_effects,
     checks_of_handoffs,
+    checks_of_pace,
     checks_of_privacy,
     checks_of_spending,
     checks_of_storage,
@@ -218,6 +219,8 @@ _OF_EACH_RUN = (
     ("waits", checks_of_waits.timers_are_never_early),
     ("hand-offs", checks_of_handoffs.the_conversation_is_handed_over),
     ("hand-offs", checks_of_handoffs.the_answer_is_the_named_agents),
+    ("pace", checks_of_pace.pace_is_kept),
+    ("pace", checks_of_pace.refusals_are_free),
 )
 _OF_THE_WORLD = (
     ("G1", watchers_close),

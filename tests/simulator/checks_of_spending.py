@@ -12,9 +12,9 @@ _BROKEN = re.compile(r"it broke in (\w+)")
 
 def budgets_hold(world, job):
     """The root's budget covers its sub-agents too."""
-    calls = job.model_calls
+    calls = [call for call in job.model_calls if call.error != "rate_limited"]
     second_tries = sum(call.request.attempt > 1 for call in calls)
-    if second_tries > sum(bool(call.error or call.request.summarising) for call in calls):
+    if second_tries > sum(bool(c.error or c.request.summarising) for c in job.model_calls):
         yield "a turn was taken in the guise of a retry"
     tasks = {call.task for call in calls if call.agent.parent and call.task}
     spent = {

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from simulator.scenario import AgentPlan, Release, ToolPlan
+from simulator.scenario import AgentPlan, ToolPlan
 
 
 class Moment(NamedTuple):
@@ -54,6 +54,9 @@ class ModelCall:
     read: int = 0
     written: int = 0
     answer: str | None = None
+    model: Any = None
+    retry_after: float = 0
+    """The wait that its refusal asked for, if it met the rate limit."""
 
 
 @fact
@@ -111,7 +114,7 @@ class Job:
     """One run, over all its stretches."""
 
     plan: AgentPlan
-    agents: dict[Release, Any] = field(default_factory=dict)
+    agents: dict[Any, Any] = field(default_factory=dict)
     began: Moment = NEVER
     run_id: str | None = None
     stretches: dict[Any, Stretch] = field(default_factory=dict)

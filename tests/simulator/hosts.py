@@ -64,7 +64,7 @@ class Host:
         return not (self.frozen or self.leaving.is_set())
 
     def agent(self, job):
-        return agents.of(self._world, job, self.release)
+        return agents.of(self._world, job, self)
 
     def _agents(self):
         """A listed agent serves all owners, so one is listed only where that can do no harm."""

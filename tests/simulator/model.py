@@ -4,7 +4,7 @@ import json
 import re
 
 from checkrein import Model
-from checkrein.models import Fallback, ModelError, Price, RawCall, Reply, Tokens
+from checkrein.models import Fallback, ModelError, Price, Rate, RawCall, Reply, Tokens
 from checkrein.testing import call
 from simulator.facts import ModelCall
 from simulator.scenario import MODEL_ERRORS
@@ -35,6 +35,7 @@ class FickleModel(Model):
         self.context_window = 256 if world.has("compaction") else None
         self.name, self.price = f"model{rank}", Price(rank * 1e6, rank * 2e6)
         self.retries = plan.model_retries
+        self.rate = Rate(2, seconds=0.05) if world.has("stated_rate") else None
 
     async def reply(self, request, on_text):
         world, job = self._world, self._job
@@ -43,6 +44,7 @@ class FickleModel(Model):
         task = masked(_task(self._plan, request.messages))
         stretch = world.stretch_of(job)
         fact = ModelCall(self._plan, stretch, request, self._rank, conversation, task, world.now())
+        fact.model = self
         job.model_calls.append(fact)
         world.show("the model", request)
         world.say(f"{self._plan.name}: {self.name} is asked, turn {request.turn}.{request.attempt}")
@@ -53,6 +55,7 @@ class FickleModel(Model):
         try:
             mishap = world.mishap("model")
             await world.moment("at_model")
+            self._limit_rate(fact)
             await world.misbehave(mishap, interrupted)
             reply = self._billed(fact, self._make_up(request, mishap, fact))
             for start in range(0, len(reply.text), 7):
@@ -66,6 +69,15 @@ class FickleModel(Model):
         fact.answer = None if reply.calls else reply.text
         world.say(f"{self._plan.name}: {self.name} says", repr(reply.text), *reply.calls)
         return reply
+
+    def _limit_rate(self, fact):
+        world = self._world
+        if world.has("rate_limit") and world.chance(0.3) and world.is_stormy():
+            wait = world.rng.choice((None, 0.01, 0.01, 0.1))
+            fact.error, fact.retry_after = "rate_limited", wait or 0
+            world.fault("model rate_limited")
+            text = world.text("too many", self._plan)
+            raise ModelError(text, kind="transient", retry_after=wait, rate_limited=True)
 
     def _make_up(self, request, mishap, fact):
         world = self._world

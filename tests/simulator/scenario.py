@@ -46,6 +46,8 @@ FEATURES = {
     "handoffs": 0.1,
     "whole_checkpoints": 0.15,
     "images": 0.2,
+    "rate_limit": 0.1,
+    "stated_rate": 0.05,
 }
 """The chance of each in a seed. Few at a time reach deeper than all at once."""
 

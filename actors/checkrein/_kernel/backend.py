@@ -9,9 +9,10 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
-from anyio.lowlevel import current_token
+from anyio.lowlevel import RunVar, current_token
 
 _CLOCK_TOLERANCE = 0.25
+_SKEW: RunVar[float] = RunVar("checkrein clock skew")
 
 
 class Backend:
@@ -43,6 +44,9 @@ class Backend:
         """Add it to the clock for Unix time, which then follows a virtual clock too."""
         self.epoch_is_good_until = self.clock() + _CLOCK_TOLERANCE
         self._booted = time.time() - time.monotonic()
+        self.skew: float = _SKEW.get(time.monotonic() - self.clock())
+        """Add it to the clock for a time on which all the process's event loops agree."""
+        _SKEW.set(self.skew)
 
     def unix_time(self) -> float:
         """It moves the `epoch` if the system clock was set, or the machine was suspended."""

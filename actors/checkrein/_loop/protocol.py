@@ -408,6 +408,12 @@ class Streamed(_Message, frozen=True):
     text: str
 
 
+class Waited(_Message, frozen=True):
+    job: int
+    seconds: float
+    rate_limited: bool
+
+
 class VerdictGiven(_Message, frozen=True):
     point: Point
     hook: str
@@ -496,6 +502,7 @@ RunMessage = (
     | Fault
     | Report
     | Streamed
+    | Waited
     | VerdictGiven
     | ChildNews
     | ChildWrite

@@ -227,6 +227,7 @@ _MESSAGES: dict[type, Callable[[Machine, Any], None]] = {
     p.CatchUp: lambda m, _: ending.catch_up(m),
     p.Noted: lambda m, noted: m.state.notes.update(noted.notes),
     p.Streamed: _streamed,
+    p.Waited: turns.waited,
     p.VerdictGiven: _verdict,
     p.ChildNews: delegation.heard,
     p.ChildWrite: writes.relay,

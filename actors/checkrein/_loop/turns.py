@@ -5,7 +5,15 @@ import math
 from checkrein import events
 from checkrein._loop import budgets, compaction, denial, ending, notices, transcript, writes
 from checkrein._loop.machine import Bill, Machine
-from checkrein._loop.protocol import BackOff, CallModel, Consult, CutShort, Judged, ModelFailed
+from checkrein._loop.protocol import (
+    BackOff,
+    CallModel,
+    Consult,
+    CutShort,
+    Judged,
+    ModelFailed,
+    Waited,
+)
 from checkrein._loop.redaction import clean
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.reasons import StopReason
@@ -96,6 +104,16 @@ def judged(m: Machine, request: ModelRequest, report: Judged) -> None:
         ask(m)
     elif m.state.ending is None:
         _call(m, request, budgets.next_input(m))
+
+
+def waited(m: Machine, news: Waited) -> None:
+    if news.job in m.jobs:
+        state = m.state
+        state.trace.append(
+            events.ModelWaited(
+                m.now, state.turn, state.attempt, m.model.name, news.seconds, news.rate_limited
+            )
+        )
 
 
 def failed(m: Machine, report: ModelFailed) -> None:

@@ -64,6 +64,13 @@ WAIT_SECONDS: Final = 100 * 365 * 86_400
 EARLY_ANSWER_SECONDS: Final = 10.0
 """How long an answer waits for its run to pause."""
 
+PAUSE_SECONDS: Final = 120
+"""The longest that one refusal holds back all the calls to a model."""
+REFUSING_SECONDS: Final = 5
+"""How long a provider may refuse every call before its refusals count as failures."""
+FREE_REFUSALS: Final = 8
+"""How often one attempt may be refused while others are served, before that counts as a failure."""
+
 GRACE_SECONDS: Final = 0.02
 """The wait for work in flight at the deadline. Each closing stage then gets half as long."""
 CLOSING_SECONDS: Final = 10.0

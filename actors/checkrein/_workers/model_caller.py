@@ -1,7 +1,8 @@
-"""The worker that calls the model: one attempt per job."""
+"""The worker that calls the model: one attempt per job, each in its turn."""
 
 import random
 from collections.abc import Awaitable
+from functools import partial
 
 import anyio
 import msgspec
@@ -11,6 +12,7 @@ from checkrein._loop import budgets
 from checkrein._loop import protocol as p
 from checkrein._vocabulary.budget import SpendLimit
 from checkrein._vocabulary.errors import describe
+from checkrein._workers.model_queue import QUEUES, Ticket, new_queue, seconds_in
 from checkrein._workers.spending import Reservation
 from checkrein._workers.worker import Action, Worker
 from checkrein.models import Model, ModelError, ModelRequest, RawCall, Reply, Tokens
@@ -27,11 +29,31 @@ class ModelCaller(Worker[p.CallModel | p.BackOff]):
             await anyio.sleep(job.seconds * (random.uniform(0.75, 1) if job.jitter else 1))
             return p.BackedOff(job.id)
         run = action.run
-        model = run.plan.models[job.choice].model
-        if run.plan.spend_limit is not None:
-            reply = await _ask_within(run.plan.spend_limit, model, job, action)
-        else:
-            reply = _checked(await _ask(model, job.request, action))
+        model, limit = run.plan.models[job.choice].model, run.plan.spend_limit
+        queue = QUEUES.get(id(model)) or new_queue(model)
+        ticket = Ticket(queue, run.kernel.backend, run.owner, job.input_tokens)
+        action.on_give_up = ticket.leave
+        try:
+            must_wait = not queue.enter(ticket)
+            while True:
+                if must_wait:
+                    await _wait(ticket, job, action, refused=ticket.refusal is not None)
+                try:
+                    if limit is None:
+                        reply = _checked(await _ask(model, job.request, action))
+                    else:
+                        reply = await _ask_within(limit, model, job, action, ticket)
+                    break
+                except ModelError as error:
+                    is_free = not (error.billed or error.tokens or action.streamed_chars)
+                    if not queue.failed(ticket, error, may_wait=is_free and not action.cancelled):
+                        raise
+                    must_wait, action.began = True, False
+            queue.served(ticket, reply)
+        except BaseException:
+            ticket.leave()
+            ticket.refusal = None  # its traceback leads back here
+            raise
         if reply.text and not action.shown and run.is_watched:
             run.post(p.Streamed(job.id, reply.text))
         return p.ModelReplied(job.id, reply)
@@ -40,6 +62,16 @@ class ModelCaller(Worker[p.CallModel | p.BackOff]):
         self, job: p.CallModel | p.BackOff, action: Action, error: BaseException
     ) -> p.Report:
         return _failure(job, action, error)
+
+
+async def _wait(ticket: Ticket, job: p.CallModel, action: Action, *, refused: bool) -> None:
+    """`Action.begin` comes after this, so a stop during the wait is still a stop (G2)."""
+    run = action.run
+    since, has_fallback = run.kernel.clock(), job.choice + 1 < len(run.plan.models)
+    try:
+        await ticket.queue.wait(ticket, run.deadline, has_fallback=has_fallback)
+    finally:
+        run.post(p.Waited(job.id, run.kernel.clock() - since, refused))
 
 
 def _ask(model: Model, request: ModelRequest, action: Action) -> Awaitable[Reply]:
@@ -53,8 +85,12 @@ async def _ask_within(
     model: Model,
     job: p.CallModel,
     action: Action,
+    ticket: Ticket,
 ) -> Reply:
-    """The reply may be as long as the reservation pays for. The account pays what the run does."""
+    """The reply may be as long as the reservation pays for. The account pays what the run does.
+
+    A call holds no money while it waits out the queue, and no turn while it waits for money.
+    """
     assert model.price is not None
     per_input, per_output = (rate / 1e6 for rate in budgets.rates(model.price, job.input_tokens))
     length = min(job.request.max_tokens or limit.reply_tokens, limit.reply_tokens)
@@ -66,10 +102,17 @@ async def _ask_within(
         paid = budgets.bill(price, tokens, job.input_tokens, chars or action.streamed_chars)
         return reservation.charge(paid.cost if action.began and billed else 0)
 
-    action.on_give_up = charge
+    def give_up() -> None:
+        ticket.leave()
+        charge()
+
+    action.on_give_up = give_up
     try:
         if most:
-            await reservation.make(fixed + budgets.SHORTEST_REPLY * per_output, most)
+            least = fixed + budgets.SHORTEST_REPLY * per_output
+            await reservation.make(least, most, partial(ticket.queue.give_way, ticket))
+        if ticket.state == "out" and not ticket.queue.enter(ticket):
+            await _wait(ticket, job, action, refused=False)
         if reservation.amount < most:
             length = max(int((reservation.amount - fixed) / per_output), budgets.SHORTEST_REPLY)
         reply = _checked(await _ask(model, replace(job.request, max_tokens=length), action))
@@ -90,12 +133,11 @@ async def _ask_within(
 def _failure(job: p.Job, action: Action, error: BaseException) -> p.ModelFailed:
     if not isinstance(error, ModelError):
         error = ModelError(describe(error))
-    wait = error.retry_after
     return p.ModelFailed(
         job.id,
         str(error) or "The model failed",
         error.kind,
-        wait if isinstance(wait, int | float) and wait >= 0 else None,
+        seconds_in(error.retry_after),
         error.tokens if isinstance(error.tokens, Tokens) else None,
         error.billed,
         action.streamed_chars,

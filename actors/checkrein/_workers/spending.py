@@ -3,6 +3,7 @@
 import logging
 import os
 import random
+from collections.abc import Callable
 from functools import partial
 
 import anyio
@@ -18,6 +19,7 @@ from checkrein.stores import Balance
 _log = logging.getLogger("checkrein")
 _ROUNDING = 1e-9
 _CHARGE_TRIES = 5
+_FIRST_POLL, _LONGEST_POLL = 0.25, 1.0
 
 
 class Unpaid(BaseException):
@@ -28,6 +30,25 @@ class Unpaid(BaseException):
         self.detail, self.fault = detail, fault
 
 
+class _Line:
+    """One host's calls that wait for money on one account. Only the first asks the store.
+
+    This host's charges wake it. It polls for those of other hosts, and for holds that lapse.
+    """
+
+    def __init__(self) -> None:
+        self.head, self.charged = anyio.Lock(fast_acquire=True), anyio.Event()
+        self.length, self.wanted = 0, 0.0
+
+
+_LINES: dict[object, _Line] = {}
+"""Only those in which a call waits."""
+
+
+def _nothing() -> None:
+    pass
+
+
 class Reservation:
     """The store is asked from tasks of the kernel, so that no cancel leaves money held."""
 
@@ -35,12 +56,35 @@ class Reservation:
         self._run, self._limit = run, limit
         self._key, self._account = os.urandom(16).hex(), ""
         self._asked: Promise[Balance] | None = None
+        self._line = run.kernel, limit.name, limit.seconds, run.owner
         self.amount = 0.0
 
-    async def make(self, least: float, most: float) -> None:
+    async def make(self, least: float, most: float, on_wait: Callable[[], None] = _nothing) -> None:
         """Hold `most`. While others hold the room for it, wait; else take what is left."""
-        run, pause = self._run, 0.02
-        self.amount = most
+        self.amount, line = most, _LINES.get(self._line)
+        if (line is None or most < line.wanted) and await self._try(least, most):
+            return
+        on_wait()
+        line = _LINES.setdefault(self._line, _Line())
+        line.length += 1
+        try:
+            async with line.head:
+                line.wanted, pause = most, _FIRST_POLL
+                while True:
+                    charged = line.charged = anyio.Event()
+                    if await self._try(least, most):
+                        return
+                    with anyio.move_on_after(pause * random.uniform(0.5, 1)):
+                        await charged.wait()
+                    pause = min(pause * 2, _LONGEST_POLL)
+        finally:
+            line.length -= 1
+            if not line.length:
+                del _LINES[self._line]
+
+    async def _try(self, least: float, most: float) -> bool:
+        """False if it must wait for money that others hold."""
+        run = self._run
         while True:
             try:
                 allowed = self._limit._allowed(run.owner)
@@ -51,14 +95,13 @@ class Reservation:
                 detail = f"The spend limit could not be checked: {describe(error)}"
                 raise Unpaid(detail, fault=True) from None
             if balance.granted:
-                return
+                return True
             self._asked = None
             if (free := allowed - balance.spent) + _ROUNDING < least:
                 raise Unpaid(f"The shared spend limit of {allowed:g} ran out")
             self.amount = min(most, max(free, least))
             if balance.held > _ROUNDING:
-                await anyio.sleep(pause * random.uniform(0.5, 1))
-                pause = min(pause * 2, 1)
+                return False
 
     def charge(self, cost: float) -> anyio.Event:
         """Whatever came of `make`; only the first call counts. The event is set after one try."""
@@ -90,7 +133,10 @@ class Reservation:
         lapses_at = kernel.clock() + limits.HOLD_SECONDS
         while True:
             try:
-                return await timely(self._run.store.charge(self._account, self._key, cost))
+                await timely(self._run.store.charge(self._account, self._key, cost))
+                if (line := _LINES.get(self._line)) is not None:
+                    line.charged.set()
+                return None
             except Exception as error:
                 failures += 1
                 may_pass = isinstance(error, OUTAGES) and kernel.clock() < lapses_at

@@ -11,7 +11,7 @@ from anyio.lowlevel import checkpoint
 from checkrein._tools.forms import plain
 from checkrein._vocabulary.limits import CHARS_PER_TOKEN
 from checkrein._vocabulary.weight import weight
-from checkrein.models import Model, ModelRequest, Price, RawCall, Reply
+from checkrein.models import Model, ModelRequest, Price, Rate, RawCall, Reply
 
 _Step = str | RawCall | Sequence[RawCall] | Reply | Exception
 _FREE = Price(0, 0)
@@ -42,8 +42,11 @@ class ScriptedModel(Model):
         script: Sequence[_Step] | Callable[[ModelRequest], _Step | Awaitable[_Step]],
         *,
         price: Price | None = _FREE,
+        rate: Rate | None = None,
     ) -> None:
-        self.price = price
+        if not isinstance(rate, Rate | None):
+            raise TypeError(f"rate must be a Rate, not {type(rate).__name__}")
+        self.price, self.rate = price, rate
         if callable(script):
             self._play = script
             return

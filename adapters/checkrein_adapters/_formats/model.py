@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec.structs import replace
 
-from checkrein.models import Model, ModelError, ModelRequest, Price, Reply, ToolSpec
+from checkrein.models import Model, ModelError, ModelRequest, Price, Rate, Reply, ToolSpec
 from checkrein_adapters._formats.dialects import Dialect
 from checkrein_adapters._formats.history import History
 from checkrein_adapters._formats.hosts import Host, Key
@@ -51,6 +51,7 @@ class HttpModel(Model):
     price: Price | None = None
     context_window: int | None = None
     retries: int = 2
+    rate: Rate | None = None
     idle_timeout: InitVar[float] = 300
     max_tokens: int | None = 4096
     headers: InitVar[Mapping[str, str] | None] = None
@@ -86,6 +87,8 @@ class HttpModel(Model):
             raise ValueError("model must name a model, not be empty")
         if self.price is not None:
             require_type("price", self.price, Price)
+        if self.rate is not None:
+            require_type("rate", self.rate, Rate)
         for name in "context_window", "max_tokens":
             if getattr(self, name) is not None:
                 require_count(name, getattr(self, name), least=1)

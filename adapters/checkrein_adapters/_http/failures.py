@@ -48,10 +48,6 @@ _REQUEST_IDS = (
 _IDS_CHARS = 300
 
 
-class RateLimited(ModelError):
-    """A rate limit inside a successful response. Like a 429, it is not billed by itself."""
-
-
 def too_large(what: str, limit: int) -> ModelError:
     return ModelError(f"{what} is over the limit of {limit // limits.MIB} MiB")
 
@@ -68,7 +64,7 @@ def from_status(status: int, headers: Mapping[str, str], body: bytes) -> ModelEr
     advice = headers.get("x-should-retry")
     if advice == "false" or (advice != "true" and not _is_transient(status)):
         return ModelError(message)
-    return ModelError(message, kind="transient", retry_after=waits.in_error(text, message))
+    return _transient(message, status, text)
 
 
 def from_body(error: Any) -> ModelError:
@@ -85,8 +81,7 @@ def from_body(error: Any) -> ModelError:
         return failure
     if not (_is_transient(status) if status else not _OUR_FAULT.search(message.lower())):
         return ModelError(message)
-    failed = RateLimited if status == 429 else ModelError
-    return failed(message, kind="transient", retry_after=waits.in_error(text, message))
+    return _transient(message, status, text)
 
 
 def add_wait(error: ModelError, headers: Mapping[str, str]) -> None:
@@ -95,6 +90,9 @@ def add_wait(error: ModelError, headers: Mapping[str, str]) -> None:
         return
     if (wait := waits.in_headers(headers)) is not None:
         error.retry_after = wait
+    elif error.rate_limited and error.retry_after is None:
+        reset = waits.until_reset(headers)  # it may be until the quota is full, so it is not final
+        error.retry_after = reset and min(reset, limits.RESET_SECONDS_AFTER_REFUSAL)
     if error.retry_after is not None and error.retry_after > limits.RETRY_AFTER_SECONDS:
         error.kind = "permanent"
         error.args = (
@@ -114,6 +112,16 @@ def _error_in(body: bytes) -> Any:
         return error_bodies.unwrap(msgspec.json.decode(body))
     except UNREADABLE:
         return None
+
+
+def _transient(message: str, status: int | None, body: str) -> ModelError:
+    """No pace would help a request that is larger than the whole quota, so it slows no other."""
+    return ModelError(
+        message,
+        kind="transient",
+        retry_after=waits.in_error(body, message),
+        rate_limited=status == 429 and "request too large" not in message.lower(),
+    )
 
 
 def _is_transient(status: int) -> bool:

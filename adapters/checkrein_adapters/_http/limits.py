@@ -22,6 +22,9 @@ KEPT_VALUES: Final = 2_000_000
 KEPT_ALIVE_TIMEOUTS: Final = 2
 """A reply that sends only keep-alives, as one that thinks may, gets so many idle timeouts."""
 RETRY_AFTER_SECONDS: Final = 120.0
+RESET_SECONDS_AFTER_REFUSAL: Final = 60.0
+RESET_SECONDS_AFTER_REPLY: Final = 2.0
+"""The longest waits for a quota that the rate-limit headers show as used up."""
 TRAILING_SECONDS: Final = 0.5
 TRAILING_BYTES: Final = 64 * 1024
 """What may follow the last event before the connection is closed instead of reused."""

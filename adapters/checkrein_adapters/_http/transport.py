@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import anyio
+from msgspec.structs import replace
 
 from checkrein.models import ModelError, Reply
-from checkrein_adapters._http import failures, limits
+from checkrein_adapters._http import failures, limits, waits
 from checkrein_adapters._http.body import Body, Reader
 from checkrein_adapters._http.connection import NETWORK_ERRORS
 from checkrein_adapters._http.endpoint import Endpoint
@@ -59,7 +60,7 @@ class Transport:
                 await attempt.run(pool, content)
             finally:
                 pool.slots.release()
-            return reader.reply()
+            return attempt.with_wait(reader.reply())
         except ModelError as error:
             headers = _decoded(attempt.headers) if attempt else {}
             failures.add_wait(error, headers)
@@ -67,13 +68,14 @@ class Transport:
             ids = endpoint.secrets.scrub_error(failures.request_ids(headers))
             if len(message) > (room := limits.MESSAGE_CHARS - len(ids)):
                 message = message[:room] + "..."
-            accepted = attempt and attempt.accepted and not isinstance(error, failures.RateLimited)
+            accepted = attempt and attempt.accepted and not error.rate_limited
             failure = ModelError(
                 " ".join((message + ids).split()),
                 kind=error.kind,
                 retry_after=error.retry_after,
                 tokens=reader.tokens if attempt else None,
                 billed=error.billed or bool(accepted),
+                rate_limited=error.rate_limited,
             )
         finally:
             self._pools.leave(pool)
@@ -95,6 +97,13 @@ class _Attempt:
         self._endpoint = endpoint
         self._idle_timeout = idle_timeout
         self._reader = reader
+        self._renewed_at: float | None = None
+
+    def with_wait(self, reply: Reply) -> Reply:
+        """Pass on what is left of the wait, if the headers showed a quota as used up."""
+        if self._renewed_at is None or (wait := self._renewed_at - anyio.current_time()) <= 0:
+            return reply
+        return replace(reply, retry_after=wait)
 
     async def run(self, pool: Pool, content: Sequence[bytes | bytearray]) -> None:
         """Return once the reader has a complete reply, whatever the connection does after."""
@@ -125,6 +134,8 @@ class _Attempt:
             text = await _read_rest(connection, limits.ERROR_BYTES, min(self._idle_timeout, 5))
             raise failures.from_status(connection.status, _decoded(self.headers), text)
         self.accepted = True
+        if waits.is_used_up(self.headers) and (reset := waits.until_reset(_decoded(self.headers))):
+            self._renewed_at = anyio.current_time() + min(reset, limits.RESET_SECONDS_AFTER_REPLY)
         if (encoding := connection.headers.get(b"content-encoding", b"")) not in (b"", b"identity"):
             name = encoding.decode("latin-1")
             raise ModelError(f"the server compressed its reply ({name}) though asked not to")

@@ -3,7 +3,8 @@
 import re
 import time
 from collections.abc import Mapping
-from datetime import UTC
+from contextlib import suppress
+from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
 _NUMBER = r"\d{1,12}(?:\.\d{1,12})?"
@@ -21,6 +22,18 @@ _FIELD = re.compile(
     rf'(?:\{{ ?\\*"seconds\\*": ?)?\\*"?({_NUMBER})(ms|s)?[\\",}} ]'
 )
 """A JSON field, as in Google's `RetryInfo`. A gateway may quote the JSON inside a string."""
+_RESETS = {
+    name.format("remaining"): name.format("reset")
+    for name in (
+        *(f"x-ratelimit-{{}}-{unit}" for unit in ("requests", "tokens")),
+        *(f"anthropic-ratelimit-{unit}-{{}}" for unit in ("requests", "tokens")),
+        *(f"anthropic-ratelimit-{side}-tokens-{{}}" for side in ("input", "output")),
+        *("x-ratelimit-{}", "ratelimit-{}"),
+    )
+}
+"""For each header that says how much of a quota is left, the one that says when it is renewed."""
+_NONE_LEFT = frozenset((name.encode(), b"0") for name in _RESETS)
+_A_UNIX_TIME = 1e9
 
 
 def in_headers(headers: Mapping[str, str]) -> float | None:
@@ -36,6 +49,29 @@ def in_headers(headers: Mapping[str, str]) -> float | None:
     except (ValueError, OverflowError):
         return None
     return seconds if seconds > 0 else None
+
+
+def is_used_up(headers: Mapping[bytes, bytes]) -> bool:
+    """A quick look, for every reply."""
+    return not _NONE_LEFT.isdisjoint(headers.items())
+
+
+def until_reset(headers: Mapping[str, str]) -> float | None:
+    """The seconds until every quota that is used up has been renewed."""
+    resets = (headers.get(reset, "") for left, reset in _RESETS.items() if headers.get(left) == "0")
+    return max((seconds for seconds in map(_until, resets) if seconds > 0), default=None)
+
+
+def _until(reset: str) -> float:
+    """It is seconds, a Unix time in seconds or milliseconds, a date, or a span such as `6m0s`."""
+    if re.fullmatch(r"[0-9]{1,15}(\.[0-9]{1,12})?", reset):
+        if (number := float(reset)) < _A_UNIX_TIME:
+            return number
+        return (number if number < 1000 * _A_UNIX_TIME else number / 1000) - time.time()
+    with suppress(ValueError, OverflowError):
+        date = datetime.fromisoformat(reset)
+        return date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
+    return sum(_in_seconds(*amount) for amount in _AMOUNT.findall(reset))
 
 
 def in_error(body: str, message: str) -> float | None:

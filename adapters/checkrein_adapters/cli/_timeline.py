@@ -154,6 +154,9 @@ class Timeline:
                 finding = "applied" if event.applied else "not applied"
                 text = _brief(f"{event.tool} was {finding}, says {event.by}")
                 return "settled", "yellow", text + self._evidence(event.call_id, event.at)
+            case events.ModelWaited():
+                cause = "after a refusal by" if event.rate_limited else "for a turn at"
+                return "waited", "yellow", _brief(f"{event.seconds:.1f} s {cause} {event.model}")
             case events.LoopStalled():
                 text = f"{event.name} held the event loop for {event.seconds:.1f} s"
                 return "stalled", "yellow", _brief(text)

@@ -24,6 +24,7 @@ class SearchedModel(Model):
     def __init__(self, model: Model) -> None:
         self._model = model
         self.name, self.price, self.retries = model.name, model.price, model.retries
+        self.rate = model.rate
         self.requests = 0
         self.leaks = 0
 

@@ -23,6 +23,7 @@ _NOTABLE: dict[type, tuple[tuple[str, ...], str | None]] = {
     events.InputRequested: (("call_id", "tool"), "reason"),
     events.InputReceived: (("call_id", "tool"), None),
     events.LoopStalled: (("name", "seconds"), None),
+    events.ModelWaited: (("model", "seconds", "rate_limited"), None),
     events.RunRecovered: ((), None),
 }
 """The events that become span events: their harmless fields, and the one that is content."""

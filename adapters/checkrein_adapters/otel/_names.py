@@ -39,6 +39,7 @@ COST: Final = "checkrein.cost"
 ESTIMATED: Final = "checkrein.estimated"
 EFFECT: Final = "checkrein.effect"
 STATUS: Final = "checkrein.status"
+RATE_LIMITED: Final = "checkrein.rate_limited"
 
 _SECONDS = [0.01 * 2**power for power in range(17)]
 _TOKENS = [4**power for power in range(14)]
@@ -61,6 +62,7 @@ class Instruments:
             "checkrein.workers.abandoned", "{worker}", "Tools, hooks and models given up on"
         )
         self.tokens = histogram("gen_ai.client.token.usage", "{token}", "Tokens of a model call")
+        self.waits = histogram("checkrein.model.wait", "s", "A wait under a model's rate limit")
         self.seconds = {
             INVOKE_AGENT: histogram("gen_ai.invoke_agent.duration", "s", "A run, up to a stop"),
             CHAT: histogram("gen_ai.client.operation.duration", "s", "A model call"),

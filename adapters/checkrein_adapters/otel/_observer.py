@@ -114,6 +114,9 @@ class _Watcher(Watcher):
             self._meters.live.add(1, self._agent)
 
     def event(self, event: events.Event) -> None:
+        if isinstance(event, events.ModelWaited):
+            labels = {**self._agent, n.MODEL: event.model, n.RATE_LIMITED: event.rate_limited}
+            self._meters.waits.record(event.seconds, labels)
         if isinstance(event, events.ModelCalled):
             self._announced[None] = event
         elif isinstance(event, events.ToolStarted):

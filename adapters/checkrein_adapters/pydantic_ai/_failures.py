@@ -13,14 +13,14 @@ from checkrein_adapters._http import failures, limits
 from checkrein_adapters._http.secrets import Secrets
 from checkrein_adapters.pydantic_ai._messages import tokens_of
 
+_TOO_MANY = exceptions.ModelRateLimitError, exceptions.ConcurrencyLimitExceeded
 _PASSING = (
     exceptions.ModelConnectionError,
     exceptions.ModelEmptyResponseError,
-    exceptions.ModelRateLimitError,
     exceptions.ModelRequestTimeout,
     exceptions.ModelServerError,
     exceptions.ModelUnavailableError,
-    exceptions.ConcurrencyLimitExceeded,
+    *_TOO_MANY,
 )
 _KEYS = "client.api_key", "client.auth_token", "client._api_client.api_key"
 """Where the SDKs keep a key that they send as it is. The last is Google's."""
@@ -56,8 +56,10 @@ def of_error(error: Exception, so_far: ModelResponse | None, secrets: Secrets) -
         failure.kind = "refused"
     elif isinstance(error, _PASSING) and not isinstance(error, exceptions.ModelHTTPError):
         failure.kind = "transient"
+        failure.rate_limited = isinstance(error, _TOO_MANY)
     elif type(error) is exceptions.ModelAPIError:  # in the stream, and of no category there
-        failure.kind = failures.from_body(str(error)).kind
+        found = failures.from_body(str(error))
+        failure.kind, failure.rate_limited = found.kind, found.rate_limited
     if failure.kind == "transient" and failure.retry_after is None:
         failure.retry_after = getattr(error, "retry_after", None)
     failures.add_wait(failure, headers)

@@ -14,7 +14,7 @@ from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.output import OutputObjectDefinition
 
-from checkrein.models import Model, ModelError, ModelRequest, Price, Reply
+from checkrein.models import Model, ModelError, ModelRequest, Price, Rate, Reply
 from checkrein_adapters._formats import documents
 from checkrein_adapters._formats.images import SentImages
 from checkrein_adapters._formats.schemas import strict
@@ -46,6 +46,7 @@ class PydanticAIModel(Model):
         price: Price | None = None,
         context_window: int | None = None,
         retries: int = 2,
+        rate: Rate | None = None,
         max_tokens: int | None = None,
         native_output: bool | None = None,
     ) -> None:
@@ -56,6 +57,8 @@ class PydanticAIModel(Model):
             )
         if price is not None:
             require_type("price", price, Price)
+        if rate is not None:
+            require_type("rate", rate, Rate)
         for name, count in ("context_window", context_window), ("max_tokens", max_tokens):
             if count is not None:
                 require_count(name, count, least=1)
@@ -67,6 +70,7 @@ class PydanticAIModel(Model):
         self._leaves = leaves = list(_leaves(model))
         self.name, self.provider = model.model_name, model.system
         self.price, self.context_window, self.retries = price, context_window, retries
+        self.rate = rate
         own_caps = ((leaf.settings or {}).get("max_tokens") or _MAX_TOKENS for leaf in leaves)
         self._max_tokens = max_tokens or min(own_caps)
         self._native_output = native_output

@@ -25,6 +25,7 @@ from pydantic_ai.providers.google import GoogleProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 
 from checkrein import Agent, Budget, Document, Image, Runtime, events, tool
+from checkrein.models import Rate
 from checkrein.stores import MemoryStore
 from checkrein_adapters.pydantic_ai import PydanticAIModel
 from support import approve_all, of, play
@@ -260,6 +261,17 @@ async def test_the_providers_wait_is_passed_on(server, make):
     server.script(error(429, "Slow down", {"retry-after": "30"}))
     outcome = await play(agent_of(make(server.url), budget=Budget(seconds=20)))
     assert (outcome.reason, len(server.requests)) == ("model_failed", 1)  # it could not wait
+
+
+@both
+async def test_a_rate_limit_is_waited_out_without_a_retry(server, make):
+    agent = agent_of(make(server.url), bridge={"retries": 0, "rate": Rate(100)})
+    server.script(Reply("One."))
+    await play(agent)
+    server.script(error(429, "Slow down", {"retry-after": "0"}), Reply("Two."))
+    outcome = await play(agent)
+    assert (outcome.output, len(of(outcome, events.ModelWaited))) == ("Two.", 1)
+    assert agent.model.rate == Rate(100)
 
 
 async def test_responses_gets_its_encrypted_reasoning_back(server):

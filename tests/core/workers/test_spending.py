@@ -131,3 +131,36 @@ async def test_it_needs_prices():
         ValueError, match="has a spend limit, but its model 'scripted' has no price"
     ):
         Agent("a", model=ScriptedModel(["x"], price=None), spend_limit=SpendLimit(1))
+
+
+class Counting(MemoryStore):
+    asked = 0
+
+    async def reserve(self, *arguments):
+        self.asked += 1
+        return await super().reserve(*arguments)
+
+
+async def test_runs_that_wait_for_money_are_woken_by_a_charge():
+    agent, store = writer(SpendLimit(1200, reply_tokens=500), length=1, takes=0.1), Counting()
+    async with Runtime(store=store) as runtime:
+        outcomes = await crowd([runtime], agent, 100)
+    assert {outcome.output for outcome in outcomes} == {"ok"}
+    assert store.asked <= 2.5 * 100
+    assert max(outcome.usage.seconds for outcome in outcomes) < 5.1  # two at a time, with no gap
+
+
+async def test_one_waiting_run_polls_for_another_hosts_charge_and_passes_that_on_at_a_cancel():
+    limit, store = SpendLimit(150, reply_tokens=100), Counting()
+    async with Runtime(store=store) as one, Runtime(store=store) as two:
+        await one.start(writer(limit, length=1, takes=20), "go")
+        runs = []
+        for _ in range(30):
+            await anyio.sleep(0.01)
+            runs.append(await two.start(writer(limit, length=1, takes=0), "go"))
+        await anyio.sleep(5)
+        runs.pop(0).cancel()
+        outcomes = [await run.wait() for run in runs]
+    assert {outcome.output for outcome in outcomes} == {"ok"}
+    assert max(outcome.usage.seconds for outcome in outcomes) < 21.1
+    assert store.asked < 120

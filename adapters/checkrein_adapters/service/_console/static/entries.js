@@ -80,6 +80,11 @@ const ENTRIES = {
     "warn",
     words(`The observe-only ${e.limit} limit of ${number(e.allowed)} would stop the run here.`),
   ],
+  model_waited: (e) => [
+    "Waited",
+    "warn",
+    words(`${e.seconds.toFixed(1)} s ${e.rate_limited ? "after a refusal by" : "for a turn at"} ${e.model}.`),
+  ],
   loop_stalled: (e) => [
     "Stalled",
     "warn",
