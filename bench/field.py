@@ -31,12 +31,12 @@ class Contender(NamedTuple):
 
                 play = build(wire, await stack.enter_async_context(Runtime(**options)))
             elif wire:
-                client = await stack.enter_async_context(sdk_client(wire.url))
+                client = await stack.enter_async_context(sdk_client(wire.url, wire.retries))
                 play = build(wire._replace(client=client))
             else:
                 play = build(None)
             for _ in range(WARM_UP_RUNS):
-                await (complete_over_http if wire else complete)(play, Run())
+                await (complete_over_http(play, Run(wire.turns)) if wire else complete(play, Run()))
             yield play
 
 

@@ -19,6 +19,7 @@ class Run:
     turns: int = 4
     park_in: Literal["model", "tool", None] = None
     deadline: float | None = None
+    owner: str | None = None
     cancel: Callable[[], object] | None = None
     """The contender's own cancel, if it has one."""
     gate: Any = None

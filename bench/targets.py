@@ -52,6 +52,12 @@ TARGETS = [
         for workload in ("http", "http-whole")
         for peer in PEERS
     ),
+    Target("per-second", "% failed", "failed_percent", None, "<=", 0),
+    Target("per-second", "refusals a run", "refusals_per_run", None, "<=", 1.2),
+    Target("per-second", "time, to the ideal", "times_ideal", None, "<=", 1.5),
+    Target("per-second", "another owner's run, s", "other_owner_s", None, "<=", 3),
+    Target("at-once", "% failed", "failed_percent", None, "<=", 0),
+    Target("at-once", "time, to the ideal", "times_ideal", None, "<=", 2),
     _own("scale", "a run among 50,000, to 5,000", "us_per_run_50000", "us_per_run_5000", 1.5),
     Target("cancel", "time to take effect, p99 ms", "p99_ms", None, "<=", 10),
     *(

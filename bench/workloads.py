@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import NamedTuple
 
-from bench import compared, crowds
+from bench import compared, crowds, limited
 from bench.compared import Figures
 from bench.field import CONTENDERS, OURS, PEERS, Contender
 
@@ -27,6 +27,12 @@ async def _soak(contender: Contender, size: float) -> Figures:
 
 _RATE = {"runs_per_cpu_s": "runs per CPU-second"}
 _DELAYS = {"p99_ms": "p99 ms", "p50_ms": "p50 ms", "worst_ms": "worst ms"}
+_LIMITED = {
+    "failed_percent": "% of runs that failed",
+    "refusals_per_run": "refusals a run",
+    "times_ideal": "times the ideal time, if none failed",
+    "other_owner_s": "seconds for another owner's run",
+}
 WORKLOADS = {
     "W1": Workload("Throughput", compared.throughput, _RATE, rounds=5, distant_rounds=5),
     "W2": Workload("Memory", compared.memory, {"kib_per_run": "KiB per live run"}, rounds=1),
@@ -57,6 +63,12 @@ WORKLOADS = {
         OURS + PEERS,
         rounds=1,
     ),
+    "per-second": Workload(
+        "1,500 runs, 100 requests a second", limited.per_second, _LIMITED, OURS + PEERS, rounds=1
+    ),
+    "at-once": Workload(
+        "1,000 runs, 20 requests at a time", limited.at_once, _LIMITED, OURS + PEERS, rounds=1
+    ),
     "scale": Workload(
         "Cost of a run in a crowd",
         crowds.scale,
@@ -80,4 +92,4 @@ WORKLOADS = {
         rounds=1,
     ),
 }
-DEFAULT = ("W1", "W2", "W3", "W4", "W5", "http")
+DEFAULT = ("W1", "W2", "W3", "W4", "W5", "http", "per-second", "at-once")

@@ -35,9 +35,12 @@ class Wire(NamedTuple):
     stream: bool
     client: Any = None
     """For the peers: one `openai.AsyncOpenAI`, shared by all runs."""
+    retries: int = 0
+    turns: int = 4
+    """Of the server's script."""
 
 
-def sdk_client(url: str) -> Any:
+def sdk_client(url: str, retries: int) -> Any:
     """On aiohttp, the cheapest of the SDK's transports, with every connection kept alive."""
     import httpx2
     import openai
@@ -47,7 +50,7 @@ def sdk_client(url: str) -> Any:
     )
     transport = openai.DefaultAioHttpClient(limits=limits)
     return openai.AsyncOpenAI(
-        base_url=url, api_key="none", http_client=transport, max_retries=0, timeout=600
+        base_url=url, api_key="none", http_client=transport, max_retries=retries, timeout=600
     )
 
 

@@ -23,7 +23,8 @@ def model_for(wire: Wire | None) -> Model:
         return ScriptedModel(_script)
     from checkrein_adapters.openai import OpenAIChat
 
-    return OpenAIChat(MODEL, base_url=wire.url, api_key="none", retries=0)  # it always streams
+    # It always streams.
+    return OpenAIChat(MODEL, base_url=wire.url, api_key="none", retries=wire.retries)
 
 
 def build(wire: Wire | None, runtime: Runtime) -> Play:
@@ -37,7 +38,7 @@ def build(wire: Wire | None, runtime: Runtime) -> Play:
 
     async def play(run: Run) -> object:
         budget = _budget(run.deadline) if run.deadline else None
-        handle = await runtime.start(agent, PROMPT, budget=budget)
+        handle = await runtime.start(agent, PROMPT, budget=budget, owner=run.owner)
         run.cancel = handle.cancel
         outcome = await handle.wait()
         if outcome.reason is StopReason.COMPLETED:

@@ -7,7 +7,7 @@ from typing import Any
 
 import anyio
 
-from checkrein import Outcome, StopReason
+from checkrein import Outcome, StopReason, events
 from checkrein_adapters._load.histogram import Histogram, Spread
 from checkrein_adapters._load.results import Sample, Stage
 from checkrein_adapters._load.vitals import memory_mib
@@ -27,6 +27,7 @@ class Meter:
         self._details: dict[str, str] = {}
         self._left_alone = self._unprovoked = self._failed_calls = self._tokens = self._peak = 0
         self._cost = 0.0
+        self._waits, self._refusals = Histogram(), 0
         self._cpu = time.process_time()
         self._load: tuple[float, float, Spread | None] | None = None
         self._memory_before = self._memory_peak = memory_mib()
@@ -53,6 +54,9 @@ class Meter:
         self._failed_calls += sum(message.failed for message in outcome.messages) * (not provoked)
         self._tokens += outcome.usage.tokens
         self._cost += outcome.usage.cost
+        if waits := [event for event in outcome.trace if isinstance(event, events.ModelWaited)]:
+            self._waits.add(sum(wait.seconds for wait in waits))
+            self._refusals += sum(wait.rate_limited for wait in waits)
         if not provoked:
             self._left_alone += 1
             self._unprovoked += reason is not self._usual
@@ -133,4 +137,6 @@ class Meter:
             memory_before_mib=round(self._memory_before, 1),
             memory_peak_mib=round(max(self._memory_peak, memory_mib()), 1),
             samples=self._samples,
+            model_wait=self._waits.spread(),
+            model_refusals=self._refusals,
         )

@@ -9,6 +9,7 @@ import anyio
 
 from checkrein.models import Fallback, Model, ModelError, ModelRequest, Price, Reply
 from checkrein.testing import ScriptedModel, call
+from checkrein_adapters._load.limiter import Limiter, TooManyRequests
 from checkrein_adapters._load.script import Script
 
 
@@ -25,9 +26,16 @@ def simulated(script: Script, price: Price | None, chance: random.Random) -> Mod
         Reply(step.text, [call(each.tool, **each.arguments) for each in step.calls])
         for step in script.steps
     ]
+    limiter = Limiter(script)
 
     async def play(request: ModelRequest) -> Reply:
-        await anyio.sleep(script.latency.draw(chance))
+        try:
+            with limiter.admitted(anyio.current_time()):
+                await anyio.sleep(script.latency.draw(chance))
+        except TooManyRequests as refusal:
+            raise ModelError(
+                str(refusal), kind="transient", retry_after=refusal.retry_after, rate_limited=True
+            ) from None
         return replies[script.place(request.turn, may_call=bool(request.tools))]
 
     return ScriptedModel(play, price=price)
@@ -48,6 +56,7 @@ class _Faulty(Model):
         self._model = model
         self.name, self.provider, self.price = model.name, model.provider, model.price
         self.retries, self.context_window = model.retries, model.context_window
+        self.rate = model.rate
 
     async def reply(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
         if (fault := FAULT.get()) and fault.turn == request.turn:

@@ -1,4 +1,4 @@
-"""What a load test found. These structs are its JSON, so a change to them needs a new format."""
+"""What a load test found. These structs are its JSON, so all but an addition needs a new format."""
 
 from typing import Literal
 
@@ -52,6 +52,10 @@ class Stage(Struct, kw_only=True):
     samples: list[Sample]
     saturated: str | None = None
     """When stepping up, the sign that the host could not keep up."""
+    model_wait: Spread | None = None
+    """Of each run that waited under the model's rate limit, all its waits together."""
+    model_refusals: int = 0
+    """The refusals that runs waited out."""
 
 
 class Results(Struct, kw_only=True):

@@ -43,6 +43,10 @@ class Script(Struct, frozen=True):
     latency: Latency
     must_stream: bool = False
     """The loopback server refuses a request for a whole reply."""
+    per_second: int | None = None
+    """It admits so many requests in any second, and asks the others to wait a second."""
+    at_once: int | None = None
+    """It serves so many at a time, and refuses the others without saying for how long."""
 
     def place(self, turn: int, *, may_call: bool) -> int:
         """The index of the step to play. Turns count from 1."""

@@ -9,14 +9,18 @@ import random
 import re
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection
 from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Raw, Struct
 from msgspec.json import encode
 
+from checkrein_adapters._load.limiter import Limiter, TooManyRequests
 from checkrein_adapters._load.script import Script, Step
 from checkrein_adapters._sockets import allow_many_sockets
 
@@ -59,10 +63,18 @@ def serving(script: Script) -> Iterator[str]:
             process.kill()
 
 
+def refusals(url: str) -> int:
+    """How many requests the server at this base URL has answered with 429."""
+    with closing(HTTPConnection(urlsplit(url).netloc, timeout=30)) as connection:
+        connection.request("POST", "/refusals")
+        return int(connection.getresponse().read())
+
+
 class _Player:
     def __init__(self, script: Script) -> None:
         self._script = script
         self._chance = random.Random(0)
+        self._limiter = Limiter(script)
         self._decode = msgspec.json.Decoder(_Request).decode
         self._replies = [
             (_whole(step, turn), _streamed(step, turn)) for turn, step in enumerate(script.steps, 1)
@@ -70,12 +82,23 @@ class _Player:
 
     async def talk(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(OSError, EOFError, asyncio.LimitOverrunError):
-            while length := _LENGTH.search(await reader.readuntil(b"\r\n\r\n")):
-                reply = self._reply(await reader.readexactly(int(length[1])))
-                await asyncio.sleep(self._script.latency.draw(self._chance))
-                writer.write(reply)
+            while length := _LENGTH.search(head := await reader.readuntil(b"\r\n\r\n")):
+                writer.write(await self._answer(head, await reader.readexactly(int(length[1]))))
                 await writer.drain()
         writer.close()
+
+    async def _answer(self, head: bytes, body: bytes) -> bytes:
+        if head.startswith(b"POST /refusals "):
+            return _json("200 OK", self._limiter.refusals)
+        try:
+            with self._limiter.admitted(time.monotonic()):
+                reply = self._reply(body)
+                await asyncio.sleep(self._script.latency.draw(self._chance))
+                return reply
+        except TooManyRequests as refusal:
+            header = f"\r\nretry-after: {refusal.retry_after}" if refusal.retry_after else ""
+            error = {"message": str(refusal), "code": "rate_limit_exceeded"}
+            return _json(f"429 Too Many Requests{header}", {"error": error})
 
     def _reply(self, body: bytes) -> bytes:
         try:

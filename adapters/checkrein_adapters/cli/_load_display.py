@@ -84,8 +84,11 @@ def _stage(screen: Screen, stage: Stage) -> None:
         screen.field(
             "Tools", f"{count(stage.failed_tool_calls, 'call')} failed or did not run", "yellow"
         )
+    if stage.model_refusals:
+        screen.field("Model", f"{count(stage.model_refusals, 'refusal')}, waited out", "yellow")
     spreads = {
         "Run latency": stage.latency,
+        "Rate-limit wait": stage.model_wait,
         "Cancel latency": stage.cancel_latency,
         "Deadline overshoot": stage.deadline_overshoot,
         "Loop lag": stage.loop_lag,

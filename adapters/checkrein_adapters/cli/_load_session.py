@@ -33,11 +33,16 @@ class Simulation:
     over_http: bool
     guessed: bool
     """Nobody chose the calls."""
+    per_second: int | None = None
+    at_once: int | None = None
 
     def describe(self) -> str:
         where = "behind loopback HTTP" if self.over_http else "in process"
         median, p99 = self.latency.median, self.latency.p99
-        return f"simulated {where}, {median:g} s a reply" + (f", p99 {p99:g} s" * (p99 > median))
+        text = f"simulated {where}, {median:g} s a reply" + (f", p99 {p99:g} s" * (p99 > median))
+        for most, unit in (self.per_second, "a second"), (self.at_once, "at a time"):
+            text += f", at most {count(most, 'request')} {unit}" if most else ""
+        return text
 
 
 @dataclass(kw_only=True)
@@ -121,11 +126,11 @@ class Session:
         return Player(await stack.enter_async_context(runtime), agent, self.settings)
 
     async def _model(self, stack: AsyncExitStack) -> Model:
-        if self.simulation is None:
+        if (plan := self.simulation) is None:
             return self.agent.model
-        steps = await authoring.with_answer(self.agent, self.simulation.steps)
-        script, free = Script(steps, self.simulation.latency), Price(0, 0)
-        if not self.simulation.over_http:
+        steps, free = await authoring.with_answer(self.agent, plan.steps), Price(0, 0)
+        script = Script(steps, plan.latency, per_second=plan.per_second, at_once=plan.at_once)
+        if not plan.over_http:
             return models.simulated(script, free, random.Random(self.settings.seed + 1))
         with reporting(ImportError, OSError, code=FAILURE):
             from checkrein_adapters.openai import OpenAIChat

@@ -162,3 +162,15 @@ def test_bad_options_are_refused_before_anything_starts(options, message, monkey
     error = result.exception
     assert message in (str(error) if isinstance(error, CommandError) else result.output)
     assert (error.code if isinstance(error, CommandError) else result.exit_code) == 2
+
+
+@pytest.mark.parametrize(
+    "options", [("--limit-concurrency", "2"), ("--limit-rate", "12", "--http")], ids=" ".join
+)
+def test_the_simulated_model_can_have_a_rate_limit(options):
+    timing = "--latency", "0.02", "--latency-p99", "0.02", "--runs", "8"
+    done = cli("load", "own.py:agent", "--yes", "--json", *timing, *options)
+    stage = only_stage(done)
+    assert stage["stop_reasons"] == {"completed": 8}
+    assert stage["model_refusals"] > 0 < stage["model_wait"]["count"]
+    assert "Rate-limit wait" in done.stderr

@@ -80,6 +80,12 @@ def load(
         float | None, _number("S", "Its p99. Default: 3 times that.", 0, 36_000)
     ] = None,
     http: Annotated[bool, _flag("--http", "Put the simulated model behind loopback HTTP.")] = False,
+    limit_rate: Annotated[
+        int | None, _number("N", "It admits N requests a second, and refuses the rest.", 1, _MOST)
+    ] = None,
+    limit_concurrency: Annotated[
+        int | None, _number("N", "It serves N requests at a time, and refuses the rest.", 1, _MOST)
+    ] = None,
     calls: Annotated[
         list[str] | None,
         _option("TOOL[=JSON]", "A call for it to make. Can be repeated.", "--call"),
@@ -125,6 +131,10 @@ def load(
         (own_model and model is not None, "--own-model cannot go with --model"),
         (calls and script, "--call cannot go with --script"),
         (real and simulating, "--latency, --http, --call and --script are for a simulated model"),
+        (
+            real and (limit_rate or limit_concurrency),
+            "--limit-rate and --limit-concurrency are for a simulated model",
+        ),
         (real and not prompts and not is_demo, "A real model needs --prompt"),
         (real and step_up and not runs, "Stepping up on a real model needs a limit: pass --runs"),
         (latency_p99 is not None and latency_p99 < median, "--latency-p99 is below --latency"),
@@ -145,6 +155,8 @@ def load(
                 latency=Latency(median, 3 * median if latency_p99 is None else latency_p99),
                 over_http=http,
                 guessed=not (calls or script or is_demo),
+                per_second=limit_rate,
+                at_once=limit_concurrency,
             )
     patient = not deadline and (agent.budget.seconds or _WEEK) > _LONGEST_HANG
     _refuse((hang and patient, "A hung run ends only at its deadline: pass a short --deadline"))
