@@ -12,6 +12,7 @@ from checkrein._vocabulary.context import Context
 from checkrein._vocabulary.conversation import Document, Image, Message, ToolCall
 from checkrein._vocabulary.decisions import Approve, Decline
 from checkrein._vocabulary.errors import (
+    ConversationBusy,
     NotApplied,
     NotResumable,
     NotRunning,
@@ -30,6 +31,7 @@ __all__ = [
     "Approve",
     "Budget",
     "Context",
+    "ConversationBusy",
     "Decline",
     "Document",
     "Effect",

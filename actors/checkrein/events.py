@@ -53,6 +53,7 @@ class RunStarted(_Event, frozen=True):
     budget: Budget
     requester: str | None
     reference: str | None = None
+    conversation: str | None = None
 
 
 class RunResumed(_Event, frozen=True):

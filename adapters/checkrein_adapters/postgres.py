@@ -184,8 +184,8 @@ class _Connection(Connection):
     def reclaim(self) -> None:
         self.query("SET statement_timeout = 0")
         self.query(
-            """VACUUM (SKIP_LOCKED)
-            checkrein_ledger, checkrein_runs, checkrein_parts, checkrein_effects"""
+            """VACUUM (SKIP_LOCKED) checkrein_ledger, checkrein_runs, checkrein_parts,
+            checkrein_effects, checkrein_conversations, checkrein_tells, checkrein_accounts"""
         )
 
     def close(self) -> None:

@@ -173,6 +173,17 @@ class _Connection(Connection):
         if not self._truncate_log(limits.LOCK_SECONDS):
             _log.warning("%s-wal is being read, so it holds pruned data for now", self._path)
 
+    def scrub(self) -> None:
+        """Even with `secure_delete`, a row that has moved between pages can leave a copy."""
+        self.query("PRAGMA temp_store = FILE")
+        with self._turn(), self._writing():
+            self.query("VACUUM")
+        if not self._truncate_log(limits.LOCK_SECONDS):
+            raise StoreUnavailable(
+                "the data is gone from its tables, but a long read keeps it in the -wal file; "
+                "erase again once that has ended"
+            )
+
     def disconnect(self) -> None:
         if self._driver is not None:
             self._driver.close()

@@ -34,7 +34,7 @@ class Link(Store):
         return receipts
 
 
-for method in Store.__abstractmethods__ - {"write"} | {"parts"}:
+for method in Store.__abstractmethods__ - {"write"} | {"parts", "conversation", "erase"}:
     setattr(Link, method, lambda self, *a, name=method, **k: self._pass(name, *a, **k))
 Link.__abstractmethods__ = frozenset()
 

@@ -12,13 +12,13 @@ from checkrein._tools.output import OutputType
 from checkrein._vocabulary.errors import UnknownRun
 from checkrein._workers.waiting import timely
 from checkrein.events import EffectSettled
-from checkrein.stores import EffectRecord, RunRecord, Store, Write
+from checkrein.stores import EffectRecord, Store, StoredRun, Write
 
 
 async def outcome(
-    store: Store, record: RunRecord, last_events: int | None = None
+    store: Store, stored: StoredRun, last_events: int | None = None
 ) -> Outcome[Any] | None:
-    while record.status != "running":
+    while (record := stored.record).status != "running":
         try:
             contents = checkpoint.decode(record.data, record.status)
             if contents.state is None:
@@ -26,13 +26,13 @@ async def outcome(
                 return found and replace(found, agent=found.agent or record.agent)
             if last_events is not None and await loading.skim(store, record, contents, last_events):
                 return checkpoint.outcome_of(contents.state, persisted=True)
-            if await loading.complete(store, record, contents):
+            if await loading.complete(store, stored, contents):
                 return checkpoint.outcome_of(contents.state, persisted=True)
         except ValueError as error:
             raise ValueError(f"Run {record.run_id} cannot be read: {error}") from None
-        if (stored := await timely(store.load(record.run_id))) is None:
+        if (later := await timely(store.load(record.run_id))) is None:
             raise UnknownRun(f"There is no run {record.run_id!r}")
-        record = stored.record
+        stored = later
     return None
 
 
@@ -57,7 +57,7 @@ async def settle(
         if (stored := await store.load(run_id)) is None:
             raise UnknownRun(f"There is no run {run_id!r}")
         record = stored.record
-        if not record.is_over or (before := await outcome(store, record)) is None:
+        if not record.is_over or (before := await outcome(store, stored)) is None:
             raise ValueError(f"Run {run_id} has not ended")
         found = [e for e in before.effects if e.call_id == call_id and e.status == "unknown"]
         if not found:

@@ -11,13 +11,12 @@ import anyio
 import msgspec
 
 from checkrein._agent import Agent, require_id, require_type
-from checkrein._api import mapping, records, starting
+from checkrein._api import conversations, erasure, mapping, records, starting
 from checkrein._api.handle import Run, cancel_message, require_prompt
 from checkrein._api.starting import StartOptions
 from checkrein._host import answering, telling
 from checkrein._host.claims import Claim, Wake
 from checkrein._host.directory import AgentDirectory, AgentFor
-from checkrein._host.forsaken import CALLER_LEFT
 from checkrein._host.host import Host
 from checkrein._host.supervisor import Shutdown, Supervisor
 from checkrein._kernel.kernel import Kernel
@@ -25,17 +24,16 @@ from checkrein._kernel.mailbox import Promise
 from checkrein._loop import arguments, checkpoint
 from checkrein._loop import protocol as p
 from checkrein._outcome import Outcome, Output
-from checkrein._run.actor import RunActor, new_stretch
+from checkrein._run.actor import RunActor
 from checkrein._tools.rendering import Rendering, render
 from checkrein._vocabulary.budget import SpendLimit, require_amount
-from checkrein._vocabulary.conversation import sorted_files
+from checkrein._vocabulary.conversation import Message, sorted_files
 from checkrein._vocabulary.decisions import Approve, Decline, require_name
 from checkrein._vocabulary.errors import NotResumable, Overloaded, UnknownRun
-from checkrein._vocabulary.reasons import StopReason
 from checkrein._vocabulary.waiting import Answer, Received, Wait
 from checkrein._workers.waiting import timely
 from checkrein.observers import Observer
-from checkrein.stores import MemoryStore, Store, StoreError
+from checkrein.stores import Erasure, MemoryStore, Store, StoreError
 
 _WEEK = 7 * 24 * 3600
 
@@ -204,38 +202,33 @@ class Runtime:
             reference: Your own, such as a ticket's number. It is kept in the `RunStarted` event.
             run_id: Raises `RunExists` if it is taken. A run with an id of your own, like a
                 durable one, is in the store when this returns.
+            conversation: The id of a stored conversation of that owner, which the run begins with
+                and adds to. Raises `ConversationBusy` while another run of it is open.
         """
         host = self._host
         state, start = starting.prepare(host, agent, prompt, **options)
         if is_named := options.get("run_id") is not None:
             await starting.require_free(host, state.run_id)
-        host.supervisor.check_room()
-        run = new_stretch(host, agent, state, deps, contextvars.copy_context())
-        when_stored = host.is_shared and (agent.durable or is_named)
-        run.open(start, when_stored=when_stored)
-        if when_stored:
-            try:
-                await run.let_go()
-            except BaseException:
-                run.cancel(CALLER_LEFT)
-                raise
-            if run.cursor.collided:  # another host was quicker
-                raise starting.taken(run.id)
-            if (
-                run.outcome
-                and run.outcome.reason is StopReason.CRASHED
-                and not run.cursor.is_stored
-            ):
-                raise StoreError(f"Run {run.id} was not started. {run.outcome.detail}")
-        return Run(run)
+        if start.conversation is None:
+            return Run(await starting.launch(host, agent, state, deps, is_named, start))
+        launch = partial(starting.launch, host, agent, state, deps, is_named)
+        return Run(await conversations.take_turn(host, agent, state, start, deps, launch))
 
     async def enqueue(self, agent: Agent[Any], prompt: str, **options: Unpack[StartOptions]) -> str:
         """Store a run of a durable agent, redacted, without starting it. Returns its id.
 
         For a queue of your own: it begins in whichever runtime calls `recover` with that id.
         """
-        state, start = starting.prepare(self._host, agent, prompt, **options)
-        await starting.enqueue(self._host, agent, state, start)
+        host = self._host
+        state, start = starting.prepare(host, agent, prompt, **options)
+        if not (agent.durable and host.is_shared):
+            raise ValueError("enqueue needs a Runtime with a store, and Agent(durable=True)")
+        await starting.require_free(host, state.run_id)
+        store = partial(starting.enqueue, host, agent, state)
+        if start.conversation is None:
+            await store(start)
+        else:
+            await conversations.take_turn(host, agent, state, start, conversations.ELSEWHERE, store)
         return state.run_id
 
     async def run(
@@ -275,6 +268,8 @@ class Runtime:
         require_amount("concurrency", concurrency, whole=True, least=1)
         if options.get("run_id") is not None:
             raise TypeError("map takes no run_id, since each of its runs needs its own")
+        if options.get("conversation") is not None:
+            raise TypeError("map takes no conversation, which has only one run at a time")
         start = partial(self.start, agent, deps=deps, **options)
         return mapping.results(self._host, start, prompts, concurrency)
 
@@ -410,8 +405,24 @@ class Runtime:
         stored = await timely(self._store.load(run_id))
         if stored is None and live is None:
             raise UnknownRun(f"There is no run {run_id!r}")
-        found = await records.outcome(self._store, stored.record, last_events) if stored else None
+        found = await records.outcome(self._store, stored, last_events) if stored else None
         return found if found is None or output is None else records.typed(found, output)
+
+    async def messages(self, conversation: str, *, owner: str | None = None) -> list[Message]:
+        """What the ended runs of an owner's conversation have left in it, if anything."""
+        require_id("conversation", conversation)
+        if owner is not None:
+            require_id("owner", owner)
+        return await conversations.messages(self._store, conversation, owner)
+
+    async def erase(self, owner: str, requester: str | None = None, *, by: str) -> Erasure:
+        """Cancel the runs of an owner, or of one person in it, and remove all that they stored."""
+        require_id("owner", owner)
+        if requester is not None:
+            require_id("requester", requester)
+        require_name(by)
+        cancel = partial(self.cancel, by=by, reason="its data is being erased")
+        return await erasure.erase(self._host, cancel, owner, requester, by)
 
     async def settle(self, run_id: str, call_id: str, *, applied: bool, by: str) -> Outcome[Any]:
         """Record what a person found out about an unknown effect of an ended run."""

@@ -1,5 +1,6 @@
 """What a caller asks a new run to be, checked and made into its first state and message."""
 
+import contextvars
 import os
 from collections.abc import Sequence
 from typing import Any, TypedDict
@@ -10,13 +11,15 @@ from msgspec.structs import replace
 
 from checkrein._agent import Agent, require_id, require_type
 from checkrein._api.handle import require_prompt
+from checkrein._host.forsaken import CALLER_LEFT
 from checkrein._host.host import Host
 from checkrein._loop import parts
-from checkrein._loop.machine import Parts, Writes, new_machine
+from checkrein._loop.machine import Conversation, Parts, Writes, new_machine
 from checkrein._loop.protocol import NextSlice, Save, Start, WantSlice
 from checkrein._loop.state import State
 from checkrein._loop.step import step
-from checkrein._run.cursor import labels_of
+from checkrein._run.actor import RunActor, new_stretch
+from checkrein._run.cursor import as_first
 from checkrein._vocabulary.budget import Budget
 from checkrein._vocabulary.conversation import (
     Document,
@@ -26,10 +29,11 @@ from checkrein._vocabulary.conversation import (
     checked_history,
 )
 from checkrein._vocabulary.errors import RunExists
+from checkrein._vocabulary.reasons import StopReason
 from checkrein._workers.delivery import Delivery
 from checkrein._workers.slices import in_slices
 from checkrein._workers.waiting import for_a_while, patiently, timely
-from checkrein.stores import Write
+from checkrein.stores import StoreError, Write
 
 
 class StartOptions(TypedDict, total=False):
@@ -43,6 +47,7 @@ class StartOptions(TypedDict, total=False):
     requester: str | None
     reference: str | None
     run_id: str | None
+    conversation: str | None
 
 
 def prepare(
@@ -58,6 +63,7 @@ def prepare(
     requester: str | None = None,
     reference: str | None = None,
     run_id: str | None = None,
+    conversation: str | None = None,
 ) -> tuple[State, Start]:
     require_type("agent", agent, Agent)
     require_prompt("prompt", prompt)
@@ -66,19 +72,20 @@ def prepare(
     documents = checked_files(Document, documents) if documents else ()
     if budget is not None:
         agent._check_budget(budget)
-    if not (owner is requester is reference is run_id is None):
-        names = {"owner": owner, "requester": requester, "reference": reference, "run_id": run_id}
+    if not (owner is requester is reference is run_id is conversation is None):
+        in_urls = {"run_id": run_id, "conversation": conversation}
+        names = {"owner": owner, "requester": requester, "reference": reference, **in_urls}
         for name, value in names.items():
             if value is not None:
                 require_id(name, value)
-    if run_id in (".", ".."):
-        raise ValueError(f"run_id must not be {run_id!r}, which cannot be part of a URL")
+            if name in in_urls and value in (".", ".."):
+                raise ValueError(f"{name} must not be {value!r}, which cannot be part of a URL")
     nonce, budget = os.urandom(16).hex(), budget or agent.budget
     state = State(
         run_id or nonce, agent.name, owner, budget, nonce[-10:], host.now(), requester, agent._id
     )
     host.agents.started(agent, owner)
-    return state, Start(prompt, history, images, reference, documents)
+    return state, Start(prompt, history, images, reference, documents, (), conversation)
 
 
 async def require_free(host: Host, run_id: str) -> None:
@@ -87,13 +94,43 @@ async def require_free(host: Host, run_id: str) -> None:
         raise taken(run_id)
 
 
-async def enqueue(host: Host, agent: Agent[Any], state: State, start: Start) -> None:
+async def launch(
+    host: Host,
+    agent: Agent[Any],
+    state: State,
+    deps: object,
+    is_named: bool,
+    start: Start,
+    conversation: Conversation | None = None,
+) -> RunActor:
+    host.supervisor.check_room()
+    kept = Parts(host.keeps_parts, conversation=conversation) if conversation else None
+    run = new_stretch(host, agent, state, deps, contextvars.copy_context(), None, kept)
+    when_stored = kept is not None or (host.is_shared and (agent.durable or is_named))
+    run.open(start, when_stored=when_stored)
+    if when_stored:
+        try:
+            await run.let_go()
+        except BaseException:
+            run.cancel(CALLER_LEFT)
+            raise
+        if run.cursor.collided:  # another host was quicker
+            raise taken(run.id)
+        if run.outcome and run.outcome.reason is StopReason.CRASHED and not run.cursor.is_stored:
+            raise StoreError(f"Run {run.id} was not started. {run.outcome.detail}")
+    return run
+
+
+async def enqueue(
+    host: Host,
+    agent: Agent[Any],
+    state: State,
+    start: Start,
+    conversation: Conversation | None = None,
+) -> None:
     """Store the first checkpoint as if a host with no name had written it and gone."""
-    if not (agent.durable and host.is_shared):
-        raise ValueError("enqueue needs a Runtime with a store, and Agent(durable=True)")
-    await require_free(host, state.run_id)
     plan, now = agent._plan.bind(state.budget, durable=True), state.started_at
-    writes = Writes(parts=Parts() if host.keeps_parts else None)
+    writes = Writes(parts=Parts(host.keeps_parts, conversation=conversation))
     machine = new_machine(state, plan, 0, now, host.patience, True, writes)
     (save,) = step(machine, start, 0, now)
     while isinstance(save, WantSlice):
@@ -101,7 +138,7 @@ async def enqueue(host: Host, agent: Agent[Any], state: State, start: Start) -> 
         (save,) = step(machine, NextSlice(), 0, now)
     assert isinstance(save, Save)
     events = list(map(msgspec.json.encode, state.trace))
-    write = Write(state.run_id, "", 1, save.record, 0, events, labels=labels_of(state))
+    write = as_first(Write(state.run_id, "", 1, save.record, 0, events), machine)
     if save.beside is not None and save.beside.parts:
         write = replace(write, parts=await in_slices(parts.encoding(save.beside.parts)))
     delivery = Delivery(host.store, write)

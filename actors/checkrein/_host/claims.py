@@ -99,7 +99,7 @@ async def _attempt(host: "Host", claim: Claim, stored: StoredRun) -> RunActor | 
     record, wanted = stored.record, claim.wanted
     contents = _read(record)
     try:
-        parts = await loading.complete(host.store, record, contents)
+        parts = await loading.complete(host.store, stored, contents)
     except ValueError as error:
         raise _unreadable(record.run_id, str(error)) from None
     if parts is None:

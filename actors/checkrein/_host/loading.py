@@ -1,10 +1,10 @@
 """Reading a run's checkpoint whole, a slice at a time, and which form a store is given."""
 
-from checkrein._loop import checkpoint, parts
-from checkrein._loop.machine import Parts
+from checkrein._loop import checkpoint, conversations, parts
+from checkrein._loop.machine import Conversation, Parts
 from checkrein._workers.slices import in_slices
 from checkrein._workers.waiting import timely
-from checkrein.stores import RunRecord, Store
+from checkrein.stores import RunRecord, Store, StoredConversation, StoredRun
 
 _SEE_RECORDS = ("write", "load", "runs")
 
@@ -23,20 +23,22 @@ def keeps_parts(store: Store) -> bool:
     return False
 
 
-async def complete(store: Store, record: RunRecord, contents: checkpoint.Contents) -> Parts | None:
+async def complete(store: Store, stored: StoredRun, contents: checkpoint.Contents) -> Parts | None:
     """Add to a head's state what is stored apart. `None` if the run has moved on from this record.
 
     Raises `ValueError`, naming the cause. A run that was stored whole stays so, since some of its
     hosts may read nothing else.
     """
-    state, layout = contents.state, contents.layout
+    record, state, layout = stored.record, contents.state, contents.layout
+    joined = Parts(is_wanted=layout is not None and keeps_parts(store))
+    if stored.labels and (name := stored.labels.conversation) is not None:
+        joined.conversation = await opened(await timely(store.conversation(name, record.owner)))
     if state is None or layout is None:
-        return Parts(is_wanted=False)
+        return joined
     lines = await timely(store.events(record.run_id, 0, layout.events))
     if (found := await timely(store.parts(record.run_id, record.revision))) is None:
         return None
-    joined = await in_slices(parts.joining(state, layout, found, lines))
-    joined.is_wanted = keeps_parts(store)
+    await in_slices(parts.joining(joined, state, layout, found, lines))
     return joined
 
 
@@ -58,3 +60,10 @@ async def skim(store: Store, record: RunRecord, contents: checkpoint.Contents, l
     except (ValueError, RecursionError):  # `complete` says what is wrong
         return False
     return True
+
+
+async def opened(found: StoredConversation | None) -> Conversation:
+    """Raises `ValueError`, naming the cause."""
+    if found is None:
+        return Conversation(0, Parts())
+    return await in_slices(conversations.reading(found.parts, found.revision))

@@ -68,8 +68,8 @@ def _texts(m: Machine, message: p.RunMessage) -> Iterator[str | None]:
 
 def _parts(m: Machine, message: p.RunMessage) -> Work[None]:
     match message:
-        case p.Start(history=history, documents=documents, sequel=sequel):
-            for earlier in history + sequel:
+        case p.Start(history=history, documents=documents, sequel=sequel, is_clean=is_clean):
+            for earlier in sequel if is_clean else history + sequel:
                 for call in earlier.calls:
                     yield from cleaning_value(m, call.arguments)
                 yield from cleaning_value(m, earlier.opaque)

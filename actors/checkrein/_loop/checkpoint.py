@@ -18,11 +18,13 @@ _WHOLE = 1
 _KEPT = {events.ApprovalDecided, events.InputReceived, events.CancelRequested, events.RunStopped}
 
 
-class Layout(Struct, frozen=True):
+class Layout(Struct, frozen=True, omit_defaults=True):
     """What the state in a head lacks; see parts.py."""
 
     events: int
     lists: dict[str, int]
+    inherited: int = 0
+    """Its first so many messages are those of its conversation."""
 
 
 class Contents(Struct, frozen=True):

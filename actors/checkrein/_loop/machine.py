@@ -52,6 +52,20 @@ class Parts(Struct, gc=False):
     ledger: list[Event] = []
     """The events of earlier stretches, until they have been compared with the trace."""
     amended: list[tuple[int, Event]] = []
+    conversation: "Conversation | None" = None
+
+
+class Conversation(Struct, gc=False):
+    """What the store has of the run's conversation. Only the run's ending changes that."""
+
+    revision: int
+    parts: Parts
+    patterns: str = ""
+    """The digest of the redactions that all of its messages have been through."""
+
+    @property
+    def messages(self) -> list[Message]:
+        return self.parts.lists.get("messages", [])
 
 
 class Writes(Struct, gc=False):

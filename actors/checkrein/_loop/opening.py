@@ -38,7 +38,8 @@ def start(m: Machine, message: Start) -> None:
     state.context_tokens = m.plan.fixed_tokens
     untold = notices.due(m)
     if message.history:
-        notices.take_history(state, [_cleaned(m, earlier) for earlier in message.history], untold)
+        history = [each if message.is_clean else _cleaned(m, each) for each in message.history]
+        notices.take_history(state, history, untold)
     prompt = clean(m, message.prompt)
     state.trace.append(
         events.RunStarted(
@@ -49,6 +50,7 @@ def start(m: Machine, message: Start) -> None:
             state.budget,
             state.requester,
             message.reference,
+            message.conversation,
         )
     )
     documents = message.documents and clean_names(m, message.documents)
@@ -60,8 +62,8 @@ def start(m: Machine, message: Start) -> None:
         transcript.append(state, _cleaned(m, later), weight(str(later.calls or "")))
     state.structured = m.plan.output_schema is not None
     m.change = StateChange("start", None, prompt)
-    if m.store_is_shared:
-        writes.begin(m, checkpointed=m.plan.durable)
+    if m.store_is_shared or message.conversation is not None:
+        writes.begin(m, checkpointed=m.store_is_shared and m.plan.durable)
 
 
 def resume(m: Machine, message: Resume) -> None:

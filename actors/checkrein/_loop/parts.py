@@ -24,6 +24,8 @@ from checkrein._vocabulary.conversation import Document, Image, Message
 from checkrein.events import Event
 
 AMENDED = "amended"
+DAMAGE = (LookupError, ValueError, TypeError, RecursionError)
+"""What reading raises for parts that are not as they were written."""
 _FILES: dict[str, Callable[..., Any]] = {"images": Image, "documents": Document}
 """The fields of a message that hold files. Each one's `data` is a part of its own."""
 _files_of = attrgetter(*_FILES)
@@ -47,16 +49,23 @@ def split(parts: Parts, state: State) -> bytes:
         pairs = enumerate(zip(parts.ledger, state.trace, strict=False))
         parts.amended, parts.ledger = [(at, new) for at, (old, new) in pairs if old != new], []
     lists: dict[str, Sequence[Any]] = {AMENDED: parts.amended}
-    head = _stripped(replace(state, trace=[]), "", lists)
-    _update(parts, lists)
+    inherited = in_common(parts.conversation.messages, state.messages) if parts.conversation else 0
+    own = state.messages[inherited:] if inherited else state.messages
+    head = _stripped(replace(state, trace=[], messages=own), "", lists)
+    update(parts, lists)
     lengths = {name: len(items) for name, items in lists.items() if items}
-    return checkpoint.encode_head(head, checkpoint.Layout(len(state.trace), lengths))
+    return checkpoint.encode_head(head, checkpoint.Layout(len(state.trace), lengths, inherited))
+
+
+def in_common(old: list[Message], new: list[Message]) -> int:
+    """How many messages the two begin with alike."""
+    return next(_changed(old, new), len(old))
 
 
 def clear(parts: Parts) -> None:
     """The next record is no head."""
     if parts.lists:
-        _update(parts, {})
+        update(parts, {})
 
 
 def encoding(unsent: Mapping[str, object]) -> Work[dict[str, bytes | None]]:
@@ -68,28 +77,40 @@ def encoding(unsent: Mapping[str, object]) -> Work[dict[str, bytes | None]]:
 
 
 def joining(
-    state: State, layout: checkpoint.Layout, found: Mapping[str, bytes], lines: Sequence[bytes]
-) -> Work[Parts]:
+    parts: Parts,
+    state: State,
+    layout: checkpoint.Layout,
+    found: Mapping[str, bytes],
+    lines: Sequence[bytes],
+) -> Work[None]:
     """Make the state of a head whole. Raises `ValueError`, naming the cause."""
-    parts = Parts()
     try:
         if len(lines) != layout.events:
             raise ValueError(f"it has {layout.events} events, and the ledger has {len(lines)}")
         parts.ledger = yield from reading_events(lines)
-        for name, length in layout.lists.items():
-            items = parts.lists[name] = []
-            for place in range(length):
-                items.append(_item(parts, name, f"{name}/{place}", found))
-                yield _effort(found[f"{name}/{place}"])
+        yield from reading(parts, layout.lists, found)
         _fill(state, "", parts.lists)
+        earlier = parts.conversation.messages if parts.conversation else []
+        if len(earlier) < layout.inherited:
+            raise ValueError("its conversation lacks the messages that it began with")
+        state.messages[:0] = earlier[: layout.inherited]
         state.trace = parts.ledger[:]
         for place, event in parts.lists.get(AMENDED, ()):
             state.trace[place] = event
-    except KeyError as error:
-        raise ValueError(f"its record is damaged: {error} is missing") from None
-    except (ValueError, TypeError, IndexError, RecursionError) as error:
-        raise ValueError(f"its record is damaged: {error}") from None
-    return parts
+    except DAMAGE as error:
+        raise ValueError(f"its record is damaged: {describe(error)}") from None
+
+
+def reading(parts: Parts, lengths: Mapping[str, int], found: Mapping[str, bytes]) -> Work[None]:
+    for name, length in lengths.items():
+        items = parts.lists[name] = []
+        for place in range(length):
+            items.append(_item(parts, name, f"{name}/{place}", found))
+            yield _effort(found[f"{name}/{place}"])
+
+
+def describe(damage: Exception) -> str:
+    return f"{damage} is missing" if isinstance(damage, KeyError) else str(damage)
 
 
 def reading_events(lines: Sequence[bytes]) -> Work[list[Event]]:
@@ -154,7 +175,7 @@ _DECODERS: dict[str, Callable[[bytes], Any]] = {
 # --- Items to parts, and back ---
 
 
-def _update(parts: Parts, lists: Mapping[str, Sequence[Any]]) -> None:
+def update(parts: Parts, lists: Mapping[str, Sequence[Any]]) -> None:
     had, may_have_lost = len(parts.contents), False
     for name in {**parts.lists, **lists}:
         old, new = parts.lists.pop(name, []), lists.get(name, ())

@@ -45,6 +45,9 @@ class Start(_Message, frozen=True):
     documents: tuple[Document, ...] = ()
     sequel: tuple[Message, ...] = ()
     """In a hand-off, what has followed the prompt so far."""
+    conversation: str | None = None
+    is_clean: bool = False
+    """The history has been through this run's redactions already."""
 
 
 class Resume(_Message, frozen=True):
@@ -456,6 +459,7 @@ class Keep(_Message, frozen=True):
     """Store an ended run's record, with nobody waiting: the runtime's own store does so at once."""
 
     record: RunRecord
+    beside: Beside | None
 
 
 class Deliver(_Message, frozen=True):

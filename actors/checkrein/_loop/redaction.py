@@ -26,7 +26,7 @@ from checkrein.models import ToolSpec
 
 _File = TypeVar("_File")
 _Namer = Callable[[str, list[Redaction]], str]
-_WITHHELD = "[withheld: the run stopped before this was redacted]"
+WITHHELD = "[withheld: the run stopped before this was redacted]"
 _UNNAMED = "[redacted].pdf"
 _TOKEN = re.compile(r'("[^"]*+")(\s*+:)?|(-?\d[\d.eE+-]*+)|[\[\]{}]')
 _PROSE = ("description", "default")
@@ -207,7 +207,7 @@ def _once(m: Machine, kind: str, text: str, work: Work[str]) -> Work[str]:
         return (yield from work)
     if key not in scans.done:
         if text and len(text) > scans.allowance:
-            return f'{{"withheld":"{_WITHHELD}"}}' if kind == "json" else _WITHHELD
+            return f'{{"withheld":"{WITHHELD}"}}' if kind == "json" else WITHHELD
         scans.allowance -= len(text) + EFFORT
         scans.done[key] = yield from work
     return scans.done[key]

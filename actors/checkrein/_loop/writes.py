@@ -9,6 +9,7 @@
 4. Writes go one at a time, so that they land in order. Only an intent and the stop do not wait.
 5. Each write takes along the events that the ledger lacks; see _run/cursor.py.
 6. Each record takes along the parts that may not have landed; see parts.py.
+7. A run takes its conversation with its first record, and adds to it with its last.
 """
 
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from checkrein import events
-from checkrein._loop import checkpoint, parts, waits
+from checkrein._loop import checkpoint, conversations, parts, waits
 from checkrein._loop import protocol as p
 from checkrein._loop.machine import Machine
 from checkrein._loop.moves import CHECKPOINT, IN_STORE, SEALED, WANTED, WRITE
@@ -115,12 +116,12 @@ def save_stop(m: Machine, *, paused: bool) -> bool:
     if must_wait := m.store_is_shared or m.root is not None or paused:
         _save(m, record, beside)
     else:
-        m.commands.append(p.Keep(record))
+        m.commands.append(p.Keep(record, beside))
     return must_wait
 
 
 def save_fault(m: Machine) -> None:
-    m.commands.append(p.Keep(_stopped_record(m, paused=False)[0]))
+    m.commands.append(p.Keep(*_stopped_record(m, paused=False)))
 
 
 # --- What `step` calls, to send what is ready ---
@@ -231,7 +232,9 @@ def _stopped_record(m: Machine, *, paused: bool) -> _Entry:
         data, beside = _checkpoint(m, state)
         return _record(m, "paused", data, reason, until), beside
     data = checkpoint.encode_outcome(checkpoint.outcome_of(state, persisted=True, short=True))
-    return _record(m, "expired" if m.expired else "ended", data, reason), None
+    conversation = m.writes.parts.conversation if m.writes.parts else None
+    beside = p.Beside(conversations.closing(m, conversation)) if conversation else None
+    return _record(m, "expired" if m.expired else "ended", data, reason), beside
 
 
 def _time_pause(m: Machine) -> float:

@@ -143,7 +143,8 @@ class RunActor(Actor[p.RunMessage]):
     async def let_go(self) -> None:
         """Wait until the store has heard of this stretch, and only then let it act."""
         try:
-            if self.cursor.heard is not None and self.host.is_shared:
+            is_heard = not self.host.is_shared and self.machine.writes.revision  # as it was sent
+            if self.cursor.heard is not None and not is_heard:
                 await self.cursor.heard.wait()
         finally:
             self.admit()
@@ -193,7 +194,7 @@ class RunActor(Actor[p.RunMessage]):
         if type(command) is p.Deliver:
             self._deliver(command.outcome)
         elif type(command) is p.Keep:
-            self.cursor.keep(self, command.record)
+            self.cursor.keep(self, command)
         elif type(command) is p.Close:
             self._lanes = None
             self._workers.clear()
@@ -379,7 +380,8 @@ def new_stretch(
     """A stretch of a new run or, with `stored`, of one that this host has claimed."""
     plan, now = agent._plan.bind(state.budget, agent.durable), host.kernel.clock()
     if stored is None:
-        writes, cursor = Writes(parts=Parts() if host.keeps_parts else None), StoreCursor()
+        writes = Writes(parts=parts or (Parts() if host.keeps_parts else None))
+        cursor = StoreCursor()
     else:
         has_checkpoint, record = host.is_shared and not state.is_blank, stored.record
         writes = Writes("dropping" if has_checkpoint else "off", record.revision, record.expires_at)

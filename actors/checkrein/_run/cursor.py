@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from checkrein._loop import parts
 from checkrein._loop import protocol as p
+from checkrein._loop.machine import Machine
 from checkrein._loop.moves import SEALED
-from checkrein._loop.state import State
+from checkrein._loop.scanning import at_once
 from checkrein._loop.writes import is_trace_closed
 from checkrein._run import upward
 from checkrein._workers import business_keys
@@ -27,12 +28,16 @@ _encode = msgspec.json.Encoder().encode
 _ACCEPTED = Receipt(True)
 
 
-def labels_of(state: State) -> Labels | None:
-    start = state.trace[0] if state.trace else None
-    reference = start.reference if type(start) is RunStarted else None
-    if state.requester is None and reference is None:
-        return None
-    return Labels(state.requester, reference)
+def as_first(write: Write, machine: Machine) -> Write:
+    """With what counts only in the write that creates the run."""
+    trace, kept = machine.state.trace, machine.writes.parts
+    if not (trace and type(start := trace[0]) is RunStarted):
+        return write
+    if start.requester is start.reference is start.conversation is None:
+        return write
+    follows = kept.conversation.revision if kept and kept.conversation else 0
+    labels = Labels(start.requester, start.reference, start.conversation)
+    return replace(write, labels=labels, follows=follows)
 
 
 class StoreCursor:
@@ -89,11 +94,14 @@ class StoreCursor:
             return replace(receipt, earlier=await fit_for(run.owner, earlier, run.store))
         return receipt
 
-    def keep(self, run: "RunActor", ending: RunRecord) -> None:
+    def keep(self, run: "RunActor", ending: p.Keep) -> None:
+        write = self._compose(run, ending.record)
+        if ending.beside is not None and ending.beside.parts:
+            write = replace(write, parts=at_once(parts.encoding(ending.beside.parts)))
         if run.host.own_store is not None:
-            run.host.own_store._apply(self._compose(run, ending))
+            run.host.own_store._apply(write)
         else:
-            run.host.ledger.post(upward.WriteLater(self._compose(run, ending)))
+            run.host.ledger.post(upward.WriteLater(write))
 
     def _compose(
         self,
@@ -116,10 +124,9 @@ class StoreCursor:
         if results or (record is not None and self._results):
             results = self._results = [*self._results, *results]
         twin = business_keys.twin_of(intent.key, run.owner) if intent and intent.shared else None
-        holder, labels = run.host.lease.holder, None if first else labels_of(state)
-        return Write(
-            run.id, holder, self.token, record, first, events, intent, results, twin, None, labels
-        )
+        holder = run.host.lease.holder
+        write = Write(run.id, holder, self.token, record, first, events, intent, results, twin)
+        return write if first else as_first(write, machine)
 
     def unwritten(self, run: "RunActor") -> Write | None:
         """The events alone, unless the run is not stored yet or its last write will take them."""

@@ -14,6 +14,20 @@ WhyNot = Literal[
 ]
 
 
+class ConversationBusy(RuntimeError):
+    """Another run of the conversation, `run_id`, is running or paused. Nothing was started."""
+
+    def __init__(self, conversation: str, run_id: str) -> None:
+        super().__init__(conversation, run_id)
+        self.run_id = run_id
+
+    def __str__(self) -> str:
+        return (
+            f"Conversation {self.args[0]!r} is busy with run {self.run_id}. "
+            "Wait for that run, resume it or cancel it"
+        )
+
+
 class NotApplied(Exception):
     """Raised by an effect tool to say that nothing changed, so the call may be tried again."""
 

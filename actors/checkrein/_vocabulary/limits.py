@@ -77,3 +77,8 @@ CLOSING_SECONDS: Final = 10.0
 """The wait for a store operation, or for a hook while the run is stopping."""
 DEADLINE_SECONDS: Final = 0.1
 """How late an outcome may be. Code that holds the event loop for longer is named in the trace."""
+
+LISTED_EFFECTS = 100
+"""Effects that a conversation is told of by a notice, after one run."""
+LISTED_EFFECT_CHARS = 1_000
+"""How much of each one's arguments it is told."""

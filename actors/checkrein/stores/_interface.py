@@ -99,6 +99,18 @@ class StoredRun(Struct, frozen=True, gc=False):
     labels: Labels | None = None
 
 
+class StoredConversation(Struct, frozen=True):
+    revision: int
+    """0 until a run of it has ended. Each ending makes it a number that it has never had."""
+    run_id: str
+    """Its latest run."""
+    is_busy: bool
+    """That run is running or paused."""
+    requester: str | None
+    """That of its first run."""
+    parts: dict[str, bytes] = {}
+
+
 class RunCount(Struct, frozen=True, gc=False):
     """How many runs are alike in these ways."""
 
@@ -125,6 +137,15 @@ class EffectRecord(Struct, frozen=True, gc=False):
     `result` are then empty."""
 
 
+class Erasure(Struct, frozen=True):
+    """What `erase` removed."""
+
+    runs: int
+    conversations: int
+    unknown: Sequence[EffectRecord] = ()
+    """The effects whose fate was unknown, as they were. This is the last record of them."""
+
+
 class Write(Struct, frozen=True):
     """What the holder of a run adds to the store in one step: all of it, or none."""
 
@@ -146,9 +167,12 @@ class Write(Struct, frozen=True):
     intent's own key does, unless the run that made that entry is stored and has another owner."""
     parts: Mapping[str, bytes | None] | None = None
     """Each sets the run's part of that name, or with `None` removes it. They count only beside a
-    `record`, and one that is `ended` or `expired` removes all of the run's parts."""
+    `record`, and one that is `ended` or `expired` removes all of the run's parts. Beside the first
+    such record, they change the parts of the run's conversation instead."""
     labels: Labels | None = None
-    """They count only in the write that creates the run."""
+    """They count only in the write that creates the run, as `follows` does."""
+    follows: int = 0
+    """The revision of the conversation in `labels`, or 0 if there is none."""
 
 
 class Receipt(Struct, frozen=True, gc=False):
@@ -179,7 +203,9 @@ class Store(ABC):
         - it has a record whose revision is not above the stored one;
         - it has a record that is not `ended` or `expired`, and the stored one is;
         - it has an intent, and the stored record is not `running`;
-        - it has events, and `first_event` would leave a gap.
+        - it has events, and `first_event` would leave a gap;
+        - it creates a run in a conversation that is busy, or whose revision is not `follows`;
+        - it creates a run that `erase` has ruled out.
         """
 
     @abstractmethod
@@ -304,6 +330,28 @@ class Store(ABC):
             f"Run {run_id} is stored in parts, and {type(self).__name__} cannot read those: "
             "add the method parts(run_id, revision) to it"
         )
+
+    async def conversation(
+        self, name: str, owner: str | None, *, parts: bool = True
+    ) -> StoredConversation | None:
+        """An owner's conversation. With `parts=False` its parts are left out, and are not read.
+
+        The first run that has its name in `Write.labels` makes it.
+        """
+        raise StoreError(
+            f"{type(self).__name__} keeps no conversations: add the methods conversation and "
+            "parts to it, and have write honour Write.labels, Write.follows and Write.parts"
+        )
+
+    async def erase(self, owner: str, requester: str | None, *, by: str, at: float) -> Erasure:
+        """Remove an owner's runs and conversations, or only a requester's, in any state.
+
+        A conversation in which the requester has had a run goes whole, with all of its runs. Of a
+        business key only `key`, `tool` and `status` stay. No run can be created again with one of
+        those ids, nor one of theirs whose `started_at` is before `at`. This need not be atomic, but
+        a second call finishes what the first left.
+        """
+        raise StoreError(f"{type(self).__name__} cannot erase: add the method erase to it")
 
     def news(self, subject: str) -> AbstractContextManager[Callable[[], Awaitable[None]]]:
         """Gives a function that waits until it is worth reading about `subject` again.

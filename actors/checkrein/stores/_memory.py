@@ -4,7 +4,7 @@ import heapq
 import itertools
 import math
 from collections import Counter, OrderedDict
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import anyio
@@ -13,16 +13,19 @@ from msgspec.structs import replace
 
 from checkrein._vocabulary.budget import require_amount
 from checkrein.stores._accounts import Account
+from checkrein.stores._conversations import Conversations, change_parts
 from checkrein.stores._interface import (
     Balance,
     CancelRequest,
     EffectRecord,
+    Erasure,
     Labels,
     Receipt,
     RunCount,
     RunRecord,
     RunStatus,
     Store,
+    StoredConversation,
     StoredRun,
     TellRequest,
     Write,
@@ -42,6 +45,14 @@ class _Run(Struct, gc=False):
     events: list[bytes] | None = None
     parts: dict[str, bytes] | None = None
     keys: tuple[str, ...] = ()
+
+    @property
+    def requester(self) -> str | None:
+        return self.labels.requester if self.labels else None
+
+    @property
+    def conversation(self) -> str | None:
+        return self.labels.conversation if self.labels else None
 
 
 class _Tell(Struct, gc=False):
@@ -64,6 +75,7 @@ class _Waiter:
 class MemoryStore(Store):
     """Keeps open runs, business keys, spend accounts and the last `keep` runs that ended.
 
+    A conversation is kept for as long as its latest run is.
     The runtimes of one event loop can share it. Its leases follow that loop's clock.
     """
 
@@ -77,6 +89,9 @@ class MemoryStore(Store):
         self._tells: dict[str, _Tell] = {}
         self._accounts: dict[str, Account] = {}
         self._waiters: dict[str, set[_Waiter]] = {}
+        self._conversations = Conversations()
+        self._erased_runs: set[str] = set()
+        self._erased_at: dict[tuple[str | None, str | None], float] = {}
 
     async def write(self, writes: Sequence[Write]) -> list[Receipt]:
         return [self._apply(write) for write in writes]
@@ -160,6 +175,36 @@ class MemoryStore(Store):
         run = self._find(run_id)
         return dict(run.parts or {}) if run and run.record.revision == revision else None
 
+    async def conversation(
+        self, name: str, owner: str | None, *, parts: bool = True
+    ) -> StoredConversation | None:
+        return self._conversations.read(name, owner, parts=parts)
+
+    async def erase(self, owner: str, requester: str | None, *, by: str, at: float) -> Erasure:
+        self._erased_at[owner, requester] = max(at, self._erased_at.get((owner, requester), at))
+        names, unknown = self._conversations.erase(owner, requester), []
+        theirs = {
+            run_id: run
+            for run_id, run in (self._open | self._ended).items()
+            if run.record.owner == owner
+            and (requester in (None, run.requester) or run.conversation in names)
+        }
+        for run_id, run in theirs.items():
+            for entry in self._entries(run):
+                unknown += [entry] if entry.status == "unknown" else []
+                del self._effects[entry.key]
+                if entry.shared:
+                    self._effects[entry.key] = EffectRecord(
+                        entry.key, "", "", entry.tool, "", entry.status, shared=True
+                    )
+            del (self._open if run_id in self._open else self._ended)[run_id]
+            self._announce(run_id)
+        self._erased_runs.update(theirs)
+        for tell in self._tells.values():
+            if tell.request and tell.request.run_id in theirs:
+                tell.request = None
+        return Erasure(len(theirs), len(names), unknown)
+
     async def runs(
         self,
         *,
@@ -213,9 +258,7 @@ class MemoryStore(Store):
         return run.events[first:][:limit] if run and run.events else []
 
     async def effects(self, run_id: str) -> list[EffectRecord]:
-        run = self._find(run_id)
-        entries = [self._effects.get(key) for key in run.keys] if run else []
-        return [entry for entry in entries if entry and entry.run_id == run_id]
+        return self._entries(run) if (run := self._find(run_id)) else []
 
     @contextmanager
     def news(self, subject: str) -> Iterator[Callable[[], Awaitable[None]]]:
@@ -254,6 +297,17 @@ class MemoryStore(Store):
     def _find(self, run_id: str) -> _Run | None:
         return self._open.get(run_id) or self._ended.get(run_id)
 
+    def _entries(self, run: _Run) -> list[EffectRecord]:
+        entries = map(self._effects.get, run.keys)
+        return [entry for entry in entries if entry and entry.run_id == run.record.run_id]
+
+    def _is_erased(self, run: _Run) -> bool:
+        record = run.record
+        return record.run_id in self._erased_runs or any(
+            record.started_at < self._erased_at.get((record.owner, requester), -math.inf)
+            for requester in (None, run.requester)
+        )
+
     def _is_orphaned(self, run: _Run) -> bool:
         lease = self._leases.get(run.host, -math.inf)
         return run.record.status == "running" and lease <= anyio.current_time()
@@ -265,7 +319,12 @@ class MemoryStore(Store):
                 return _REFUSED
             if write.intent and record.status != "running":
                 return _REFUSED
-            run = self._open[write.run_id] = _Run(record, write.host, write.labels)
+            run = _Run(record, write.host, write.labels)
+            if self._erased_at and self._is_erased(run):
+                return _REFUSED
+            if write.labels and not self._conversations.take(record, write.labels, write.follows):
+                return _REFUSED
+            self._open[write.run_id] = run
         elif not _is_allowed(write, run):
             return _REFUSED
         if write.events:
@@ -282,9 +341,11 @@ class MemoryStore(Store):
         if record is not None:
             run.record = record
             if record.is_over:
+                if run.labels and write.run_id in self._open:
+                    self._conversations.release(record, run.labels, write.parts or {})
                 self._retire(run)
             elif write.parts:
-                _change_parts(run, write.parts)
+                run.parts = change_parts(run.parts or {}, write.parts)
         if self._waiters:
             self._announce(write.run_id)
         if run.cancel or earlier or write.twin:
@@ -308,26 +369,16 @@ class MemoryStore(Store):
         self._open.pop(run.record.run_id, None)
         self._ended[run.record.run_id] = run
         if len(self._ended) > self._keep:
-            self._forget(*self._ended.popitem(last=False))
+            self._forget(self._ended.popitem(last=False)[1])
 
-    def _forget(self, run_id: str, run: _Run) -> None:
-        for key in run.keys:
-            entry = self._effects.get(key)
-            if entry is None or entry.run_id != run_id:
-                continue
+    def _forget(self, run: _Run) -> None:
+        if run.labels:
+            self._conversations.forget(run.record, run.labels)
+        for entry in self._entries(run) if run.keys else ():
             if entry.shared:
-                self._effects[key] = replace(entry, arguments="", result="")
+                self._effects[entry.key] = replace(entry, arguments="", result="")
             else:
-                del self._effects[key]
-
-
-def _change_parts(run: _Run, changes: Mapping[str, bytes | None]) -> None:
-    parts = run.parts = run.parts or {}
-    for name, data in changes.items():
-        if data is None:
-            parts.pop(name, None)
-        else:
-            parts[name] = data
+                del self._effects[entry.key]
 
 
 def _is_allowed(write: Write, run: _Run) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from checkrein.stores import Store
 from checkrein.testing import (
     _store_checks_accounts,
+    _store_checks_conversations,
     _store_checks_holding,
     _store_checks_lists,
     _store_checks_news,
@@ -19,6 +20,7 @@ store_checks: Sequence[Callable[[Store], Awaitable[None]]] = (
     *_store_checks_news.CHECKS,
     *_store_checks_accounts.CHECKS,
     *_store_checks_parts.CHECKS,
+    *_store_checks_conversations.CHECKS,
 )
 """Named async functions. Give each a new, empty store, and close that afterwards.
 

@@ -50,6 +50,10 @@ class Connection(ABC):
     def reclaim(self) -> None:
         """Free the space of deleted rows."""
 
+    def scrub(self) -> None:
+        """Leave as little of deleted rows in the database's files as it allows."""
+        self.reclaim()
+
     @abstractmethod
     def close(self) -> None: ...
 

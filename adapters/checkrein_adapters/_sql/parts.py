@@ -1,4 +1,4 @@
-"""The parts of checkpoints. The ledger has the digest of each, in the note of its write."""
+"""The parts of checkpoints and conversations. The note of each write has their digests."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -12,9 +12,10 @@ from checkrein_adapters._sql.chain import digest
 from checkrein_adapters._sql.connection import Connection, Row, chunks, marks
 from checkrein_adapters._sql.text import escape, unescape
 
-_NOTES = """SELECT l.run_id, l.note FROM checkrein_runs r
-    JOIN checkrein_ledger l ON l.run_id = r.run_id AND l.kind = 'record'
-    WHERE r.status IN ('running', 'paused') ORDER BY r.run_id, l.seq"""
+_NOTES = """SELECT l.run_id, l.note FROM checkrein_ledger l JOIN (
+    SELECT run_id AS holder FROM checkrein_runs WHERE status IN ('running', 'paused')
+    UNION ALL SELECT holder FROM checkrein_conversations) AS h ON l.run_id = h.holder
+    WHERE l.kind IN ('record', 'conversation') ORDER BY l.run_id, l.seq"""
 _PARTS = "SELECT holder, name, data FROM checkrein_parts ORDER BY holder, name"
 
 

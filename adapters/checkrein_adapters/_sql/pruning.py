@@ -1,18 +1,19 @@
 """Retention. A pruned record leaves a stub, until every record before it has been pruned too."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 
 import msgspec
 
-from checkrein_adapters._sql import limits, rows
+from checkrein_adapters._sql import conversations, limits, rows
 from checkrein_adapters._sql.chain import Record
 from checkrein_adapters._sql.connection import Connection, Row, marks
 from checkrein_adapters._sql.transaction import Transaction
 
 _PRUNABLE = """status = ? AND updated_at < ? AND NOT EXISTS (
     SELECT 1 FROM checkrein_effects e WHERE e.run_id = r.run_id AND e.status = 'unknown')"""
+_IDLE = "is_busy = 0 AND updated_at < ?"
 _BLANK = "arguments = '', result = ''"
 
 
@@ -34,20 +35,57 @@ def remove(status: str, before: float, run_ids: Sequence[str], transaction: Tran
         SELECT run_id, {rows.RECORD} FROM chosen r WHERE {_PRUNABLE}""",
         (*run_ids, status, before),
     )
-    states = {row[0]: (status, _state(row[1:])) for row in found}
-    stubs = _stubs(transaction, states) if states else {}
-    if not stubs:
+    states = {row[0]: (status, _state(rows.state_of, row[1:])) for row in found}
+    if not (run_ids := _remove_records(transaction, states)):
         return 0
-    run_ids = list(stubs)
     theirs = f"run_id IN {marks(run_ids)}"
     connection.query(f"DELETE FROM checkrein_runs WHERE {theirs}", run_ids)
     connection.query(f"DELETE FROM checkrein_effects WHERE {theirs} AND shared = 0", run_ids)
     connection.query(f"UPDATE checkrein_effects SET seq = NULL, {_BLANK} WHERE {theirs}", run_ids)
-    connection.query(f"DELETE FROM checkrein_ledger WHERE {theirs}", run_ids)
-    connection.insert(
-        f"checkrein_ledger ({rows.LEDGER})", [stub for each in stubs.values() for stub in each]
-    )
     return len(run_ids)
+
+
+def old_conversations(before: float, after: str, connection: Connection) -> list[str]:
+    found = connection.query(
+        f"""SELECT holder FROM checkrein_conversations WHERE holder > ? AND {_IDLE}
+        ORDER BY holder LIMIT ?""",
+        (after, before, limits.PRUNED_RUNS),
+    )
+    return [holder for (holder,) in found]
+
+
+def remove_conversations(before: float, holders: Sequence[str], transaction: Transaction) -> None:
+    found = transaction.connection.query(
+        f"""SELECT holder, {conversations.COLUMNS} FROM checkrein_conversations
+        WHERE holder IN {marks(holders)} AND {_IDLE}""",
+        (*holders, before),
+    )
+    states = {row[0]: (None, _state(conversations.state_of, row[1:])) for row in found}
+    if holders := _remove_records(transaction, states):
+        conversations.remove(holders, transaction.connection)
+
+
+def old_erasures(before: float, after: str, connection: Connection) -> list[str]:
+    found = connection.query(
+        """SELECT id FROM checkrein_erased e WHERE id > ? AND id < ? AND at < ?
+        AND EXISTS (SELECT 1 FROM checkrein_ledger l WHERE l.run_id = e.id) ORDER BY id LIMIT ?""",
+        (after, "\x02", before, limits.PRUNED_RUNS),
+    )
+    return [subject for (subject,) in found]
+
+
+def remove_erasures(before: float, subjects: Sequence[str], transaction: Transaction) -> None:
+    """Their records go, and what keeps erased runs from returning stays."""
+    found = transaction.connection.query(
+        f"SELECT id, at FROM checkrein_erased WHERE id IN {marks(subjects)} AND at < ?",
+        (*subjects, before),
+    )
+    _remove_records(transaction, {key: (None, float.hex(at)) for key, at in found})
+
+
+def leave_stubs(holders: Sequence[str], stubs: Sequence[Record], connection: Connection) -> None:
+    connection.query(f"DELETE FROM checkrein_ledger WHERE run_id IN {marks(holders)}", holders)
+    connection.insert(f"checkrein_ledger ({rows.LEDGER})", stubs)
 
 
 def left_with_text(after: str, connection: Connection) -> list[str]:
@@ -84,13 +122,15 @@ def shorten(transaction: Transaction) -> bool:
     return seq > head.base
 
 
-def _stubs(
-    transaction: Transaction, states: dict[str, tuple[str, str | None]]
-) -> dict[str, list[Record]]:
-    """For those runs whose records are sound and bear out the runs table.
+def _remove_records(
+    transaction: Transaction, states: Mapping[str, tuple[str | None, str | None]]
+) -> list[str]:
+    """Of those whose records are sound and bear out their table's status and state. Gives them.
 
     Otherwise an edit there would get a run removed by the key's holder, and the evidence with it.
     """
+    if not states:
+        return []
     chain, head = transaction.chain, transaction.head
     stubs: defaultdict[str, list[Record]] = defaultdict(list)
     saved: dict[str, tuple[str | None, str | None]] = {}
@@ -108,15 +148,16 @@ def _stubs(
                 unsound.add(run_id)
                 continue
             stubs[run_id].append(chain.stub(record))
-            if record.kind == "record":
+            if record.kind not in ("events", "claim"):
                 note = msgspec.json.decode(record.note, type=rows.Note)
                 saved[run_id] = (note.status, note.state)
-    sound = (run_id for run_id in states if run_id not in unsound)
-    return {run_id: stubs[run_id] for run_id in sound if saved.get(run_id) == states[run_id]}
+    if sound := [key for key in states if key not in unsound and saved.get(key) == states[key]]:
+        leave_stubs(sound, [stub for key in sound for stub in stubs[key]], transaction.connection)
+    return sound
 
 
-def _state(record: Row) -> str | None:
+def _state(state_of: Callable[[Row], str], row: Row) -> str | None:
     try:
-        return rows.state_of(record)
-    except (TypeError, ValueError):
+        return state_of(row)
+    except (TypeError, ValueError, LookupError):
         return None

@@ -36,6 +36,11 @@ class Note(msgspec.Struct, omit_defaults=True, gc=False):
     labels: str | None = None
 
 
+def replacing(key: str, columns: str) -> str:
+    changes = ", ".join(f"{column} = excluded.{column}" for column in columns.split(", "))
+    return f"ON CONFLICT ({key}) DO UPDATE SET {changes}"
+
+
 def orphaned(now: str) -> str:
     """Whether the run `r` is."""
     return f"""(r.status = 'running' AND NOT EXISTS (

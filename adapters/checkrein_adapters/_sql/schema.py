@@ -114,7 +114,22 @@ CREATE INDEX checkrein_runs_requester ON checkrein_runs (requester, owner)
 CREATE INDEX checkrein_runs_reference ON checkrein_runs (reference, started_at)
     WHERE reference IS NOT NULL;
 CREATE INDEX checkrein_runs_conversation ON checkrein_runs (conversation, started_at)
-    WHERE conversation IS NOT NULL
+    WHERE conversation IS NOT NULL;
+CREATE TABLE checkrein_conversations (
+    holder {text} NOT NULL PRIMARY KEY,
+    name {text} NOT NULL,
+    owner {text},
+    requesters {text} NOT NULL,
+    updated_at {real} NOT NULL,
+    run_id {text} NOT NULL,
+    is_busy {int} NOT NULL,
+    revision {int} NOT NULL
+);
+CREATE INDEX checkrein_conversations_owner ON checkrein_conversations (owner);
+CREATE TABLE checkrein_erased (
+    id {text} NOT NULL PRIMARY KEY,
+    at {real} NOT NULL
+)
 """
 """What version 2 adds, to a new store and to one that is migrated alike."""
 

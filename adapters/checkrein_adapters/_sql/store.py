@@ -9,16 +9,20 @@ from checkrein.stores import (
     Balance,
     CancelRequest,
     EffectRecord,
+    Erasure,
     Receipt,
     RunCount,
     RunRecord,
     Store,
+    StoredConversation,
     StoredRun,
     TellRequest,
     Write,
 )
 from checkrein_adapters._sql import (
     commits,
+    conversations,
+    erasure,
     holding,
     limits,
     parts,
@@ -95,6 +99,28 @@ class SQLStore(Store):
     async def parts(self, run_id: str, revision: int) -> dict[str, bytes] | None:
         return await self._read(partial(parts.read, run_id, revision))
 
+    async def conversation(
+        self, name: str, owner: str | None, *, parts: bool = True
+    ) -> StoredConversation | None:
+        return await self._read(partial(conversations.read, name, owner, parts))
+
+    async def erase(self, owner: str, requester: str | None, *, by: str, at: float) -> Erasure:
+        """Runs are listed first, so that each one's conversation is in the second list."""
+        await self._change(partial(erasure.begin, owner, requester, by, at))
+        run_ids = await self._read(partial(erasure.list_runs, owner, requester))
+        names = await self._read(partial(erasure.list_conversations, owner, requester))
+        pages = [
+            await self._change(partial(remove, owner, found[first : first + limits.PRUNED_RUNS]))
+            for remove, found in (
+                (erasure.remove_conversations, names),
+                (erasure.remove_runs, run_ids),
+            )
+            for first in range(0, len(found), limits.PRUNED_RUNS)
+        ]
+        await self._in_pages(pruning.left_with_text, pruning.blank)
+        await self._chores.call(lambda _, connection: connection.scrub(), patient=True)
+        return erasure.total(pages)
+
     async def runs(
         self,
         *,
@@ -147,8 +173,9 @@ class SQLStore(Store):
     async def prune(self, before: float) -> int:
         """Remove the runs that are over and were last updated before this Unix time. Say how many.
 
-        Business keys stay, without their arguments and results. So do spend accounts, and runs with
-        an unknown effect or altered records.
+        Conversations whose last run ended before it go too. Business keys stay, without their
+        arguments and results. So do spend accounts, and runs with an unknown effect or altered
+        records.
         """
         if math.isnan(before):
             raise ValueError("before must be a Unix time, not NaN")
@@ -158,10 +185,12 @@ class SQLStore(Store):
             while page := await self._read(partial(pruning.candidates, status, before, after)):
                 after, run_ids = page[-1], [run_id for _, run_id in page]
                 removed += await self._change(partial(pruning.remove, status, before, run_ids))
-        last = ""
-        while ids := await self._read(partial(pruning.left_with_text, last)):
-            last = ids[-1]
-            await self._change(partial(pruning.blank, ids))
+        await self._in_pages(pruning.left_with_text, pruning.blank)
+        for find, remove in (
+            (pruning.old_conversations, pruning.remove_conversations),
+            (pruning.old_erasures, pruning.remove_erasures),
+        ):
+            await self._in_pages(partial(find, before), partial(remove, before))
         while await self._change(pruning.shorten):
             pass
         await self._chores.call(lambda _, connection: connection.reclaim(), patient=True)
@@ -171,6 +200,17 @@ class SQLStore(Store):
         """Finish writing and close the connections. The next call opens them again."""
         await _close(*self._readers, self._writer)
         self._committer.serve_host(False)
+
+    async def _in_pages(
+        self,
+        find: Callable[[str, Connection], list[str]],
+        change: Callable[[Sequence[str], Transaction], None],
+    ) -> None:
+        """`find` gives the keys after the last, in order."""
+        last = ""
+        while keys := await self._read(partial(find, last)):
+            last = keys[-1]
+            await self._change(partial(change, keys))
 
     async def _read(self, query: Callable[[Connection], _Result]) -> _Result:
         first, second = self._readers

@@ -7,7 +7,7 @@ from contextlib import closing
 import msgspec
 
 from checkrein.stores import StoreError
-from checkrein_adapters._sql import limits, parts, rows
+from checkrein_adapters._sql import conversations, limits, parts, rows
 from checkrein_adapters._sql.chain import Chain, Head, Record
 from checkrein_adapters._sql.connection import Connection, Row
 from checkrein_adapters._sql.text import unescape
@@ -22,8 +22,17 @@ _RUNS = f"""SELECT run_id, host, token, {_LAST.format("seq", "'record', 'claim'"
     (SELECT l.note FROM checkrein_ledger l WHERE l.run_id = r.run_id ORDER BY l.seq LIMIT 1),
     {rows.LABELS}, {rows.RECORD}
     FROM checkrein_runs r"""
-_MISSING_RUNS = """SELECT run_id, MIN(seq) FROM checkrein_ledger l WHERE run_id IS NOT NULL
-    AND NOT EXISTS (SELECT 1 FROM checkrein_runs r WHERE r.run_id = l.run_id) GROUP BY run_id"""
+_MISSING_RUNS = """SELECT run_id, MIN(seq) FROM checkrein_ledger l
+    WHERE run_id IS NOT NULL AND kind <> 'erasure'
+    AND NOT EXISTS (SELECT 1 FROM checkrein_runs r WHERE r.run_id = l.run_id)
+    AND NOT EXISTS (SELECT 1 FROM checkrein_conversations c WHERE c.holder = l.run_id)
+    GROUP BY run_id"""
+_CONVERSATIONS = f"""SELECT holder,
+    (SELECT MAX(l.seq) FROM checkrein_ledger l WHERE l.run_id = c.holder),
+    (SELECT l.note FROM checkrein_ledger l WHERE l.seq = c.revision),
+    (SELECT COUNT(*) FROM checkrein_runs r
+        WHERE r.run_id = c.run_id AND r.status IN ('running', 'paused')),
+    {conversations.COLUMNS} FROM checkrein_conversations c"""
 
 
 def verify(
@@ -39,6 +48,7 @@ def verify(
         if parts:
             audit.check_exported(parts[1], int(parts[2]), parts[3])
         records, runs = audit.check_chain(), audit.check_runs()
+        audit.check_conversations()
         audit.check_parts()
     if audit.unlisted:
         audit.problems.append(f"and {audit.unlisted} more problems")
@@ -113,8 +123,17 @@ class _Audit:
             elif not _has_labels(labels, first):
                 self._report(f"{_run(run_id)} in the runs table differs from its first record")
         for run_id, seq in self._stream(_MISSING_RUNS):
-            self._report(f"{_run(run_id)} of record {seq} is missing from the runs table")
+            self._report(f"{_run(run_id)} of record {seq} is missing from {_table(run_id)}")
         return count
+
+    def check_conversations(self) -> None:
+        for holder, latest, note, open_runs, *row in self._stream(_CONVERSATIONS):
+            is_busy, revision = row[-2:]
+            is_sound = (is_busy, revision) == (open_runs, latest or 0) or (
+                not is_busy and revision == latest  # its last run's id may be another's by now
+            )
+            if not (is_sound and _has_state(holder, row, note)):
+                self._report(f"{_run(holder)} in {_table(holder)} differs from the ledger")
 
     def check_parts(self) -> None:
         for holder in parts.unsound(self._stream):
@@ -154,7 +173,24 @@ def _has_labels(labels: Row, first: str) -> bool:
     return note.labels in (None, rows.digest_of_labels(labels))
 
 
+def _has_state(holder: str, row: Row, note: str | None) -> bool:
+    """A conversation has no record until its first run has ended."""
+    try:
+        state = note and msgspec.json.decode(note, type=rows.Note).state
+        is_new = note is None and row[-2]
+        is_named = holder == conversations.holder_of(*row[:2])
+        return bool(is_named and (is_new or state == conversations.state_of(row)))
+    except (TypeError, ValueError, LookupError):
+        return False
+
+
+def _table(holder: object) -> str:
+    return "the conversations table" if str(holder).startswith("\x01c") else "the runs table"
+
+
 def _run(run_id: object) -> str:
+    if kind := {"\x01c": "conversation", "\x01e": "erasure"}.get(str(run_id)[:2]):
+        return f"{kind} {str(run_id)[2:66]!r}"
     return f"run {unescape(str(run_id))[:200]!r}"
 
 

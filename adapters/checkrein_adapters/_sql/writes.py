@@ -6,26 +6,20 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from checkrein.stores import EffectRecord, Receipt, RunRecord, Write
-from checkrein_adapters._sql import parts, rows
+from checkrein_adapters._sql import conversations, erasure, parts, rows
 from checkrein_adapters._sql.connection import Row
 from checkrein_adapters._sql.text import escape
 from checkrein_adapters._sql.transaction import Transaction
 
 OVER = ("ended", "expired")
 REFUSED = Receipt(False)
-
-
-def _replacing(key: str, columns: str) -> str:
-    changes = ", ".join(f"{column} = excluded.{column}" for column in columns.split(", "))
-    return f"ON CONFLICT ({key}) DO UPDATE SET {changes}"
-
-
-_RUN = f"run_id, host, token, revision, status, owner, cancel, {rows.EVENT_COUNT}, reason, indexed"
+_RUN = f"""run_id, host, token, revision, status, owner, conversation, cancel, {rows.EVENT_COUNT},
+    reason, indexed"""
 _RUNS = f"checkrein_runs (run_id, host, token, indexed, {rows.RECORD}, {rows.LABELS})"
-_REPLACING_RUN = _replacing("run_id", f"indexed, {rows.RECORD}")
-_ADVANCING_RUN = _replacing("run_id", "revision, updated_at, data")
+_REPLACING_RUN = rows.replacing("run_id", f"indexed, {rows.RECORD}")
+_ADVANCING_RUN = rows.replacing("run_id", "revision, updated_at, data")
 """SQLite rewrites the indexes of every column that is set, even to the value that it had."""
-_REPLACING_EFFECT = _replacing("id", f"seq, {rows.EFFECT}")
+_REPLACING_EFFECT = rows.replacing("id", f"seq, {rows.EFFECT}")
 
 
 @dataclass(slots=True)
@@ -35,6 +29,7 @@ class _Run:
     revision: int
     status: str
     owner: str | None
+    conversation: str | None
     cancel: str | None = None
     events: int = 0
     reason: str | None = None
@@ -80,14 +75,25 @@ class _Batch:
             [*map(escape, run_ids)],
         )
         self._runs = {row[0]: _Run(*row[1:]) for row in found}
+        with_records = [(w, w.record, self._runs.get(escape(w.run_id))) for w in writes if w.record]
+        self._erased = erasure.ruled_out(transaction, [w for w, _, run in with_records if not run])
+        wanted = [
+            (name, escape(record.owner))
+            for write, record, run in with_records
+            if not run or record.is_over
+            if (name := run.conversation if run else rows.labels_row(write.labels)[2]) is not None
+        ]
+        self._conversations = conversations.Changes(transaction, self._parts, wanted)
 
     def apply(self, write: Write) -> Receipt:
         run_id, host, record = escape(write.run_id), escape(write.host), write.record
         run = self._runs.get(run_id)
-        if run is None and record is not None:
-            run = _Run(host, 1, record.revision - 1, record.status, escape(record.owner))
-            run.labels, run.is_new = rows.labels_row(write.labels), True
-        if run is None or run.host != host or not _is_allowed(write, run):
+        is_open = run is None or run.status not in OVER
+        if run is None:
+            run = self._create(write, record) if record is not None else None
+        elif run.host != host or not _is_allowed(write, run):
+            run = None
+        if run is None:
             return REFUSED
         self._runs[run_id] = run
         for result in write.results:
@@ -101,6 +107,8 @@ class _Batch:
             self._replace_record(run_id, run, record, note)
             if record.is_over:
                 self._parts.remove_all(run_id, has_any=not run.is_new)
+                if run.conversation is not None and is_open:
+                    self._conversations.release(run.conversation, record, write.parts or {})
             elif write.parts:
                 note.parts = self._parts.change(run_id, write.parts)
         if record or events or intent:
@@ -120,12 +128,22 @@ class _Batch:
             ]
             insert(_RUNS, found, on_conflict)
         self._parts.store(self._transaction.connection)
+        self._conversations.store()
         entries = [
             (rows.effect_id(key), entry.seq, *rows.effect_row(entry.effect))
             for key, entry in self._journal.items()
             if entry.changed
         ]
         insert(f"checkrein_effects (id, seq, {rows.EFFECT})", entries, _REPLACING_EFFECT)
+
+    def _create(self, write: Write, record: RunRecord) -> _Run | None:
+        requester, _, name = labels = rows.labels_row(write.labels)
+        origin = escape(write.host), 1, record.revision - 1, record.status, escape(record.owner)
+        run = _Run(*origin, name, labels=labels, is_new=True)
+        if write.run_id in self._erased or not _is_allowed(write, run):
+            return None
+        is_free = name is None or self._conversations.take(name, requester, record, write.follows)
+        return run if is_free else None
 
     def _in_the_way(self, run: _Run, key: str, twin: str | None) -> EffectRecord | None:
         if (entry := self._journal.get(key)) and entry.effect.status != "failed":
