@@ -28,6 +28,7 @@ __all__ = [
     "ModelReplied",
     "ModelWaited",
     "Notice",
+    "ReasoningDelta",
     "RunRecovered",
     "RunResumed",
     "RunStarted",
@@ -36,7 +37,9 @@ __all__ = [
     "TextDelta",
     "Told",
     "ToolFinished",
+    "ToolProgress",
     "ToolStarted",
+    "is_live_only",
 ]
 
 
@@ -119,6 +122,14 @@ class ModelWaited(_Event, frozen=True):
 
 class TextDelta(_Event, frozen=True):
     """A piece of a reply, as it streams. Only live readers get these; the trace has it whole."""
+
+    turn: int
+    attempt: int
+    text: str
+
+
+class ReasoningDelta(_Event, frozen=True):
+    """A piece of the model's reasoning, as it streams. Only live readers get these."""
 
     turn: int
     attempt: int
@@ -225,6 +236,14 @@ class ToolStarted(_Event, frozen=True):
     approved_by: str | None
 
 
+class ToolProgress(_Event, frozen=True):
+    """What a running call says of how far it has got. Only live readers get these."""
+
+    call_id: str
+    tool: str
+    text: str
+
+
 class ToolFinished(_Event, frozen=True):
     """A call, or one attempt at it, has its result."""
 
@@ -283,6 +302,7 @@ Event = (
     | Compacted
     | ModelCalled
     | TextDelta
+    | ReasoningDelta
     | ModelReplied
     | ModelFailed
     | ModelWaited
@@ -293,6 +313,7 @@ Event = (
     | InputRequested
     | InputReceived
     | ToolStarted
+    | ToolProgress
     | ToolFinished
     | EffectSettled
     | SubAgentEvent
@@ -300,3 +321,10 @@ Event = (
     | CancelRequested
     | RunStopped
 )
+
+
+def is_live_only(event: Event) -> bool:
+    """Whether it is left out of the trace, and so has no number there."""
+    while type(event) is SubAgentEvent:
+        event = event.event
+    return type(event) in (TextDelta, ReasoningDelta, ToolProgress)

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from checkrein._vocabulary.budget import require_amount
 from checkrein._vocabulary.conversation import Message
+from checkrein._vocabulary.listener import Listener
 
 __all__ = [
     "Fallback",
@@ -120,6 +121,8 @@ class ModelRequest(Struct, frozen=True):
     """The runtime asks for a summary of the conversation, to make room in the context."""
     scratch: dict[Any, Any] | None = None
     """For the model's own use, such as encoded messages. It lasts until the run next stops."""
+    on_reasoning: Callable[[str], None] = Listener()
+    """Pass it the model's reasoning as that arrives, for those who watch the run."""
 
 
 class RawCall(Struct, frozen=True, gc=False):

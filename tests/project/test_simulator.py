@@ -22,6 +22,8 @@ EVERYTHING = {
     "delegation",
     "summary",
     "model rate_limited",
+    "document",
+    *(k + of for k in ("ReasoningDelta", "ToolProgress") for of in ("", " of a sub-agent")),
     *(f"deploy of {change}" for change in scenario.CHANGES),
     *(f"agent found: {way}" for way in ("listed", "agent_for", "started", "none")),
     *(f"store raises {error}" for error in ("StoreUnavailable", "TimeoutError", "StoreError")),

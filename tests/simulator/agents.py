@@ -3,7 +3,7 @@
 import functools
 import sys
 
-from checkrein import Agent, Context, NotApplied, SpendLimit, Wait, approvers, hooks, tool
+from checkrein import Agent, Context, Document, NotApplied, SpendLimit, Wait, approvers, hooks, tool
 from checkrein._tools.signature import Signature
 from simulator import model, tailoring
 from simulator.facts import NEVER, ToolRun
@@ -110,6 +110,8 @@ def _tool(plan, owner, default, key_scope, is_switched):
         job.tool_runs.append(run)
         world.say(f"{agent.name}: {plan.name}({n}, {note!r}, {size}) begins")
         try:
+            if world.has("readers"):  # the note may hold a value that was restored for this tool
+                ctx.progress(world.text(f"Working on {note}", agent))
             waits = plan.waits and world.chance(0.7)
             if waits and world.chance(0.25):
                 world.report_back(job, run)
@@ -180,6 +182,9 @@ async def _work(world, run):
             run.applied = world.now()
             world.say(f"{run.agent.name}: {run.tool.name}({run.n}) IS APPLIED")
     text = world.text("fine" + " and long" * (40 if world.has("compaction") else 0), run.agent)
+    if world.has("redaction") and world.chance(0.1):
+        world.counts["document"] += 1
+        return [text, Document(b"%PDF-1.7", world.text("scan", run.agent))]
     return text if world.chance(0.7) else {"lines": [f"\n{text}"]}
 
 

@@ -68,16 +68,26 @@ def _opened(world, host, job, run):
         host.call(crowd.gather, job, stretch)
 
 
+def _streams(world, seen):
+    """The whole of each text that came in pieces, since a secret may span them."""
+    streams = {}
+    for event in seen:
+        path = ()
+        while (kind := type(event).__name__) == "SubAgentEvent":
+            path, event = (*path, event.call_id), event.event
+        if kind in ("TextDelta", "ReasoningDelta"):
+            key = path, kind, event.turn, event.attempt
+            streams[key] = streams.get(key, "") + event.text
+        if kind in ("ReasoningDelta", "ToolProgress"):
+            world.counts[kind + " of a sub-agent" * bool(path)] += 1
+    return list(streams.values())
+
+
 async def watch(world, host, job, stretch):
     if world.has("readers"):
         async with stretch.handle.events() as events:
             seen = [event async for event in events]
-        streamed = {}
-        for event in seen:
-            if type(event).__name__ == "TextDelta":
-                key = event.turn, event.attempt
-                streamed[key] = streamed.get(key, "") + event.text
-        world.show("a reader of events", (seen, list(streamed.values())))
+        world.show("a reader of events", (seen, _streams(world, seen)))
     outcome = stretch.outcome = await stretch.handle.wait()
     stretch.stopped = world.now()
     world.show("an outcome", outcome)

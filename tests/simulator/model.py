@@ -56,6 +56,9 @@ class FickleModel(Model):
             mishap = world.mishap("model")
             await world.moment("at_model")
             self._limit_rate(fact)
+            thought = world.text("Let me see", self._plan) if world.has("readers") else ""
+            for start in range(0, len(thought), 5):
+                request.on_reasoning(thought[start : start + 5])
             await world.misbehave(mishap, interrupted)
             reply = self._billed(fact, self._make_up(request, mishap, fact))
             for start in range(0, len(reply.text), 7):
@@ -100,6 +103,8 @@ class FickleModel(Model):
                 text = json.dumps({"text": text}).replace("k-", "k\\u002d")
             return Reply(text)
         count = world.rng.randint(1, 3) if world.has("parallel") else 1
+        if count > 1 and world.has("waits") and world.has("approvals"):
+            count = 4  # or few batches would wait for both
         return Reply(world.text(""), [self._call(request) for _ in range(count)])
 
     def _nonsense(self):

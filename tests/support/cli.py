@@ -21,7 +21,7 @@ AGENTS = f"""
 import asyncio, os, subprocess, sys, time
 from pathlib import Path
 import anyio
-from checkrein import Agent, Budget, Wait, approvers, hooks, tool
+from checkrein import Agent, Budget, Context, Wait, approvers, hooks, tool
 from checkrein.models import Model, ModelError, Reply
 from checkrein.testing import ScriptedModel, call
 
@@ -98,6 +98,15 @@ async def slow_write() -> str:
     await wait()
     return "written"
 
+def index(ctx: Context) -> str:
+    ctx.progress("half way\\x1b[2J")
+    return "indexed"
+
+def ponder(request):
+    request.on_reasoning("I should\\x1b[2J ")
+    request.on_reasoning("index.")
+    return call("index") if request.turn == 1 else "Done."
+
 class Stalls(Model):
     async def reply(self, request, on_text):
         on_text("Half a thoug")
@@ -137,6 +146,7 @@ effect_unknown = make([call("broken")], tool(broken, effect=True))
 model_failed = make([ModelError("no such model")])
 crashed = make(["Hello"], hooks=[faulty])
 lists_files = make(lambda r: f"{{r.messages[0].documents}} {{r.messages[0].images}}")
+ponders = make(ponder, index)
 prints = make([call("noisy"), "Done."], noisy)
 isolates = make([call("isolated"), "Done."], isolated)
 talks_on = make([call("send"), "word " * 3000], send)

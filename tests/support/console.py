@@ -14,7 +14,7 @@ from starlette.applications import Starlette
 from starlette.responses import HTMLResponse
 from starlette.routing import Mount, Route
 
-from checkrein import Agent, tool
+from checkrein import Agent, Context, tool
 from checkrein.stores import MemoryStore
 from checkrein.testing import ScriptedModel, call
 from checkrein_adapters.service import Identity, Service, bearer_tokens
@@ -43,6 +43,7 @@ class Site(ExitStack):
         super().__init__()
         self.paid, self.scripts, self.answered = [], {}, []
         self.store = MemoryStore()
+        self.progress = self.reasoning = ""
 
         @tool(effect=True, approval=True)
         async def pay(payee: str, cents: int = 100) -> str:
@@ -57,12 +58,20 @@ class Site(ExitStack):
         async def hang() -> str:
             await anyio.sleep_forever()
 
+        @tool
+        async def report(ctx: Context) -> str:
+            while self.progress:
+                ctx.progress(self.progress)
+                await anyio.sleep(0.05)
+            return "Reported"
+
         def play(request):
+            request.on_reasoning(self.reasoning)
             script = self.scripts[next(m.content for m in request.messages if not m.notice)]
             return script[min(request.turn, len(script)) - 1]
 
         model = ScriptedModel(play)
-        tools = [pay, echo, hang, Agent("teller", model=model, tools=[pay]).as_tool()]
+        tools = [pay, echo, hang, report, Agent("teller", model=model, tools=[pay]).as_tool()]
         agents = [
             Agent("clerk", model=model, tools=tools),
             Agent("porter", model=model, tools=tools, output=dict[str, int]),

@@ -33,6 +33,13 @@ async def wait(folder: str) -> str:
         Path(folder, "stopped").touch()
 
 
+@server.tool(annotations=ToolAnnotations(read_only_hint=True))
+async def copy_files(ctx: Context) -> str:
+    await ctx.report_progress(1, 2, "Copying sk-1234")
+    await ctx.report_progress(1.5)
+    await anyio.sleep_forever()
+
+
 def tidy(folder: str) -> str:
     Path(folder, "tidied").touch()
     return "tidied"

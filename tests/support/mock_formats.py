@@ -146,6 +146,8 @@ class Responses(Chat):
             yield named("response.output_item.added", item={"type": item["type"]})
             for half in _halves(part) if isinstance(part, str) else ():
                 yield named("response.output_text.delta", delta=half)
+            for half in _halves(part.text) if isinstance(part, Thought) else ():
+                yield named("response.reasoning_summary_text.delta", delta=half)
             yield named("response.output_item.done", item=item)
         details = {"cached_tokens": CACHED, "cache_write_tokens": WRITTEN}
         usage = {"input_tokens": INPUT, "output_tokens": OUTPUT, "input_tokens_details": details}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import anyio
 
-from checkrein import Agent, Budget, SpendLimit, approvers, hooks, tool
+from checkrein import Agent, Budget, Context, SpendLimit, approvers, hooks, tool
 from checkrein.models import Price
 from checkrein.testing import ScriptedModel, call
 
@@ -56,6 +56,18 @@ def play(request):
     )
 
 
+async def survey(ctx: Context, gate: str) -> str:
+    while not Path(gate).exists():
+        ctx.progress("Calling +27821234567")
+        await anyio.sleep(0.02)
+    return "surveyed"
+
+
+def ponder(request):
+    request.on_reasoning("Ask +27821234567")
+    return call("survey", gate=said(request)[0].content) if request.turn == 1 else "Done"
+
+
 def make(name, **options):
     return Agent(name, model=ScriptedModel(play), tools=[wait, pay], **options)
 
@@ -74,7 +86,8 @@ manager = Agent(
     model=ScriptedModel([call("clerk", task="pay:supplier"), "Paid"]),
     tools=[clerk.as_tool(description="Pays bills.")],
 )
-AGENTS = ["clerk", "guarded", "durable", "crowd", "thrifty", "manager"]
+surveyor = Agent("surveyor", model=ScriptedModel(ponder), tools=[survey], hooks=clerk.hooks)
+AGENTS = ["clerk", "guarded", "durable", "crowd", "thrifty", "manager", "surveyor"]
 
 
 def serve_on_trio(store, tokens):

@@ -6,7 +6,7 @@ A text that is missing here is still cleaned, by the step itself and all at once
 from collections.abc import Iterator
 from contextlib import suppress
 
-from checkrein._loop import answers, opening, redaction, replies, rescan, waits
+from checkrein._loop import answers, live, opening, redaction, replies, rescan, waits
 from checkrein._loop import protocol as p
 from checkrein._loop.machine import Machine
 from checkrein._loop.redaction import cleaning, cleaning_json, cleaning_value
@@ -76,8 +76,12 @@ def _parts(m: Machine, message: p.RunMessage) -> Work[None]:
                 yield from cleaning(m, earlier.content)
                 yield from redaction.cleaning_names(m, earlier.documents)
             yield from redaction.cleaning_names(m, documents)
-        case p.Streamed(text=piece) if m.state.ending is None:
-            yield from redaction.cleaning_piece(m, piece)
+        case p.Streamed(text=piece, channel=channel) if live.is_streaming(m):
+            if channel == "text" and "reasoning" in m.unreleased:
+                yield from redaction.cleaning_unreleased(m, "reasoning")
+            yield from redaction.cleaning_piece(m, piece, channel)
+        case p.Progressed(job=job, text=text) if job in m.jobs:
+            yield from redaction.cleaning_live(m, text)
         case p.ModelReplied(reply=reply) if m.state.ending is None:
             yield from _reply(m, reply)
         case p.ToolReturned(content=content, is_json=is_json, files=files):
@@ -96,8 +100,8 @@ def _parts(m: Machine, message: p.RunMessage) -> Work[None]:
 
 
 def _reply(m: Machine, reply: Reply) -> Work[None]:
-    if m.unreleased:
-        yield from cleaning(m, m.released + "".join(m.unreleased))
+    for work in [redaction.cleaning_unreleased(m, channel) for channel in m.unreleased]:
+        yield from work
     text = yield from cleaning(m, reply.text)
     if not reply.calls:
         yield from _answer(m, text)

@@ -89,6 +89,8 @@ def heard(m: Machine, news: p.ChildNews) -> None:
     for event in news.events:
         if isinstance(event, events.ApprovalRequested | events.InputRequested):
             state.trace.append(event)
+        elif events.is_live_only(event):
+            m.commands.append(p.Publish(events.SubAgentEvent(m.now, job.call_id, agent, event)))
         elif not isinstance(event, _TRACED_BY_THE_ROOT):
             state.trace.append(events.SubAgentEvent(m.now, job.call_id, agent, event))
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from checkrein._loop import moves
 from checkrein._loop.plan import Candidate, Plan
-from checkrein._loop.protocol import ChildWrite, Command, Finish, Job, Past, RunMessage
+from checkrein._loop.protocol import Channel, ChildWrite, Command, Finish, Job, Past, RunMessage
 from checkrein._loop.scanning import Work
 from checkrein._loop.state import Call, State
 from checkrein._vocabulary.conversation import Message
@@ -85,6 +85,14 @@ class Writes(Struct, gc=False):
     last_event: int | None = None
     """Once the run is left or lost, where the events that belong in the ledger stop."""
     parts: Parts | None = None
+
+
+class Unreleased(Struct, frozen=True):
+    """The end of a stream, which may yet turn out to hold a match."""
+
+    pieces: list[str] = []
+    lead: str = ""
+    """The last character that was released, for anchors to see."""
 
 
 class Scans(Struct):
@@ -170,9 +178,7 @@ class Machine(Struct):
     # Redaction
     seen: dict[str, str] | None = None
     """Redacted values and their placeholders. Never stored."""
-    unreleased: list[str] = []
-    """Streamed text that may yet turn out to hold a match."""
-    released: str = ""
+    unreleased: dict[Channel, Unreleased] = {}
     queue: RedactionQueue | None = None
     scans: Scans | None = None
 

@@ -20,7 +20,7 @@ from checkrein._vocabulary.budget import Budget, Usage
 from checkrein._vocabulary.conversation import Document, Files, Image, Message, ToolCall
 from checkrein._vocabulary.decisions import Decision
 from checkrein._vocabulary.waiting import Received
-from checkrein.events import Event, TextDelta
+from checkrein.events import Event
 from checkrein.hooks._points import Point, StateChange, ToolResult
 from checkrein.hooks._verdicts import Deny, HandOver, Verdict
 from checkrein.models import ModelRequest, Reply, Tokens
@@ -406,7 +406,16 @@ class WorkerCrashed(Report, frozen=True):
 # --- News: from a worker to its run, while a job is under way ----------------------------------
 
 
+Channel = Literal["reasoning", "text"]
+
+
 class Streamed(_Message, frozen=True):
+    job: int
+    text: str
+    channel: Channel = "text"
+
+
+class Progressed(_Message, frozen=True):
     job: int
     text: str
 
@@ -452,7 +461,9 @@ class Stalled(_Message, frozen=True):
 
 
 class Publish(_Message, frozen=True):
-    delta: TextDelta
+    """For live readers only."""
+
+    event: Event
 
 
 class Keep(_Message, frozen=True):
@@ -507,6 +518,7 @@ RunMessage = (
     | Report
     | Streamed
     | Waited
+    | Progressed
     | VerdictGiven
     | ChildNews
     | ChildWrite

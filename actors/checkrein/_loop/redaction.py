@@ -15,7 +15,8 @@ import msgspec
 from msgspec.structs import replace
 
 from checkrein._loop import scanning
-from checkrein._loop.machine import Machine
+from checkrein._loop.machine import Machine, Unreleased
+from checkrein._loop.protocol import Channel
 from checkrein._loop.scanning import EFFORT, PLACEHOLDER, Work, at_once
 from checkrein._loop.state import Vault
 from checkrein._loop.transcript import capped, join_ends
@@ -142,34 +143,54 @@ def unnumbered(text: str) -> str:
     return PLACEHOLDER.sub("[redacted]", text)
 
 
-def clean_piece(m: Machine, piece: str) -> str:
+def clean_live(m: Machine, text: str) -> str:
+    """For text that is only shown. It takes no numbers, so that watching a run cannot change it."""
+    return at_once(cleaning_live(m, text)) if m.plan.redactions else clean(m, text)
+
+
+def cleaning_live(m: Machine, text: str) -> Work[str]:
+    return _once(m, "live", text, blanking_out(m.plan.redactions, text))
+
+
+def clean_piece(m: Machine, piece: str, channel: Channel) -> str:
     """Take a piece of a stream, and give back as much cleaned text as is safe to show."""
     if not m.plan.redactions:
         return clean(m, piece)
-    recent, cut = _last_barrier(m, piece)
-    del m.unreleased[-1:]
+    pieces = m.unreleased.setdefault(channel, Unreleased()).pieces
+    recent, cut = _last_barrier(m, pieces, piece)
+    del pieces[-1:]
     if not cut:
-        m.unreleased += filter(None, (recent[:-LOOK_BACK], recent[-LOOK_BACK:]))
+        pieces += filter(None, (recent[:-LOOK_BACK], recent[-LOOK_BACK:]))
         return ""
-    m.unreleased.append(recent[:cut])
-    text = flush(m)
-    m.unreleased, m.released = [recent[cut:]], recent[cut - 1]
+    pieces.append(recent[:cut])
+    text = flush(m, channel)
+    m.unreleased[channel] = Unreleased([recent[cut:]], recent[cut - 1])
     return text
 
 
-def cleaning_piece(m: Machine, piece: str) -> Work[None]:
-    yield EFFORT + (reach := min(len(piece) + sum(map(len, m.unreleased[-1:])), limits.SLICE_CHARS))
-    if len(m.unreleased) > 1 or reach > _SHORT_CHARS:  # else there is too little to matter
-        recent, cut = _last_barrier(m, piece)
+def cleaning_piece(m: Machine, piece: str, channel: Channel) -> Work[None]:
+    held = m.unreleased.get(channel) or Unreleased()
+    pieces = held.pieces
+    yield EFFORT + (reach := min(len(piece) + sum(map(len, pieces[-1:])), limits.SLICE_CHARS))
+    if len(pieces) > 1 or reach > _SHORT_CHARS:  # else there is too little to matter
+        recent, cut = _last_barrier(m, pieces, piece)
         if cut:
-            yield from cleaning(m, "".join([m.released, *m.unreleased[:-1], recent[:cut]]))
+            yield from _cleaning_in(m, channel, [held.lead, *pieces[:-1], recent[:cut]])
 
 
-def flush(m: Machine) -> str:
-    """The unreleased text, cleaned. The last character released leads it, for anchors to see."""
-    text = clean(m, m.released + "".join(m.unreleased))[len(m.released) :]
-    m.unreleased, m.released = [], ""
-    return text
+def flush(m: Machine, channel: Channel) -> str:
+    """The unreleased text, cleaned."""
+    text = at_once(cleaning_unreleased(m, channel))
+    return text[len(m.unreleased.pop(channel).lead) :]
+
+
+def cleaning_unreleased(m: Machine, channel: Channel) -> Work[str]:
+    held = m.unreleased[channel]
+    return _cleaning_in(m, channel, [held.lead, *held.pieces])
+
+
+def _cleaning_in(m: Machine, channel: Channel, pieces: list[str]) -> Work[str]:
+    return (cleaning if channel == "text" else cleaning_live)(m, "".join(pieces))
 
 
 def skipping_placeholders(m: Machine, text: str) -> Work[None]:
@@ -308,9 +329,9 @@ def _ends(m: Machine, text: str, is_json: bool) -> Work[str | None]:
     return join_ends(head[: -margin or None], unread + 2 * margin, tail[margin:])
 
 
-def _last_barrier(m: Machine, piece: str) -> tuple[str, int]:
+def _last_barrier(m: Machine, unreleased: list[str], piece: str) -> tuple[str, int]:
     """The piece after the last of the unreleased text, and how much of that may go."""
-    recent = "".join(m.unreleased[-1:]) + piece
+    recent = "".join(unreleased[-1:]) + piece
     barriers = [rule.is_barrier for rule in m.plan.redactions]
     places = range(len(recent) - 1, len(recent) - len(piece) - 1, -1)
     place = at_once(scanning.barrier(barriers, recent, places, limits.SLICE_CHARS))

@@ -12,14 +12,14 @@ from checkrein._loop import (
     arguments,
     budgets,
     ending,
-    redaction,
+    live,
     transcript,
     turns,
     vetting,
 )
 from checkrein._loop.machine import Bill, Draft, Machine
 from checkrein._loop.moves import TURN
-from checkrein._loop.protocol import CallModel, Consult, Judged, ModelReplied, Publish
+from checkrein._loop.protocol import CallModel, Consult, Judged, ModelReplied
 from checkrein._loop.redaction import clean, clean_value
 from checkrein._loop.state import Call
 from checkrein._tools import slips
@@ -35,15 +35,10 @@ _NAME_CHARS = 200
 _encode = Encoder().encode
 
 
-def streamed(m: Machine, piece: str) -> None:
-    if "after_model" not in m.plan.hooks:  # else nothing is shown before the hooks have spoken
-        _publish(m, redaction.clean_piece(m, piece))
-
-
 def received(m: Machine, job: CallModel, report: ModelReplied) -> None:
     state, reply = m.state, report.reply
     if m.unreleased:
-        _publish(m, redaction.flush(m))
+        live.flush(m)
     draft = _draft(m, reply, budgets.charge(m, reply.tokens, budgets.length(reply)))
     if state.ending is not None:
         _withhold(m, draft)
@@ -66,7 +61,7 @@ def judged(m: Machine, report: Judged | None) -> None:
     if not isinstance(verdict, Deny | HandOver | Retry):
         if report.text is not None:
             draft.message = replace(draft.message, content=clean(m, report.text), opaque=None)
-        _publish(m, draft.message.content)
+        live.show(m, draft.message.content)
         return _accept(m, draft)
     _withhold(m, draft)
     if ending.ends_run(verdict):
@@ -160,8 +155,3 @@ def _accept(m: Machine, draft: Draft) -> None:
 
 def _withhold(m: Machine, draft: Draft) -> None:
     transcript.note_failure(m, "the reply was discarded", draft.bill)
-
-
-def _publish(m: Machine, text: str) -> None:
-    if text and m.phase != "summarising":
-        m.commands.append(Publish(events.TextDelta(m.now, m.state.turn, m.state.attempt, text)))

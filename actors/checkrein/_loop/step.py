@@ -12,6 +12,7 @@ from checkrein._loop import (
     delegation,
     ending,
     inputs,
+    live,
     observing,
     opening,
     recovery,
@@ -130,11 +131,6 @@ def _tell(m: Machine, message: p.Tell) -> None:
         m.state.trace.append(events.Told(m.now, text))
 
 
-def _streamed(m: Machine, message: p.Streamed) -> None:
-    if message.job in m.jobs and m.state.ending is None:
-        replies.streamed(m, message.text)
-
-
 def _verdict(m: Machine, message: p.VerdictGiven) -> None:
     verdict = message.verdict
     if isinstance(verdict, Redact):
@@ -226,7 +222,8 @@ _MESSAGES: dict[type, Callable[[Machine, Any], None]] = {
     p.Deadline: _deadline,
     p.CatchUp: lambda m, _: ending.catch_up(m),
     p.Noted: lambda m, noted: m.state.notes.update(noted.notes),
-    p.Streamed: _streamed,
+    p.Streamed: live.streamed,
+    p.Progressed: live.progressed,
     p.Waited: turns.waited,
     p.VerdictGiven: _verdict,
     p.ChildNews: delegation.heard,

@@ -189,6 +189,6 @@ def _call(m: Machine, request: ModelRequest, read: int) -> None:
 def _discard(
     m: Machine, error: str, billed: bool, tokens: Tokens | None, chars: int, refused: bool = False
 ) -> None:
-    m.unreleased, m.released = [], ""
+    m.unreleased.clear()
     paid = budgets.charge(m, tokens, chars) if billed or tokens else Bill()
     transcript.note_failure(m, error, paid, refused)

@@ -39,6 +39,7 @@ from checkrein._workers.model_caller import ModelCaller
 from checkrein._workers.recorder import Recorder
 from checkrein._workers.tailor import Tailor
 from checkrein._workers.tool_executor import ToolExecutor
+from checkrein.events import Event
 from checkrein.observers import Stretch
 from checkrein.stores import Receipt, Store, StoredRun
 
@@ -207,8 +208,8 @@ class RunActor(Actor[p.RunMessage]):
         elif type(command) is p.Interrupt or type(command) is p.Relay:
             if worker := self._workers.get(_WORKERS[type(command.job)]):
                 worker.post(command)
-        elif type(command) is p.Publish and self._feed is not None:
-            self._feed.events.append(command.delta)
+        elif type(command) is p.Publish:
+            self._publish(command.event)
         elif type(command) is p.Replanned:
             self.plan = self.machine.plan
         elif type(command) is p.WantSlice:
@@ -217,6 +218,10 @@ class RunActor(Actor[p.RunMessage]):
             _log.error("Internal error in run %r: %s", self.id, command.place)
         elif type(command) is p.CancelPaused and self.is_root:
             self.host.gate.post(upward.CancelStored(self.id, command.cancel))
+
+    def _publish(self, event: Event) -> None:
+        if self._feed is not None:
+            self._feed.events.append(event)
 
     def _hire(self, kind: _Hire) -> Actor[Any]:
         assert self._lanes is not None
@@ -301,6 +306,11 @@ class RunActor(Actor[p.RunMessage]):
 
     @property
     def is_watched(self) -> bool:
+        return self._feed is not None
+
+    @property
+    def is_tree_watched(self) -> bool:
+        """A sub-agent's reasoning and progress go to the readers of its root. Its text does not."""
         return self._feed is not None
 
     @property

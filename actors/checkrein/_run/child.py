@@ -15,6 +15,7 @@ from checkrein._run.cursor import StoreCursor
 from checkrein._run.observer_set import ObserverSet
 from checkrein._vocabulary.reasons import StopReason
 from checkrein._workers.client import Deliver, StopFlag
+from checkrein.events import Event, TextDelta
 from checkrein.observers import Stretch
 from checkrein.stores import Receipt, StoreError
 
@@ -51,7 +52,7 @@ class _ChildFlag(StopFlag):
 class ChildActor(RunActor):
     """One stretch of a sub-agent. It takes no place, and only its parent can reach it."""
 
-    __slots__ = ("_on_close", "_told", "job", "parent")
+    __slots__ = ("_live", "_on_close", "_told", "job", "parent")
     is_root = False
 
     def __init__(
@@ -71,6 +72,7 @@ class ChildActor(RunActor):
         super().__init__(host, agent, machine, StoreCursor(), stop, parent.deps, variables)
         self._on_close, self.parent, self.job = on_close, parent, job
         self._told = len(state.trace)
+        self._live: list[Event] = []
         self.id = f"{parent.id}\n{job.call_id}"  # no caller can name it
         self.deadline = min(self.deadline, parent.deadline)
         self.cursor.noted = True  # its events reach the ledger in its parent's trace
@@ -98,6 +100,14 @@ class ChildActor(RunActor):
         own = replace(stretch, call_id=self.job.call_id, tool=self.job.tool)
         return super()._gather(own, variables, self.parent.observers)
 
+    @property
+    def is_tree_watched(self) -> bool:
+        return self.parent.is_tree_watched
+
+    def _publish(self, event: Event) -> None:
+        if type(event) is not TextDelta:
+            self._live.append(event)
+
     def _step(self, message: p.RunMessage, now: float) -> None:
         had_stopped = self.outcome is not None
         super()._step(message, now)
@@ -106,7 +116,8 @@ class ChildActor(RunActor):
         if had_stopped:
             return
         state, job = self.state, self.job.id
-        news, self._told = state.trace[self._told :], len(state.trace)
+        news = self._live + state.trace[self._told :]
+        self._live, self._told = [], len(state.trace)
         self.parent.post(p.ChildNews(job, news, budgets.usage(state), state.effects[:]))
         if self.outcome is not None:
             end = None if self.machine.is_leaving else state.ending

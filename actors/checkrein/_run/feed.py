@@ -5,11 +5,11 @@ from typing import Self
 import anyio
 from anyio.lowlevel import checkpoint
 
-from checkrein.events import Event, TextDelta
+from checkrein.events import Event, is_live_only
 
 
 class Feed:
-    """A run's trace with the streamed text in between, kept while anybody is reading."""
+    """A run's trace with the live-only events in between, kept while anybody is reading."""
 
     def __init__(self) -> None:
         self.events: list[Event] = []
@@ -56,6 +56,6 @@ class Reader:
     def _has_more(self) -> bool:
         events = self._feed.events
         while self._to_skip and self._position < len(events):
-            self._to_skip -= type(events[self._position]) is not TextDelta
+            self._to_skip -= not is_live_only(events[self._position])
             self._position += 1
         return self._position < len(events)

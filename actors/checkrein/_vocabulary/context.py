@@ -33,6 +33,7 @@ class Context(Generic[Deps]):
     """For tools: the id by which an `Answer` names this call, if it returns `Wait`."""
     _cancelled: Callable[[], bool] = field(default=bool, repr=False)
     _stopping: Callable[[], bool] = field(default=bool, repr=False)
+    _progress: Callable[[str], object] = field(default=bool, repr=False)
 
     @property
     def cancelled(self) -> bool:
@@ -43,3 +44,9 @@ class Context(Generic[Deps]):
     def stopping(self) -> bool:
         """Whether the run is stopping. An effect may finish then, but should not begin its work."""
         return self._stopping()
+
+    def progress(self, text: str) -> None:
+        """For tools: tell those who watch the run how far the call has got. From any thread."""
+        if not isinstance(text, str):
+            raise TypeError(f"progress takes a str, not {type(text).__name__}")
+        self._progress(text)

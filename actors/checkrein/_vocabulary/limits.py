@@ -32,6 +32,11 @@ TOKENS_PER_IMAGE: Final = 1_600
 TOKENS_PER_PAGE: Final = 2_500
 """Of a PDF, for which providers read both the text and a picture of the page."""
 
+PROGRESS_CHARS: Final = 1_000
+PROGRESS_BURST: Final = 100
+"""How many reports of progress one call may make at once."""
+PROGRESS_PER_SECOND: Final = 10
+
 SLICE_CHARS: Final = 8_000
 """About how much text is searched for redaction in one pass of the event loop."""
 HURRIED_CHARS: Final = 20_000

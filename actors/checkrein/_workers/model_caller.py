@@ -12,6 +12,7 @@ from checkrein._loop import budgets
 from checkrein._loop import protocol as p
 from checkrein._vocabulary.budget import SpendLimit
 from checkrein._vocabulary.errors import describe
+from checkrein._vocabulary.listener import listener
 from checkrein._workers.model_queue import QUEUES, Ticket, new_queue, seconds_in
 from checkrein._workers.spending import Reservation
 from checkrein._workers.worker import Action, Worker
@@ -45,7 +46,8 @@ class ModelCaller(Worker[p.CallModel | p.BackOff]):
                         reply = await _ask_within(limit, model, job, action, ticket)
                     break
                 except ModelError as error:
-                    is_free = not (error.billed or error.tokens or action.streamed_chars)
+                    has_streamed = action.streamed_chars or action.reasoning
+                    is_free = not (error.billed or error.tokens or has_streamed)
                     if not queue.failed(ticket, error, may_wait=is_free and not action.cancelled):
                         raise
                     must_wait, action.began = True, False
@@ -54,6 +56,8 @@ class ModelCaller(Worker[p.CallModel | p.BackOff]):
             ticket.leave()
             ticket.refusal = None  # its traceback leads back here
             raise
+        if action.reasoning is not None:
+            action.show_reasoning()
         if reply.text and not action.shown and run.is_watched:
             run.post(p.Streamed(job.id, reply.text))
         return p.ModelReplied(job.id, reply)
@@ -75,6 +79,7 @@ async def _wait(ticket: Ticket, job: p.CallModel, action: Action, *, refused: bo
 
 
 def _ask(model: Model, request: ModelRequest, action: Action) -> Awaitable[Reply]:
+    request = replace(request, on_reasoning=listener(action.on_reasoning))
     action.begin(model.name)
     observers, replying = action.run.observers, model.reply(request, action.on_text)
     return observers.around(None, replying) if observers else replying

@@ -59,7 +59,7 @@ async def _execute(job: p.ToolJob, action: Action, tool: Tool[..., Any]) -> p.Re
     if traits.wants_context:
         context = action.context(job.remaining, job.key, job.input_id)
         if tool._isolated:
-            context = dataclasses.replace(context, _cancelled=bool, _stopping=bool)
+            context = dataclasses.replace(context, _cancelled=bool, _stopping=bool, _progress=bool)
     real = job.arguments if job.vault is None else restore(job.tool, job.arguments, job.vault)
     args, kwargs = tool._signature.bind(real, context)
     if most := tool._concurrency:  # an abandoned thread gives it up, but keeps its share of threads

@@ -23,6 +23,7 @@ from checkrein._vocabulary.context import Context
 from checkrein._vocabulary.errors import NotApplied, describe
 from checkrein._vocabulary.weight import weight
 from checkrein._workers.client import Client
+from checkrein._workers.progress import ProgressRelay
 from checkrein._workers.spending import Unpaid
 
 J = TypeVar("J", bound=p.Job)
@@ -62,6 +63,13 @@ class Worker(Actor[J | p.Interrupt | p.Alarm], Generic[J]):
         return p.WorkerCrashed(job.id, action.name, describe(error), action.in_hook)
 
 
+class Reasoning(Struct):
+    after: int
+    """How much text had streamed before its latest piece."""
+    unshown: list[str] = []
+    shown: bool = False
+
+
 class Action(Struct, eq=False):
     """One job under way, and its escalation: ask, wait, give up, record."""
 
@@ -79,6 +87,8 @@ class Action(Struct, eq=False):
     streamed_chars: int = 0
     shown: bool = False
     _unshown: list[str] | None = None
+    reasoning: "Reasoning | None" = None
+    _progress: ProgressRelay | None = None
     on_give_up: Callable[[], object] | None = None
     """For what must not wait until the code has unwound, which may be never."""
     place: anyio.Semaphore | None = None
@@ -123,7 +133,32 @@ class Action(Struct, eq=False):
             if not self.run.is_watched:
                 return
             text, self._unshown, self.shown = "".join(unshown), None, True
+            self.show_reasoning()
         self.run.post(p.Streamed(self.job.id, text))
+
+    def on_reasoning(self, text: str) -> None:
+        """Likewise. Text ends a passage of reasoning, so the next begins a paragraph."""
+        if not isinstance(text, str):
+            raise TypeError(f"on_reasoning takes a str, not {type(text).__name__}")
+        if text:
+            so_far = self.reasoning = self.reasoning or Reasoning(self.streamed_chars)
+            so_far.unshown.append(text if so_far.after == self.streamed_chars else f"\n\n{text}")
+            so_far.after = self.streamed_chars
+            self.show_reasoning()
+
+    def show_reasoning(self) -> None:
+        """Once any of a reply is shown, all of it is: redaction must see it without a gap."""
+        if (so_far := self.reasoning) is None or not so_far.unshown:
+            return
+        if so_far.shown or self.shown or self.run.is_tree_watched:
+            text, so_far.unshown, so_far.shown = "".join(so_far.unshown), [], True
+            self.run.post(p.Streamed(self.job.id, text, "reasoning"))
+
+    def on_progress(self, text: str) -> None:
+        """From any thread."""
+        if self.run.is_tree_watched and self.job.id in self.worker.actions:
+            relay = self._progress = self._progress or ProgressRelay(self.run, self.job.id)
+            relay.report(text)
 
     def limit(self, seconds: float) -> None:
         self._timeout_at = self.run.kernel.clock() + seconds
@@ -142,6 +177,7 @@ class Action(Struct, eq=False):
             call_id=call_id,
             _cancelled=lambda: self.cancelled,
             _stopping=lambda: run.stop.is_set,
+            _progress=lambda text: self.on_progress(text),  # unlike a method, it can be copied
         )
 
     async def in_thread(

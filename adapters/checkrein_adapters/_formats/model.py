@@ -141,7 +141,9 @@ class HttpModel(Model):
                 self._add_schema(body, schema)
             if not may_think:
                 del body["thinking"]
-            reader = partial(self._READER, on_text, key=self._key, cap=cap)
+            reader = partial(
+                self._READER, on_text, key=self._key, cap=cap, on_reasoning=request.on_reasoning
+            )
             content = history.write(request, encode(body), self._dialect, tools)
             try:
                 reply = await self._transport.post(content, reader)

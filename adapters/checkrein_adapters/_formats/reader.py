@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import msgspec
 
 from checkrein.models import ModelError, RawCall, Reply, Tokens
+from checkrein_adapters._formats.thoughts import Thoughts
 from checkrein_adapters._http import failures, limits
 from checkrein_adapters._http.secrets import Secrets
 
@@ -17,11 +18,17 @@ class ReplyReader(ABC):
     """A `_http.body.Reader`. `key` is its place in `Reply.opaque`, `cap` the length asked for."""
 
     def __init__(
-        self, on_text: Callable[[str], None], secrets: Secrets, key: str, cap: int | None
+        self,
+        on_text: Callable[[str], None],
+        secrets: Secrets,
+        key: str,
+        cap: int | None,
+        on_reasoning: Callable[[str], object] = bool,
     ) -> None:
         self.tokens: Tokens | None = None
         self.closed = False
         self._on_text = on_text
+        self._thoughts = Thoughts(on_reasoning, secrets)
         self._secrets = secrets
         self._key = key
         self._cap = cap
@@ -72,6 +79,7 @@ class ReplyReader(ABC):
 
     def _show(self, text: str) -> None:
         if text:
+            self._thoughts.interrupt()
             self._on_text(self._secrets.scrub_reply(text))
 
     def _used_the_cap(self) -> bool:

@@ -143,6 +143,7 @@ class MessagesReader(ReplyReader):
     def _open(self, block: _Block) -> _Open:
         require_room(len(self._blocks), "blocks")
         self._blocks.append(each := _Open(block, [], [], arguments_text(block.input)))
+        self._thoughts.begin_block()
         self._extend(each, block)
         return each
 
@@ -155,6 +156,8 @@ class MessagesReader(ReplyReader):
             each.pieces.append(piece)
             if each.block.type == "text":
                 self._show(piece)
+            elif each.block.type == "thinking":
+                self._thoughts.show(piece)
         if delta.signature:
             each.signature.append(delta.signature)
         return bool(piece or delta.signature)

@@ -35,6 +35,8 @@ class Timeline:
         self._at = 0.0
         self._column: int | None = None
         """Where the model's line has got to, while a reply is streaming."""
+        self._is_reasoning = False
+        """Whether that line holds reasoning."""
         self._streamed = False
         self._running: dict[str, bool] = {}
         """Whether each call in flight is an effect."""
@@ -45,6 +47,8 @@ class Timeline:
         self._at = event.at - self._origin
         if isinstance(event, events.TextDelta):
             return self._stream(event.text)
+        if isinstance(event, events.ReasoningDelta):
+            return self._stream(event.text, is_reasoning=True)
         if isinstance(event, events.ModelReplied) and not self._streamed:
             self._stream(event.text)
         self._end_line()
@@ -108,8 +112,11 @@ class Timeline:
                 if self._stored and event.effect:
                     return "effect", "bold cyan", text + self._evidence(event.call_id, event.at)
                 return label, "cyan", text
+            case events.ToolProgress():
+                name = "" if self._is_alone(event.call_id) else f"{event.tool}: "
+                return "progress", "dim", _brief(name + event.text)
             case events.ToolFinished():
-                alone = self._running.keys() == {event.call_id} == {self._last_started}
+                alone = self._is_alone(event.call_id)
                 self._running.pop(event.call_id, None)
                 self._last_started = ""
                 name = "" if alone else f"{event.tool}: "
@@ -191,20 +198,24 @@ class Timeline:
         label, style, text = entry
         return f"> {label}", style, f"{visible(' > '.join(agents))}: {text}"
 
+    def _is_alone(self, call_id: str) -> bool:
+        return self._running.keys() == {call_id} == {self._last_started}
+
     def _is_signal(self, event: events.Event) -> bool:
         if self._stored or not isinstance(event, events.CancelRequested):
             return False
         return event.reason in signal.Signals.__members__
 
-    def _stream(self, text: str) -> None:
+    def _stream(self, text: str, *, is_reasoning: bool = False) -> None:
         """Write at once. The rest of a word is not known yet, so lines break a little early."""
-        if not self._streamed:
-            if not (text := text.lstrip(" \n")):
+        if self._column is None or is_reasoning != self._is_reasoning:
+            if (is_reasoning or not self._streamed) and not (text := text.lstrip(" \n")):
                 return
-            self._streamed = True
-        if self._column is None:
-            self._screen.console.print(self._lead("model", "blue"), end="", soft_wrap=True)
-            self._column = 0
+            self._end_line()
+            lead = self._lead("thinking", "dim") if is_reasoning else self._lead("model", "blue")
+            self._screen.console.print(lead, end="", soft_wrap=True)
+            self._column, self._is_reasoning = 0, is_reasoning
+            self._streamed |= not is_reasoning
         room, pieces = self._screen.width - _INDENT, []
         for character in prose(text):
             size = cell_len(character)
@@ -215,7 +226,7 @@ class Timeline:
             if not breaks:
                 pieces.append(character)
                 self._column += size
-        self._screen.write("".join(pieces))
+        self._screen.write(("".join(pieces), "dim" if is_reasoning else ""))
 
     def _end_line(self) -> None:
         if self._column is not None:

@@ -9,6 +9,7 @@ from typing import IO, Any, Self
 
 import anyio
 from mcp import types
+from mcp.shared.dispatcher import ProgressFnT
 
 from checkrein import Tool
 from checkrein_adapters._http.settings import require_seconds
@@ -143,14 +144,21 @@ class MCPClient:
         return thread if thread.pid == os.getpid() else None
 
     async def _send(
-        self, name: str, arguments: dict[str, Any], vet: Vet, patience: float
+        self,
+        name: str,
+        arguments: dict[str, Any],
+        vet: Vet,
+        patience: float,
+        on_progress: ProgressFnT,
     ) -> types.CallToolResult:
         opening = self._opening
         assert opening is not None
         if opening.thread.pid != os.getpid() and not opening.thread.stopping:
             opening = self._open()  # a forked worker gets a connection of its own
         try:
-            future = opening.thread.submit(opening.supervisor.call, name, arguments, vet, patience)
+            future = opening.thread.submit(
+                opening.supervisor.call, name, arguments, vet, patience, on_progress
+            )
         except Stopped:
             raise Failed(CLOSED) from None
         try:

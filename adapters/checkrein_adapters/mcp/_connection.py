@@ -10,6 +10,7 @@ import anyio
 import pydantic
 from anyio.abc import TaskGroup
 from mcp import Client, MCPError, types
+from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import ConnectionClosedError
 from mcp.shared.message import SessionMessage
 
@@ -90,7 +91,9 @@ class Connection:
         await self._until(lambda: self._checks_done >= wanted or self.failure is not None)
         return self.failure is None
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
+    async def call(
+        self, name: str, arguments: dict[str, Any], on_progress: ProgressFnT
+    ) -> types.CallToolResult:
         task = asyncio.current_task()
         assert self._client is not None and task is not None
         DELIVERY.set(delivery := Delivery())
@@ -100,7 +103,11 @@ class Connection:
             # Not `Client.call_tool`, which would send a call again without our vetting it.
             for _ in range(limits.ROUNDS):
                 result = await self._client.session.call_tool(
-                    name, arguments, request_state=state, allow_input_required=True
+                    name,
+                    arguments,
+                    progress_callback=on_progress,
+                    request_state=state,
+                    allow_input_required=True,
                 )
                 if isinstance(result, types.CallToolResult):
                     self._listing.note_result()

@@ -9,6 +9,7 @@ from typing import Any
 
 import anyio
 from mcp import types
+from mcp.shared.dispatcher import ProgressFnT
 
 from checkrein_adapters.mcp import _limits as limits
 from checkrein_adapters.mcp._connection import Connection
@@ -56,6 +57,7 @@ class Supervisor:
         arguments: dict[str, Any],
         vet: Callable[[types.Tool | None], None],
         patience: float,
+        on_progress: ProgressFnT,
     ) -> types.CallToolResult:
         """`vet` sees the tool as it is listed now. `patience` bounds the wait to be sent."""
         deadline = anyio.current_time() + patience
@@ -70,7 +72,7 @@ class Supervisor:
                 connection = await self._live(deadline)
                 vet(connection.tools.get(name))
                 try:
-                    return await connection.call(name, arguments)
+                    return await connection.call(name, arguments, on_progress)
                 except Failed as error:  # a new list or a new connection may cure it
                     curable = isinstance(error, Outdated) or connection.failure is not None
                     if not curable or not (tries := tries - 1):

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 from mcp import types
+from mcp.shared.dispatcher import ProgressFnT
 
 from checkrein import Context, NotApplied, Tool
 from checkrein_adapters._http.settings import require_type
@@ -15,7 +16,7 @@ from checkrein_adapters.mcp._results import came_after_the_work, content
 from checkrein_adapters.mcp._schemas import portable_name, portable_schema, validator
 
 Vet = Callable[[types.Tool | None], None]
-Send = Callable[[str, dict[str, Any], Vet, float], Awaitable[types.CallToolResult]]
+Send = Callable[[str, dict[str, Any], Vet, float, ProgressFnT], Awaitable[types.CallToolResult]]
 
 _RISK = (None, "safe", "allowed", "never")
 _PATIENCE = 0.8
@@ -126,9 +127,13 @@ def _make(
                 except ValueError as error:
                     raise Failed(f"it has changed this tool's parameters: {error}") from None
 
+        async def on_progress(progress: float, total: float | None, message: str | None) -> None:
+            amount = f"{progress:.10g}" + (f" of {total:.10g}" if total else "")
+            ctx.progress(f"{secrets.scrub_error(message)} ({amount})" if message else amount)
+
         patience = (options.get("timeout") or math.inf) * _PATIENCE
         try:
-            result = await send(offer.name, arguments, vet, patience)
+            result = await send(offer.name, arguments, vet, patience, on_progress)
         except Failed as error:
             text = f"MCP server {address.name} did not run the call: {error}"
             raise failed(secrets.scrub_error(text)) from None

@@ -5,7 +5,7 @@ from checkrein_adapters._formats.reader import ReplyReader, fail_with, require_c
 from checkrein_adapters._http import failures
 from checkrein_adapters.openai._allowance import Allowance
 from checkrein_adapters.openai._chat_calls import Calls
-from checkrein_adapters.openai._chat_reasoning import Reasoning
+from checkrein_adapters.openai._chat_reasoning import Reasoning, readable
 from checkrein_adapters.openai._chat_replay import CallReplay, Replay
 from checkrein_adapters.openai._chat_wire import CallPiece, Delta, decode_chunk
 from checkrein_adapters.openai._common import tokens_in
@@ -79,7 +79,10 @@ class ChatReader(ReplyReader):
         self._answered = True
         if delta.reasoning_details:
             self._allowance.spend(delta.reasoning_details)
-        progress = self._reasoning.add(delta, whole=whole) or bool(delta.content or delta.refusal)
+        reasons = self._reasoning.add(delta, whole=whole)
+        if reasons or isinstance(delta.content, list):
+            self._thoughts.show(readable(delta))
+        progress = reasons or bool(delta.content or delta.refusal)
         if delta.refusal:
             self._refusal.append(delta.refusal)
         if delta.tool_calls:

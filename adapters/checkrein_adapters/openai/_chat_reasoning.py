@@ -38,6 +38,18 @@ class Reasoning:
         return [_join(pieces) for pieces in self._blocks]
 
 
+def readable(delta: Delta) -> str:
+    """A delta's reasoning for a person to read. Some servers send the same in two fields."""
+    for text in delta.reasoning_content, delta.reasoning:
+        if text and isinstance(text, str):
+            return text
+    pieces = list(delta.reasoning_details or ())
+    for part in delta.content if isinstance(delta.content, list) else ():
+        pieces += part.thinking if isinstance(part.thinking, list) else ()
+    texts = (each.get("text") or each.get("summary") for each in pieces if isinstance(each, dict))
+    return "".join(text for text in texts if isinstance(text, str))
+
+
 def _continues(last: Any, piece: Any) -> bool:
     """A block's text streams in pieces, and its signature ends it."""
     return (

@@ -22,6 +22,7 @@ class CallPiece(Struct, gc=False):
 class Part(Struct, gc=False):
     type: str = "text"
     text: str | None = None
+    thinking: Any = None
 
 
 class Delta(Struct, gc=False):

@@ -23,6 +23,8 @@ from checkrein_adapters.openai._common import tokens_in
 
 _ENDINGS = {"response.completed", "response.incomplete", "response.failed", "response.cancelled"}
 _TRUNCATED = {"", "max_output_tokens", "max_tokens", "max_messages", "reasoning_deadline_exceeded"}
+_REASONING = {"response.reasoning_summary_text.delta", "response.reasoning_text.delta"}
+_NEW_BLOCK = {"response.output_item.added", "response.reasoning_summary_part.added"}
 _BETWEEN_MESSAGES = "\n\n"
 
 
@@ -82,6 +84,8 @@ class ResponsesReader(ReplyReader):
         self._cut = self._reasoned = False
         self._calls: list[RawCall] = []
         self._parts: list[Part] = []
+        self._readable: list[object] = []
+        """The reasoning in the finished items, for a server that does not stream it."""
 
     def reply(self) -> Reply:
         if refusal := "".join(self._refusal):
@@ -105,6 +109,10 @@ class ResponsesReader(ReplyReader):
                 self._streamed.append(self._gap + event.delta)
                 self._show(self._streamed[-1])
                 self._gap = ""
+        elif event.type in _REASONING:
+            self._thoughts.show(event.delta)
+        elif event.type in _NEW_BLOCK:
+            self._thoughts.begin_block()
         elif event.type == "response.output_item.done":
             require_room(len(self._done), "items")
             self._done.append(event.item)
@@ -130,6 +138,9 @@ class ResponsesReader(ReplyReader):
         output = response.output or []
         for item in output if len(output) > len(self._done) else self._done:
             self._take(item)
+        for text in () if self._thoughts.any_shown else self._readable:
+            self._thoughts.begin_block()
+            self._thoughts.show(text)
         if not self._streamed:
             self._show(self._text.getvalue())
         self._reason = (response.incomplete_details or _Details()).reason or ""
@@ -157,6 +168,8 @@ class ResponsesReader(ReplyReader):
             whole = msgspec.json.decode(raw)
             self._allowance.spend([whole])
             require_shallow([whole])
+            if isinstance(pieces := whole.get("summary") or whole.get("content"), list):
+                self._readable += [each.get("text") for each in pieces if isinstance(each, dict)]
             # With neither, the item is only an id, and the provider was asked to store nothing.
             if whole.get("encrypted_content") or item.content:
                 fields = {name: value for name, value in whole.items() if value is not None}

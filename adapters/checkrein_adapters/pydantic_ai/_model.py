@@ -18,6 +18,7 @@ from checkrein.models import Model, ModelError, ModelRequest, Price, Rate, Reply
 from checkrein_adapters._formats import documents
 from checkrein_adapters._formats.images import SentImages
 from checkrein_adapters._formats.schemas import strict
+from checkrein_adapters._formats.thoughts import Thoughts
 from checkrein_adapters._formats.tools import ToolCache, Tools
 from checkrein_adapters._http.settings import require_count, require_type
 from checkrein_adapters.pydantic_ai import _failures, _messages, _retries
@@ -127,7 +128,7 @@ class PydanticAIModel(Model):
         shown = [tools.as_sent(sent.images.of(message)) for message in request.messages]
         messages = _messages.write(shown, self._key, sent.reasoning_from)
         options: Any = {"model_settings": settings, "model_request_parameters": parameters}
-        stream = None
+        stream, thoughts = None, Thoughts(request.on_reasoning, self._secrets)
         try:
             async with self._model as model:
                 await self._keep_open()
@@ -135,6 +136,7 @@ class PydanticAIModel(Model):
                 with _retries.one_try():
                     if not self._streams:
                         response = await direct.model_request(model, messages, **options)
+                        thoughts.show(response.thinking)
                         on_text(response.text or "")
                     else:
                         async with direct.model_request_stream(
@@ -142,7 +144,10 @@ class PydanticAIModel(Model):
                         ) as stream:
                             async for event in stream:
                                 if text := _text_of(event):
+                                    thoughts.interrupt()
                                     on_text(text)
+                                else:
+                                    _show_reasoning(event, thoughts)
                         response = stream.get()
         except Exception as error:
             so_far = None if stream is None else stream.get()
@@ -215,6 +220,15 @@ def _parameters(
         output_mode="native" if schema else "text",
         output_object=OutputObjectDefinition(schema, "answer", strict=True) if schema else None,
     )
+
+
+def _show_reasoning(event: object, thoughts: Thoughts) -> None:
+    match event:
+        case pai.PartStartEvent(part=pai.ThinkingPart(content=text)):
+            thoughts.begin_block()
+            thoughts.show(text)
+        case pai.PartDeltaEvent(delta=pai.ThinkingPartDelta(content_delta=piece)):
+            thoughts.show(piece)
 
 
 def _text_of(event: object) -> str:

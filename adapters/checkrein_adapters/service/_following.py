@@ -61,7 +61,7 @@ class Follower:
             async for event in reader:
                 if isinstance(event, events.RunStopped):
                     break
-                if not isinstance(event, events.TextDelta):
+                if not events.is_live_only(event):
                     await write(self._numbered(_wire.encode(event)))
                 elif self._last_id >= self._after:
                     await write(b"data: %b\n\n" % _wire.encode(event))

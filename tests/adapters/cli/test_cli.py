@@ -67,6 +67,15 @@ def test_usage_errors(arguments):
     assert done.stderr
 
 
+def test_reasoning_and_progress_are_shown_as_text():
+    entries = re.findall(r"^ *[\d.]+s (\w+) +(.*)$", shown := run("ponders").stdout, re.MULTILINE)
+    entries = [entry for entry in entries if entry[0] not in ("start", "notice", "stalled")]
+    labels = [label for label, _ in entries]
+    assert labels == ["thinking", "call", "progress", "result", "thinking", "model"]
+    assert entries[0][1].endswith(" index.") and entries[2][1].startswith("half way")
+    assert entries[-1][1] == "Done." and "\x1b" not in shown
+
+
 def test_files_go_with_the_prompt():
     Path("a.pdf").write_bytes(b"%PDF-1.7")
     Path("b.gif").write_bytes(b"GIF89a...")

@@ -12,7 +12,7 @@ import anyio
 import psutil
 import pytest
 
-from checkrein import Runtime, StopReason, hooks
+from checkrein import Runtime, StopReason, events, hooks
 from checkrein.testing import call
 from checkrein_adapters.mcp import MCPClient, _limits
 from support import approve_all, make, results, statuses
@@ -199,3 +199,17 @@ async def test_a_tool_that_finds_halfway_that_it_cannot_ask_is_unknown(sdk_tools
     outcome = await ask(sdk_tools, call("pay_then_ask", folder=str(tmp_path)))
     assert (tmp_path / "paid").exists()
     assert statuses(outcome) == [("pay_then_ask", "unknown")], results(outcome)
+
+
+@pytest.mark.anyio
+async def test_a_servers_progress_is_shown_redacted_while_the_call_runs(sdk_tools):
+    agent, reports = make([call("copy_files")], *sdk_tools, hooks=[hooks.redact(r"sk-\d+")]), []
+    async with Runtime() as runtime:
+        run = await runtime.start(agent, "go")
+        async with run.events() as feed:
+            async for event in feed:
+                if isinstance(event, events.ToolProgress):
+                    reports.append(event.text)
+                if len(reports) == 2:
+                    run.cancel()
+    assert reports == ["Copying [redacted] (1 of 2)", "1.5"]

@@ -453,3 +453,12 @@ async def test_a_pdf_is_sent_and_its_rejection_is_explained(server, build):
     for part in base64.b64encode(pdf.data).decode(), "The PDF plan.pdf":
         assert sent(server).count(part) == 2
     assert outcome.detail.startswith("The model takes no PDFs")
+
+
+async def test_reasoning_streams(server):
+    server.script(Reply(Thought("Look"), Thought("Tell"), "Sunny."))
+    async with Runtime() as runtime:
+        run = await runtime.start(agent_of(anthropic(server.url)), "Weather?")
+        async with run.events() as feed:
+            pieces = [e.text async for e in feed if isinstance(e, events.ReasoningDelta)]
+    assert pieces == ["Lo", "ok", "\n\nTe", "ll"]

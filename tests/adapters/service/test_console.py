@@ -288,3 +288,20 @@ def test_the_demo_prints_a_link_that_signs_in(browser):
         finally:
             demo.send_signal(signal.SIGINT)
         assert (demo.communicate()[1], demo.returncode) == ("", 0)
+
+
+def test_a_calls_latest_progress_and_the_reasoning_are_shown_as_text(site, visit):
+    site.progress = "Page 1"
+    site.start("Index it", call("report"))
+    page = visit()
+    page.get_by_role("link", name="Index it").click()
+    steps = page.locator(".timeline li")
+    reports = steps.filter(has_text="Progress")
+    expect(reports).to_contain_text(["Page 1"])
+    site.progress = site.reasoning = MARKUP
+    expect(reports).to_contain_text([MARKUP])
+    expect(reports).to_have_count(1)
+    site.progress = ""
+    expect(steps.last).to_contain_text("Ended")
+    expect(steps.filter(has_text="Thinking")).to_contain_text([MARKUP])
+    expect(reports).to_have_count(0)

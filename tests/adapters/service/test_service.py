@@ -206,6 +206,18 @@ def test_overlapping_conversations_share_nothing(server):
     assert at_once(converse, markers) == [f"{marker} | Yes? | Look[image]" for marker in markers]
 
 
+def test_reasoning_and_progress_stream_redacted_and_without_ids(server):
+    app, gate = server["app"], unique()
+    with app.watch(run_id := app.start(gate, "surveyor")) as stream:
+        read = read_to(stream, "tool_progress")
+        assert (read[-1].id, read[-1].data["text"]) == (None, "Calling [redacted]")
+        (server.folder / gate).touch()
+        read += (rest := list(stream))
+    thought = "".join(frame.data["text"] for frame in rest if frame.kind == "reasoning_delta")
+    assert thought == "Ask [redacted]"
+    assert [frame for frame in read if frame.id is not None] == app.events(run_id)[:-1]
+
+
 def test_a_prompt_may_bring_pdfs(server):
     app, data = server["app"], base64.b64encode(b"%PDF-1.7").decode()
     run = app.stopped(

@@ -239,6 +239,8 @@ class World:
         stops = [p.Cancel("ops", SECRET, self.pick("batch", "effects", "nothing"))]
         stops += [p.Deadline(self.pick(True, False))]
         streams = [p.Streamed(job, SECRET) for job in self.jobs]
+        streams += [p.Streamed(job, SECRET, "reasoning") for job in self.jobs]
+        streams += [p.Progressed(job, SECRET) for job in self.jobs]
         return self.pick(*stops, p.Tell(SECRET), p.Tell("more"), *streams, *self.answered[-4:])
 
     def trouble(self):

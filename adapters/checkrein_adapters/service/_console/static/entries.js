@@ -39,6 +39,7 @@ const ENTRIES = {
   ],
   model_called: () => null,
   text_delta: () => null,
+  reasoning_delta: () => null,
   model_replied: (e) =>
     e.text.trim() && [
       "Model",
@@ -52,6 +53,7 @@ const ENTRIES = {
     "tool",
     code(callLine(e.tool, e.arguments)),
   ],
+  tool_progress: (e) => ["Progress", "quiet", aside(e.tool), words(e.text)],
   tool_finished: (e, before) => [
     ...RESULTS[e.status],
     aside(!(before?.type === "tool_started" && before.call_id === e.call_id) && e.tool),

@@ -8,6 +8,8 @@ const UNFOLDED = 1000;
 const STREAMED_CHARS = 4000;
 const CLOSES_A_REPLY = new Set(["model_replied", "model_failed", "run_stopped", "run_recovered"]);
 
+const innermost = (event) => (event.type === "sub_agent_event" ? innermost(event.event) : event);
+
 /** It shows the first entry and the last `tail`, and those between on request. */
 export function timeline(tail) {
   const list = h("ol.timeline", h("li.quiet", "Loading…"));
@@ -17,12 +19,16 @@ export function timeline(tail) {
   let origin = null;
   let last = null;
   let reply = null;
+  let thought = null;
+  const progress = new Map();
 
   function add(events) {
     for (const event of events) {
       if (origin === null) fill(list);
       origin ??= event.at;
       if (event.type === "model_called" || event.type === "text_delta") streamed(event);
+      else if (event.type === "reasoning_delta") reasoned(event);
+      else if (innermost(event).type === "tool_progress") progressed(event);
       else append(event);
     }
     if (list.children.length > tail + 2 && !fold.isConnected) list.firstChild.after(fold);
@@ -34,6 +40,7 @@ export function timeline(tail) {
 
   function append(event) {
     if (CLOSES_A_REPLY.has(event.type)) closeReply();
+    closeProgress(event);
     const entry = describe(event, last);
     if (!entry) return;
     list.append(item(event.at, entry));
@@ -55,7 +62,41 @@ export function timeline(tail) {
 
   function closeReply() {
     reply?.element.remove();
-    reply = null;
+    reply = thought = null;
+  }
+
+  /** The ledger has no reasoning, so this stays only until the page is left. */
+  function reasoned(event) {
+    if (!thought) {
+      thought = { content: h("p"), text: "" };
+      const entry = { title: "Thinking", tone: "quiet", content: thought.content, agents: [] };
+      const element = item(event.at, entry);
+      if (reply) reply.element.before(element);
+      else list.append(element);
+    }
+    thought.text = (thought.text + event.text).slice(-STREAMED_CHARS);
+    fill(thought.content, thought.text);
+  }
+
+  /** Each running call shows its latest report. */
+  function progressed(event) {
+    const { call_id } = innermost(event);
+    const element = item(event.at, describe(event));
+    const earlier = progress.get(call_id);
+    if (earlier?.isConnected) earlier.replaceWith(element);
+    else list.append(element);
+    progress.set(call_id, element);
+  }
+
+  function closeProgress(event) {
+    const { type, call_id } = innermost(event);
+    const closesAll = event.type === "run_stopped" || event.type === "run_recovered";
+    for (const [id, element] of progress) {
+      if (closesAll || (type === "tool_finished" && id === call_id)) {
+        element.remove();
+        progress.delete(id);
+      }
+    }
   }
 
   function item(at, { title, tone, content, agents }) {
