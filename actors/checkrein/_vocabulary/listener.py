@@ -12,6 +12,10 @@ class Listener(Struct, frozen=True, dict=True):
         if (function := self.__dict__.get("function")) is not None:
             function(text)
 
+    def close(self) -> None:
+        """Whoever keeps the struct no longer keeps the function, and all that it leads to."""
+        self.__dict__.clear()
+
 
 def listener(function: Callable[[str], None]) -> Listener:
     made = Listener()

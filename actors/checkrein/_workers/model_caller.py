@@ -34,6 +34,7 @@ class ModelCaller(Worker[p.CallModel | p.BackOff]):
         queue = QUEUES.get(id(model)) or new_queue(model)
         ticket = Ticket(queue, run.kernel.backend, run.owner, job.input_tokens)
         action.on_give_up = ticket.leave
+        request = replace(job.request, on_reasoning=(hearing := listener(action.on_reasoning)))
         try:
             must_wait = not queue.enter(ticket)
             while True:
@@ -41,9 +42,11 @@ class ModelCaller(Worker[p.CallModel | p.BackOff]):
                     await _wait(ticket, job, action, refused=ticket.refusal is not None)
                 try:
                     if limit is None:
-                        reply = _checked(await _ask(model, job.request, action))
+                        reply = _checked(await _ask(model, request, action))
                     else:
-                        reply = await _ask_within(limit, model, job, action, ticket)
+                        reply = await _ask_within(
+                            limit, model, replace(job, request=request), action, ticket
+                        )
                     break
                 except ModelError as error:
                     has_streamed = action.streamed_chars or action.reasoning
@@ -56,6 +59,8 @@ class ModelCaller(Worker[p.CallModel | p.BackOff]):
             ticket.leave()
             ticket.refusal = None  # its traceback leads back here
             raise
+        finally:
+            hearing.close()
         if action.reasoning is not None:
             action.show_reasoning()
         if reply.text and not action.shown and run.is_watched:
@@ -79,7 +84,6 @@ async def _wait(ticket: Ticket, job: p.CallModel, action: Action, *, refused: bo
 
 
 def _ask(model: Model, request: ModelRequest, action: Action) -> Awaitable[Reply]:
-    request = replace(request, on_reasoning=listener(action.on_reasoning))
     action.begin(model.name)
     observers, replying = action.run.observers, model.reply(request, action.on_text)
     return observers.around(None, replying) if observers else replying
