@@ -14,7 +14,7 @@ from starlette.applications import Starlette
 from starlette.responses import HTMLResponse
 from starlette.routing import Mount, Route
 
-from checkrein import Agent, Context, tool
+from checkrein import Agent, Context, Wait, tool
 from checkrein.stores import MemoryStore
 from checkrein.testing import ScriptedModel, call
 from checkrein_adapters.service import Identity, Service, bearer_tokens
@@ -65,6 +65,9 @@ class Site(ExitStack):
                 await anyio.sleep(0.05)
             return "Reported"
 
+        async def ask(question: str, seconds: float | None = None) -> Wait:
+            return Wait(question, seconds)
+
         def play(request):
             request.on_reasoning(self.reasoning)
             script = self.scripts[next(m.content for m in request.messages if not m.notice)]
@@ -72,6 +75,7 @@ class Site(ExitStack):
 
         model = ScriptedModel(play)
         tools = [pay, echo, hang, report, Agent("teller", model=model, tools=[pay]).as_tool()]
+        tools += [ask, tool(ask, name="order", approval=True)]
         agents = [
             Agent("clerk", model=model, tools=tools),
             Agent("porter", model=model, tools=tools, output=dict[str, int]),

@@ -119,6 +119,10 @@ class Caller(httpx2.Client):
         decision = {"call_id": call_id, "approve": approve, **more}
         return self.post(f"/runs/{run_id}/decisions", json={"decisions": [decision]})
 
+    def answer(self, run_id, call_id, result):
+        answer = {"call_id": call_id, "result": result}
+        return self.post(f"/runs/{run_id}/answers", json={"answers": [answer]})
+
 
 class Server(ExitStack):
     """A process that serves `service_agents` from `folder`. Index it by a name in `PEOPLE`."""

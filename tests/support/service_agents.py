@@ -10,7 +10,7 @@ from pathlib import Path
 
 import anyio
 
-from checkrein import Agent, Budget, Context, SpendLimit, approvers, hooks, tool
+from checkrein import Agent, Budget, Context, SpendLimit, Wait, approvers, hooks, tool
 from checkrein.models import Price
 from checkrein.testing import ScriptedModel, call
 
@@ -88,6 +88,41 @@ manager = Agent(
 )
 surveyor = Agent("surveyor", model=ScriptedModel(ponder), tools=[survey], hooks=clerk.hooks)
 AGENTS = ["clerk", "guarded", "durable", "crowd", "thrifty", "manager", "surveyor"]
+
+
+def ask(question: str, seconds: float | None = None) -> Wait:
+    return Wait(question, seconds)
+
+
+@tool(effect=True)
+async def ship(gate: str, ctx: Context) -> Wait:
+    """Start a job, which learns from a file where to report."""
+    with open(f"{gate}.job", "a", encoding="utf-8") as job:
+        job.write(ctx.call_id)
+    await wait(gate)
+    return Wait("The carrier has it")
+
+
+def help_out(request):
+    """A question, an approval, a job and a timer. The prompt names the payee and the gate."""
+    name = request.messages[0].content
+    results = [m.content for m in request.messages if m.role == "tool"][1:]
+    steps = [
+        call("ask", question="Which order?"),
+        call("pay", to=name, amount=5),
+        call("ship", gate=name),
+        call("ask", question="Anything else?", seconds=0.2),
+    ]
+    return [*steps, " | ".join(results)][len(results)]
+
+
+returns = Agent("returns", model=ScriptedModel(help_out), tools=[ask, pay, ship])
+triage = Agent(
+    "triage",
+    model=ScriptedModel([call("returns")]),
+    tools=[returns.as_tool(handoff=True)],
+    durable=True,
+)
 
 
 def serve_on_trio(store, tokens):

@@ -6,6 +6,9 @@ BODY_SECONDS = 30.0
 ANSWER_SECONDS = 15.0
 """How long a request waits for the store."""
 
+PAUSE_SECONDS = 10.0
+"""How much longer an answer takes at most, while the runtime waits for its run to pause."""
+
 STALL_SECONDS = 60.0
 """How long a stream waits for its reader to take a frame."""
 
@@ -13,7 +16,7 @@ LAST_WORD_SECONDS = 1.0
 """How long each step of ending a stream may take."""
 
 RECOVERY_SECONDS = 5.0
-"""How often to look for the runs of lost hosts."""
+"""How often to look for the runs of lost hosts, and for timers that are due."""
 
 EVENTS_PER_READ = 200
 RUNS_PER_READ = 500

@@ -33,7 +33,7 @@ async def list_runs(visit: Visit, query: _wire.RunsQuery) -> _wire.RunPage:
 
 
 async def list_approvals(visit: Visit, query: _wire.PageQuery) -> _wire.ApprovalPage:
-    """Paused runs, with the calls that wait for a decision and what led to them."""
+    """Paused runs, with the calls that wait for a decision or an answer, and what led to them."""
 
     async def approval(record: RunRecord) -> _wire.Approval | None:
         row, outcome = await visit.site.views.read(record, _limits.APPROVAL_EVENTS)

@@ -84,6 +84,13 @@ ENDPOINTS = [
     Endpoint("GET", "/runs/{run_id:path}/events", stream_events),
     Endpoint("POST", "/runs/{run_id:path}/cancel", _steering.cancel_run, CANCELLERS),
     Endpoint("POST", "/runs/{run_id:path}/decisions", _steering.decide_calls, ("approve",)),
+    Endpoint(
+        "POST",
+        "/runs/{run_id:path}/answers",
+        _steering.answer_calls,
+        ("start", "approve"),
+        seconds=_limits.ANSWER_SECONDS + _limits.PAUSE_SECONDS,
+    ),
     Endpoint("POST", "/runs/{run_id:path}/messages", _steering.tell_run, ("start",), (202,)),
     Endpoint("GET", "/runs/{run_id:path}", _reading.get_run),
     Endpoint("GET", "/approvals", _reading.list_approvals),

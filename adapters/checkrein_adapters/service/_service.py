@@ -30,7 +30,7 @@ class Service:
     Args:
         authenticate: Takes the request, and gives an `Identity` or `None`.
         deps: Takes the run's owner, the identity and the request, and gives a stretch's `deps`.
-            When a lost run is recovered, the last two are `None`.
+            When a lost run is recovered, or a timer is due, the last two are `None`.
         drain: Seconds that live runs get to stop by themselves at shutdown.
         max_body: Bytes in a request's body.
         max_streams: Event streams that one identity may have open in this process.

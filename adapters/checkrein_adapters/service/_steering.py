@@ -1,4 +1,4 @@
-"""The routes that change a run that exists: cancel, decide and tell."""
+"""The routes that change a run that exists: cancel, decide, answer and tell."""
 
 from contextlib import suppress
 from functools import partial
@@ -7,7 +7,7 @@ from typing import Any
 import anyio
 from msgspec import UNSET
 
-from checkrein import Approve, Decline, NotResumable, Run, UnknownRun
+from checkrein import Answer, Approve, Decline, NotResumable, Run, UnknownRun
 from checkrein.stores import CancelRequest, RunRecord, RunStatus
 from checkrein_adapters.service import _limits, _wire
 from checkrein_adapters.service._identity import Identity
@@ -77,6 +77,18 @@ async def decide_calls(visit: Visit, body: _wire.Decisions) -> _wire.Run:
         raise Refusal("invalid", f"The edited arguments cannot be used: {error}") from None
     if any(isinstance(decision, Decline) and decision.stop for decision in decisions):
         await _let_it_end(run)
+    return await site.views.whole(await visit.run())
+
+
+async def answer_calls(visit: Visit, body: _wire.Answers) -> _wire.Run:
+    """Give calls that wait for input their results. All of the answers count, or none."""
+    site, record = visit.site, await visit.run()
+    answers = [Answer(each.call_id, each.result, by=visit.identity.name) for each in body.answers]
+    deps = await site.deps_for(record.owner, visit)
+    try:
+        await site.runtime.resume(record.run_id, *answers, deps=deps, owner=record.owner)
+    except ValueError as error:
+        raise Refusal("invalid", f"The result cannot be used: {error}") from None
     return await site.views.whole(await visit.run())
 
 

@@ -11,6 +11,7 @@ from msgspec.structs import asdict, replace
 
 from checkrein import Budget, Outcome, Runtime, UnknownRun, Usage
 from checkrein.stores import RunRecord, RunStatus
+from checkrein_adapters._pauses import expiry
 from checkrein_adapters.service import _limits, _wire
 
 _AFTER_A_GAP = "approval_decided", "input_received", "run_recovered"
@@ -117,7 +118,7 @@ class Views:
             outcome.limit if outcome else None,
             record.started_at,
             record.updated_at,
-            record.expires_at if status == "paused" else None,
+            _expiry(record, outcome) if status == "paused" else None,
             opening.prompt,
             opening.budget,
             usage,
@@ -160,6 +161,10 @@ class Views:
         if len(self._notes) > _limits.REMEMBERED_RUNS:
             self._notes.popitem(last=False)
         return notes
+
+
+def _expiry(record: RunRecord, outcome: Outcome[Any] | None) -> float | None:
+    return record.expires_at if outcome is None else expiry(record, outcome)
 
 
 def _status(record: RunRecord, outcome: Outcome[Any] | None) -> RunStatus:

@@ -83,6 +83,17 @@ class Decisions(_Input, frozen=True):
     decisions: Annotated[list[Decision], Meta(min_length=1, max_length=1_000)]
 
 
+class Answer(_Input, frozen=True):
+    """`result` is text, or any JSON value, for a pending call of the kind `input`."""
+
+    call_id: Name
+    result: Any
+
+
+class Answers(_Input, frozen=True):
+    answers: Annotated[list[Answer], Meta(min_length=1, max_length=1_000)]
+
+
 class NewMessage(_Input, frozen=True):
     text: Text
 
@@ -155,6 +166,7 @@ class Outcome(Struct):
     effects: list[Effect]
     pending: list[PendingCall]
     abandoned: list[str]
+    agent: str
 
 
 class Run(RunRow):

@@ -224,3 +224,29 @@ def test_a_sub_agents_call_shows_where_it_comes_from(site, visit):
     expect(page.locator(".nested").filter(has_text="Effect")).to_contain_text('tellerpay {"payee"')
     site.ended(paused.run_id)
     assert site.paid == [("ana", 100)]
+
+
+def test_a_call_is_approved_and_then_answered_and_a_draft_outlasts_a_reload(site, visit):
+    paused = site.stopped("Order it", call("order", question="Which <b>size</b>?"))
+    page = visit("approvals")
+    button(page, "Approve").click()
+    expect(page.locator(".call").last).to_contain_text("Which <b>size</b>?")
+    expect(button(page, "Answer")).to_be_disabled()
+    page.get_by_label("Your answer").fill("Large")
+    page.reload()
+    expect(page.get_by_label("Your answer")).to_have_value("Large")
+    button(page, "Answer").click()
+    expect(page.locator(".ending")).to_have_text("Answered by lead")
+    expect(row(page, "Result")).to_contain_text("Large")
+    assert [e.by for e in of(site.ended(paused.run_id), events.InputReceived)] == ["lead"]
+
+
+def test_an_operator_may_only_read_a_question_and_sees_its_timer_run_out(site, visit):
+    paused = site.stopped("Ask", call("ask", question="Still there?", seconds=0))
+    page = visit(f"approvals?run={paused.run_id}", who="operator")
+    expect(row(page, "Time up")).to_contain_text("No answer came to ask")
+    waiting = site.stopped("Ask again", call("ask", question="And now?", seconds=600))
+    page.goto(f"{site.url}/#approvals?run={waiting.run_id}")
+    expect(page.locator(".call")).to_contain_text("goes on without an answer at")
+    expect(page.locator(".call")).to_contain_text("needs the start or approve role")
+    expect(button(page, "Answer")).to_have_count(0)

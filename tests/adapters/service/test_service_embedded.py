@@ -9,7 +9,7 @@ import pydantic
 import pytest
 from fastapi import FastAPI, HTTPException
 
-from checkrein import Agent, Context, Runtime, tool
+from checkrein import Agent, Context, Runtime, Wait, tool
 from checkrein.stores import MemoryStore
 from checkrein.testing import ScriptedModel, call
 from checkrein_adapters.service import Identity, bearer_tokens
@@ -241,3 +241,26 @@ def test_bad_settings_are_refused_at_once():
     ]:
         with pytest.raises((TypeError, ValueError), match=words):
             attempt()
+
+
+async def test_a_timer_is_woken_with_the_owners_deps_and_is_not_shown_as_the_expiry():
+    async def nap(seconds: float) -> Wait:
+        return Wait(seconds=seconds)
+
+    async def look(ctx: Context) -> str:
+        return ctx.deps
+
+    def script(request):
+        steps = [call("nap", seconds=0), call("look"), call("nap", seconds=600)]
+        return steps[request.turn - 1]
+
+    def deps(owner, identity, request):
+        return f"{owner} {identity} {request}"
+
+    agent = Agent("a", model=ScriptedModel(script), tools=[nap, look])
+    async with serving(make(agent, deps=deps, lease=1)) as client:
+        path = f"/runs/{(await start(client)).json()['run_id']}"
+        while (run := (await client.get(path)).json())["usage"]["turns"] < 3 or not run["outcome"]:
+            await anyio.sleep(0.05)
+        assert f"{ANN.owner} None None" in (await client.get(f"{path}/events?until=now")).text
+    assert (run["expires_at"], bool(run["outcome"]["pending"][0]["due_at"])) == (None, True)

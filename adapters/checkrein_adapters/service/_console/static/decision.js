@@ -1,17 +1,19 @@
-// The card on which a person approves, edits or declines one call.
+// The card on which a person approves, edits or declines one call, or answers it.
 
 import { post, runPath } from "./api.js";
 import { argumentList, callLine } from "./arguments.js";
 import { fill, h, refill } from "./dom.js";
 import { draftOf, dropDraft } from "./drafts.js";
 import { editor } from "./editor.js";
+import { moment } from "./format.js";
 import { failure } from "./notices.js";
 import { may, session } from "./session.js";
 
-/** `done(callId, [text, tone])` hears of a decision made here. */
+/** `done(call, [text, tone])` hears of a decision or an answer given here. */
 export function decisionCard(runId, call, done) {
   // Not the call's id: if the tool refuses an edit, the same call is asked about under a new one.
-  const key = `${runId} ${callLine(call.tool, call.arguments)}`;
+  const isInput = call.kind === "input";
+  const key = `${runId} ${isInput ? call.id : callLine(call.tool, call.arguments)}`;
   const draft = draftOf(key);
   const form = h("fieldset");
   const problem = h("p.problem", { role: "alert" });
@@ -20,7 +22,8 @@ export function decisionCard(runId, call, done) {
     ".panel.padded.call",
     { role: "group", tabindex: -1, "aria-label": call.tool },
     h("h3", call.path?.length > 0 && h("span.quiet", `${call.path.join(" › ")} › `), call.tool),
-    h("p.quiet", call.reason),
+    h(isInput ? "p" : "p.quiet", call.reason),
+    call.due_at && h("p.quiet", `The run goes on without an answer at ${moment(call.due_at)}.`),
     argumentList(call.arguments),
     form,
     problem,
@@ -31,7 +34,8 @@ export function decisionCard(runId, call, done) {
     draft.mode = mode;
     fill(problem);
     const controls = { edit: editing, decline: declining }[mode] ?? choosing;
-    fill(form, may("approve") ? controls() : reading());
+    if (isInput) fill(form, may("start", "approve") ? answering() : reading());
+    else fill(form, may("approve") ? controls() : reading());
   }
 
   function turnTo(mode) {
@@ -44,7 +48,22 @@ export function decisionCard(runId, call, done) {
   }
 
   function reading() {
-    return actions(h("p.quiet", "You can read this call. Deciding on it needs the approve role."));
+    const needs = isInput ? "Answering it needs the start or" : "Deciding on it needs the";
+    return actions(h("p.quiet", `You can read this call. ${needs} approve role.`));
+  }
+
+  function answering() {
+    const answer = button(".solid", "Answer", () => {
+      send({ result: text.value }, "Answered", "good");
+    });
+    const oninput = () => {
+      Object.assign(draft, { text: text.value, mode: text.value && "answer" });
+      answer.disabled = !text.value.trim();
+    };
+    const text = h("textarea", { rows: 3, oninput });
+    text.value = draft.text ?? "";
+    oninput();
+    return [h("label", "Your answer", text), actions(answer)];
   }
 
   function choosing() {
@@ -93,18 +112,19 @@ export function decisionCard(runId, call, done) {
     ];
   }
 
-  async function send(decision, word, tone) {
+  async function send(given, word, tone) {
+    const what = isInput ? "answer" : "decision";
     form.disabled = true;
     fill(problem);
     try {
-      await post(`${runPath(runId)}/decisions`, { decisions: [{ call_id: call.id, ...decision }] });
-      if (!decision.arguments) dropDraft(key);
-      done(call.id, [`${word} by ${session.identity.name}`, tone]);
+      await post(`${runPath(runId)}/${what}s`, { [`${what}s`]: [{ call_id: call.id, ...given }] });
+      if (!given.arguments) dropDraft(key);
+      done(call, [`${word} by ${session.identity.name}`, tone]);
     } catch (error) {
       form.disabled = !open;
       fill(
         problem,
-        error.status === 409 ? `Your decision was not recorded. ${error.message}` : failure(error),
+        error.status === 409 ? `Your ${what} was not recorded. ${error.message}` : failure(error),
       );
       element.focus();
     }

@@ -2,7 +2,7 @@
 
 import { callLine } from "./arguments.js";
 import { clipped, h } from "./dom.js";
-import { count, number } from "./format.js";
+import { count, moment, number } from "./format.js";
 import { label } from "./reasons.js";
 import { visibleJson } from "./text.js";
 
@@ -23,7 +23,7 @@ export const person = (e) => e.by + (e.roles?.length ? ` (${e.roles.join(", ")})
 // `before` is the event of the entry above.
 const ENTRIES = {
   run_started: (e) => ["Started", "plain", words(e.prompt)],
-  run_resumed: () => ["Resumed", "plain", words("Every waiting call has a decision.")],
+  run_resumed: () => ["Resumed", "plain", words("No call waits any more.")],
   run_recovered: () => ["Recovered", "warn", words("Its host was lost, and another took over.")],
   instructed: (e) => ["Instructions", "quiet", words(e.text)],
   told: (e) => ["Told", "plain", words(e.text)],
@@ -72,6 +72,16 @@ const ENTRIES = {
     words(`${e.tool}, by ${person(e)}${e.reason && `: ${e.reason}`}`),
     code(e.edited && `edited to ${visibleJson(e.edited)}`),
   ],
+  input_requested: (e) => [
+    "Waits",
+    "warn",
+    words(e.reason || e.tool),
+    aside(e.due_at && `until ${moment(e.due_at)}`),
+  ],
+  input_received: (e) =>
+    e.by === null
+      ? ["Time up", "warn", words(`No answer came to ${e.tool}.`)]
+      : ["Answered", "good", words(`${e.tool}, by ${e.by}`)],
   effect_settled: (e) => [
     "Settled",
     "warn",
@@ -94,7 +104,7 @@ const ENTRIES = {
   ],
   cancel_requested: (e) => ["Stop", "warn", words(stopRequest(e))],
   run_stopped: (e) =>
-    e.reason === "awaiting_approval"
+    ["awaiting_approval", "awaiting_input"].includes(e.reason)
       ? ["Paused", "warn", words(e.detail)]
       : [
           "Ended",

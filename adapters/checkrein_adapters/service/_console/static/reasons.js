@@ -36,6 +36,7 @@ const OTHERS = new Map([
     ["Host lost", "Nothing is running it. A host that has its agent and room will take it over."],
   ],
   ["awaiting_approval", ["Waiting", "A call waits for a person."]],
+  ["awaiting_input", ["Needs input", "A call waits for an answer, a job or a timer."]],
 ]);
 
 const find = (state) => STOPS.get(state) ?? OTHERS.get(state) ?? [state.replaceAll("_", " "), ""];

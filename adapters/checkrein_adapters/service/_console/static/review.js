@@ -11,6 +11,21 @@ import { isOver, label } from "./reasons.js";
 import { timeline } from "./timeline.js";
 import { watch } from "./watch.js";
 
+// A call that was approved may then wait for input, under the same id.
+const keyOf = ({ kind, id }) => `${kind} ${id}`;
+
+/** The key of the card that an event closes, and the words that it closes with. */
+function endingOf(e) {
+  if (e.type === "input_received") {
+    const ending = e.by === null ? ["The time is up", "warn"] : [`Answered by ${e.by}`, "good"];
+    return [keyOf({ kind: "input", id: e.call_id }), ending];
+  }
+  if (e.type !== "approval_decided") return null;
+  const word = e.approved ? (e.edited ? "Edited and approved" : "Approved") : "Declined";
+  const ending = [`${word} by ${person(e)}`, e.approved ? "good" : "bad"];
+  return [keyOf({ kind: "approval", id: e.call_id }), ending];
+}
+
 export function review(runId, signal, { next, decided }) {
   const cards = new Map();
   const endings = new Map();
@@ -39,36 +54,36 @@ export function review(runId, signal, { next, decided }) {
       [run.agent, run.owner && `for ${run.owner}`, requester, expiry].filter(Boolean).join(" · "),
     );
     const pending = run.outcome?.pending ?? [];
-    for (const call of pending.filter(({ id }) => !cards.has(id))) {
+    for (const call of pending.filter((call) => !cards.has(keyOf(call)))) {
       if (!cards.size) fill(calls);
-      cards.set(call.id, decisionCard(runId, call, done));
-      calls.append(cards.get(call.id).element);
+      cards.set(keyOf(call), decisionCard(runId, call, done));
+      calls.append(cards.get(keyOf(call)).element);
     }
     if (!cards.size)
       refill(
         calls,
         h(".panel", placeholder("Nothing waits in this run", label(run.reason ?? run.status))),
       );
-    for (const [id, card] of cards) {
-      if (endings.has(id)) card.close(...endings.get(id));
+    for (const [key, card] of cards) {
+      if (endings.has(key)) card.close(...endings.get(key));
       else if (isOver(run)) card.close(`The run has ended: ${label(run.reason)}`, "warn");
-      else if (run.outcome && !pending.some((call) => call.id === id))
+      else if (run.outcome && !pending.some((call) => keyOf(call) === key))
         card.close("No longer waiting", "warn");
     }
   }
 
   function heard(events) {
     steps.add(events);
-    for (const e of events.filter(({ type }) => type === "approval_decided")) {
-      const word = e.approved ? (e.edited ? "Edited and approved" : "Approved") : "Declined";
-      endings.set(e.call_id, [`${word} by ${person(e)}`, e.approved ? "good" : "bad"]);
-      cards.get(e.call_id)?.close(...endings.get(e.call_id));
+    for (const [key, ending] of events.map(endingOf).filter(Boolean)) {
+      endings.set(key, ending);
+      cards.get(key)?.close(...ending);
     }
   }
 
-  function done(callId, ending) {
-    if (!endings.has(callId)) endings.set(callId, ending);
-    cards.get(callId).close(...endings.get(callId));
+  function done(call, ending) {
+    const key = keyOf(call);
+    if (!endings.has(key)) endings.set(key, ending);
+    cards.get(key).close(...endings.get(key));
     ([...cards.values()].find((card) => card.isOpen())?.element ?? onward).focus();
     refresh();
     decided();

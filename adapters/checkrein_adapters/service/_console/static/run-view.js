@@ -82,6 +82,7 @@ function explanation(run) {
 function identity(run) {
   return facts(
     ["Agent", run.agent],
+    ["Answered by", run.outcome?.agent !== run.agent && run.outcome?.agent],
     ["Owner", run.owner],
     ["Started by", run.requester],
     ["Started", moment(run.started_at)],

@@ -12,7 +12,7 @@ import { stopButton } from "./stop.js";
 
 const STATUSES = [
   ["running", "Live", "Nothing is running"],
-  ["paused", "Waiting", "No run waits for approval"],
+  ["paused", "Waiting", "No run waits for approval or input"],
   ["all", "All", "There are no runs yet"],
 ];
 const AGES = [

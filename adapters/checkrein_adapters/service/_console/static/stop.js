@@ -62,7 +62,7 @@ export function confirmStopAll({ name, running, paused }, done) {
     h("h2", { id: "question" }, "Stop all runs of ", h("bdi", name), "?"),
     h(
       "p",
-      `This ends ${number(running)} running and ${number(paused)} waiting for approval, and any `,
+      `This ends ${number(running)} running and ${number(paused)} waiting, and any `,
       "that started since. A stopped run cannot be resumed. New runs can still start.",
     ),
     h("label", "Reason, for the record (optional)", reason),
