@@ -29,6 +29,7 @@ EVERYTHING = {
     *(f"store raises {error}" for error in ("StoreUnavailable", "TimeoutError", "StoreError")),
     "outcome ahead of a crowd",
     "early answer",
+    "answer for a queue",
     "input beside an approval",
     "timer runs out",
     "answer after a hand-off",

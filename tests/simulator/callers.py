@@ -184,6 +184,11 @@ async def resume(world, host, job, answers, owner):
     OPENING.set(world.now())
     world.say("resume", job.plan.name, *decisions, f"as {owner}")
     try:
+        if _is_for_a_queue(world, decisions):
+            await host.runtime.enqueue_answers(job.run_id, *decisions, owner=owner)
+            world.counts["answer for a queue"] += 1
+            some_host(world).call(recover, job.run_id)
+            return
         run = await host.runtime.resume(job.run_id, *decisions, owner=owner)
     except NotResumable as refusal:
         world.say("not resumable:", refusal.why)
@@ -196,6 +201,11 @@ async def resume(world, host, job, answers, owner):
         if recovered := job.stretches.pop(OPENING.get(), None):  # to bring it to its pause
             job.stretches[world.serial()] = recovered
         _opened(world, host, job, run)
+
+
+def _is_for_a_queue(world, decisions):
+    only_answers = all(isinstance(decision, checkrein.Answer) for decision in decisions)
+    return only_answers and world.has("enqueue") and world.store and world.chance(0.7)
 
 
 async def decide_again(world, host, job):

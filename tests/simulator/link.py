@@ -93,7 +93,7 @@ class Link(Store):
             if result is not None:
                 job = world.job_with(args[0])
                 job.losers += [job.holder] if job.status == "running" and job.holder else []
-                job.holder, job.status = self._host, "running"
+                job.holder, job.status = self._host if args[2] else None, "running"
                 job.excuses.add("claimed")
                 job.claims.append((world.now(), self._host))
         elif name not in _ROUTINE:

@@ -295,6 +295,23 @@ class Runtime:
         await run.let_go()
         return Run(run)
 
+    async def enqueue_answers(
+        self, run_id: str, *answers: Answer, owner: str | None = None
+    ) -> None:
+        """Store answers as `resume` does, without going on with the run.
+
+        For a queue of your own: it goes on in whichever runtime calls `recover` with that id.
+        """
+        require_type("run_id", run_id, str)
+        for answer in answers:
+            require_type("Each answer", answer, Answer)
+        if not (host := self._host).is_shared:
+            raise ValueError("enqueue_answers needs a Runtime with a store")
+        wanted = p.Resume((), tuple([await _rendered(answer) for answer in answers]))
+        claim = Claim(run_id, wanted, None, owner, for_queue=True)
+        ids = {answer.call_id for answer in answers}
+        await answering.once_paused(host, claim, ids, partial(_claimed, host, claim))
+
     async def recover(self, *run_ids: str, deps: object = None) -> list[Run[Any]]:
         """Take over the runs of lost hosts, and those whose timer is due: all, or just those named.
 
@@ -466,7 +483,8 @@ async def _claimed(host: Host, claim: Claim) -> RunActor:
     try:
         return await answer.take()
     except anyio.get_cancelled_exc_class():  # the decisions stand, even with nobody waiting
-        host.kernel.spawn(partial(_let_go, answer))
+        if not claim.for_queue:
+            host.kernel.spawn(partial(_let_go, answer))
         raise
 
 

@@ -5,21 +5,15 @@ import os
 from collections.abc import Sequence
 from typing import Any, TypedDict
 
-import msgspec
-from anyio.lowlevel import checkpoint
-from msgspec.structs import replace
-
 from checkrein._agent import Agent, require_id, require_type
 from checkrein._api.handle import require_prompt
+from checkrein._host import queueing
 from checkrein._host.forsaken import CALLER_LEFT
 from checkrein._host.host import Host
-from checkrein._loop import parts
 from checkrein._loop.machine import Conversation, Parts, Writes, new_machine
-from checkrein._loop.protocol import NextSlice, Save, Start, WantSlice
+from checkrein._loop.protocol import Start
 from checkrein._loop.state import State
-from checkrein._loop.step import step
 from checkrein._run.actor import RunActor, new_stretch
-from checkrein._run.cursor import as_first
 from checkrein._vocabulary.budget import Budget
 from checkrein._vocabulary.conversation import (
     Document,
@@ -31,9 +25,8 @@ from checkrein._vocabulary.conversation import (
 from checkrein._vocabulary.errors import RunExists
 from checkrein._vocabulary.reasons import StopReason
 from checkrein._workers.delivery import Delivery
-from checkrein._workers.slices import in_slices
 from checkrein._workers.waiting import for_a_while, patiently, timely
-from checkrein.stores import StoreError, Write
+from checkrein.stores import StoreError
 
 
 class StartOptions(TypedDict, total=False):
@@ -128,20 +121,11 @@ async def enqueue(
     start: Start,
     conversation: Conversation | None = None,
 ) -> None:
-    """Store the first checkpoint as if a host with no name had written it and gone."""
+    """Store the first checkpoint, for any host to take."""
     plan, now = agent._plan.bind(state.budget, durable=True), state.started_at
     writes = Writes(parts=Parts(host.keeps_parts, conversation=conversation))
     machine = new_machine(state, plan, 0, now, host.patience, True, writes)
-    (save,) = step(machine, start, 0, now)
-    while isinstance(save, WantSlice):
-        await checkpoint()
-        (save,) = step(machine, NextSlice(), 0, now)
-    assert isinstance(save, Save)
-    events = list(map(msgspec.json.encode, state.trace))
-    write = as_first(Write(state.run_id, "", 1, save.record, 0, events), machine)
-    if save.beside is not None and save.beside.parts:
-        write = replace(write, parts=await in_slices(parts.encoding(save.beside.parts)))
-    delivery = Delivery(host.store, write)
+    delivery = Delivery(host.store, await queueing.write_for(machine, start))
     if not (await patiently(lambda: timely(delivery.attempt()), for_a_while())).accepted:
         raise taken(state.run_id)
     host.agents.keep(state.run_id, agent)

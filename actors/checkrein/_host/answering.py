@@ -41,7 +41,8 @@ async def once_paused(
                     f"Run {claim.run_id} has not paused within {limits.EARLY_ANSWER_SECONDS:g} "
                     "seconds. Give the answer again later",
                 )
-            await _recover_if_lost(host, claim)
+            if not claim.for_queue:
+                await _recover_if_lost(host, claim)
             with anyio.move_on_after(min(left, limits.POLL_SECONDS)):
                 await wait()
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from checkrein._agent import Agent, stand_in
-from checkrein._host import entitlement, loading
+from checkrein._host import entitlement, loading, queueing
 from checkrein._kernel.mailbox import Promise
 from checkrein._loop import checkpoint, waits
 from checkrein._loop import protocol as p
@@ -44,6 +44,8 @@ class Claim(Struct, frozen=True):
     owner: str | None = None
     deps: object = None
     variables: contextvars.Context | None = None
+    for_queue: bool = False
+    """Store the answers, and leave the run for any host. The stretch is never opened."""
 
 
 async def serve(host: "Host", claim: Claim) -> RunActor:
@@ -142,6 +144,12 @@ async def _attempt(host: "Host", claim: Claim, stored: StoredRun) -> RunActor | 
         if saved:
             entitlement.check_repeat(state, wanted, agent or missing)
     goes_on = saved is not None and not isinstance(opening, p.Cancel | p.Expire)
+    if claim.for_queue and isinstance(opening, p.Resume):
+        return await _queue(
+            host, stored, state, parts, entitlement.usable(state, agent or missing), opening
+        )
+    if claim.for_queue and opening is None:
+        return None
     if goes_on:
         host.supervisor.check_room()
 
@@ -217,6 +225,32 @@ async def _take(
     if (cancel := host.gate.cancelled.get(run.id)) is not None:
         run.cancel(cancel)
     return run
+
+
+async def _queue(
+    host: "Host",
+    stored: StoredRun,
+    state: State,
+    parts: Parts,
+    agent: Agent[Any],
+    answers: p.Resume,
+) -> RunActor | None:
+    """Another host can take the run between the claim and the write. It then pauses as it was."""
+    record, store = stored.record, host.store
+    if (
+        token := await timely(store.claim(record.run_id, record.revision, queueing.NOBODY))
+    ) is None:
+        return None
+    if stored.orphaned:
+        events = await _events_since(store, record.run_id, state)
+        parts.ledger += events
+        state.trace += events
+    claimed = replace(stored, record=replace(record, revision=record.revision + 1), token=token)
+    run = new_stretch(host, agent, state, None, contextvars.Context(), claimed, parts)
+    first = min(stored.events, len(state.trace))
+    write = await queueing.write_for(run.machine, answers, token, first)
+    (receipt,) = await timely(store.write([write]))
+    return run if receipt.accepted else None
 
 
 def _fit_to_store(reason: str, record: RunRecord, agent: Agent[Any] | None) -> str:

@@ -18,6 +18,7 @@ from checkrein import (
     Decline,
     NotResumable,
     Overloaded,
+    Run,
     Runtime,
     StopReason,
     UnknownRun,
@@ -87,9 +88,12 @@ class Activities:
         """Until the store says that it has stopped, whoever hosts it meanwhile."""
         runtime = self._runtime
         with self._store.news(run_id) as wait:
-            while (stored := await self._load(run_id)).record.status == "running":
-                run = runtime.live(run_id)
-                if run is None and stored.orphaned:
+            while True:
+                stored, run = await self._load(run_id), runtime.live(run_id)
+                if stored.record.status != "running":
+                    if (run := await self._wake(stored.record)) is None:
+                        return
+                elif run is None and stored.orphaned:
                     await self._agent_of(stored.record)
                     if not (taken := await runtime.recover(run_id, deps=self._deps)):
                         raise ApplicationError("This worker could not take the run")
@@ -97,17 +101,19 @@ class Activities:
                 if run is None or not (await run.wait()).persisted:
                     with anyio.move_on_after(_LEASE_LOOK):
                         await wait()
-        record = stored.record
-        if record.status == "paused" and time.time() >= (record.expires_at or 0):
-            with suppress(NotResumable):  # any claim on an overdue run ends it
-                await runtime.resume(run_id, deps=self._deps, owner=record.owner)
+
+    async def _wake(self, record: RunRecord) -> Run[Any] | None:
+        """A pause whose time has come goes on if that was a timer's, and else expires."""
+        if record.status != "paused" or time.time() < (record.expires_at or 0):
+            return None
+        return next(iter(await self._runtime.recover(record.run_id, deps=self._deps)), None)
 
     async def _report(self, run_id: str, verdict: m.Verdict) -> m.Report:
         record = (await self._load(run_id)).record
         if record.status == "running":
             return m.Report(None, None, verdict)
         if record.status == "paused":
-            waiting = m.Result(StopReason.AWAITING_APPROVAL)
+            waiting = m.Result(StopReason(record.reason or StopReason.AWAITING_APPROVAL))
             return m.Report(waiting, (record.expires_at or 0) - time.time(), verdict)
         outcome = await self._runtime.outcome(run_id)
         return m.Report(m.Result(outcome.reason, outcome.limit) if outcome else None, None, verdict)

@@ -12,13 +12,15 @@ from temporalio.client import Client, WorkflowHandle, WorkflowUpdateFailedError
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Worker
 
-from checkrein import Agent, Approve, Decline, NotResumable, Outcome, Runtime, StartOptions
+from checkrein import Agent, Answer, Approve, Decline, NotResumable, Outcome, Runtime, StartOptions
 from checkrein.stores import RunRecord, StoreError, StoreUnavailable
 from checkrein_adapters.temporal import _messages as m
 from checkrein_adapters.temporal._activities import Activities, missing
 from checkrein_adapters.temporal._workflow import RunWorkflow
 
 _DECISION_BYTES = 200_000
+_SIGNAL_SECONDS = 5
+"""A workflow that gets no signal finds the answers at its next look."""
 
 
 class RunQueue:
@@ -78,9 +80,34 @@ class RunQueue:
                 await wait()
 
     async def resume(
-        self, run_id: str, *decisions: Approve | Decline, owner: str | None = None
+        self, run_id: str, *decisions: Approve | Decline | Answer, owner: str | None = None
     ) -> None:
-        """As `Runtime.resume`, on a worker. Returns once one has stored the decisions."""
+        """As `Runtime.resume`, on a worker. Returns once the store has what it was given.
+
+        Decisions go first, through Temporal. Answers go straight to the store.
+        """
+        answers = [each for each in decisions if isinstance(each, Answer)]
+        if (
+            verdicts := [each for each in decisions if not isinstance(each, Answer)]
+        ) or not answers:
+            await self._decide(run_id, verdicts, owner)
+        if answers:
+            try:
+                await self._runtime.enqueue_answers(run_id, *answers, owner=owner)
+            except NotResumable:
+                raise
+            except BaseException:  # it may have landed all the same
+                await self._signal(run_id)
+                raise
+            await self._signal(run_id)
+
+    async def _signal(self, run_id: str) -> None:
+        with anyio.move_on_after(_SIGNAL_SECONDS, shield=True), suppress(RPCError):
+            await self._handle(run_id).signal(RunWorkflow.answered)
+
+    async def _decide(
+        self, run_id: str, decisions: list[Approve | Decline], owner: str | None
+    ) -> None:
         record = await self._paused(run_id, owner)
         if (agent := await self._runtime.agent_of(run_id)) is None:
             raise NotResumable("incompatible", f"Run {run_id} needs {missing(record)}")

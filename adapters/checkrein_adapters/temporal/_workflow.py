@@ -7,7 +7,6 @@ from datetime import timedelta
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 
-from checkrein import StopReason
 from checkrein_adapters.temporal import _messages as m
 
 _RETRIES = RetryPolicy(maximum_interval=timedelta(seconds=15))
@@ -70,6 +69,11 @@ class RunWorkflow:
         if self._current is not None and self._current.calls == set(call_ids):
             self._current.verdict = m.Verdict()
 
+    @workflow.signal
+    def answered(self) -> None:
+        """The store has answers for the run. They never come here."""
+        self._look_now = True
+
     def _verdict_on(self, request: _Request) -> m.Verdict | None:
         run_id = self._ticket.run_id
         if request.verdict is not None or request is self._current:
@@ -85,7 +89,7 @@ class RunWorkflow:
             report = await self._host()
             if report.result is None:
                 continue
-            if report.result.reason is not StopReason.AWAITING_APPROVAL:
+            if not report.result.reason.is_pause:
                 return report.result
             is_idle = workflow.all_handlers_finished() and not self._cancelled
             if is_idle and workflow.info().is_continue_as_new_suggested():
@@ -124,6 +128,6 @@ class RunWorkflow:
             retry_policy=_RETRIES,
         )
         result, self._look_now = report.result, True
-        if result and result.reason is not StopReason.AWAITING_APPROVAL and self._current is None:
+        if result and not result.reason.is_pause and self._current is None:
             return result
         return await carrying

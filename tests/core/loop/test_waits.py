@@ -426,6 +426,34 @@ async def test_an_answer_takes_over_a_run_whose_host_died_just_before_the_pause(
         assert (results(await run.wait()), len(job.ids)) == (["built"], 1)
 
 
+@pytest.mark.parametrize("is_nested", [False, True])
+async def test_enqueued_answers_are_stored_redacted_and_another_host_goes_on(is_nested):
+    store, seen = MemoryStore(), []
+
+    async def look(ctx: Context) -> None:
+        seen.append(ctx.deps)
+
+    script, tools = [[call("ask"), call("ask", n=1)], call("look"), "done"], [waiter(), look]
+    options = {"hooks": [SECRET]}
+    agent = (
+        nested(*tools, script=script, **options) if is_nested else make(script, *tools, **options)
+    )
+    async with Runtime(store=store) as client, Runtime([agent], store=store) as worker:
+        first, last = (await client.run(agent, "go", run_id="r")).pending
+        await client.enqueue_answers("r", Answer(first.id, "word " * 5_000 + PHONE, by="ann"))
+        assert (await client.outcome("r")).pending == [last]
+        await client.enqueue_answers("r", Answer(last.id, "1042", by="ann"))
+        with pytest.raises(NotResumable, match="has its result"):
+            await client.enqueue_answers("r", Answer(last.id, "again", by="ann"))
+        await anyio.sleep(100)
+        assert (await client.outcome("r"), client.live_runs(), seen) == (None, [], [])
+        (run,) = await worker.recover("r", deps="db")
+        outcome = checked(await run.wait())
+    assert (outcome.output, seen, of(outcome, events.RunRecovered)) == ("done", ["db"], [])
+    assert ("1042" in str(outcome), PHONE in str(outcome)) == (True, False)
+    assert await ledger(store, "r") == outcome.trace
+
+
 def ask_from_afar() -> Wait:
     return Wait("Which order?", DAY)
 
