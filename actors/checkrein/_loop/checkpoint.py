@@ -141,5 +141,5 @@ def outcome_of(state: State, *, persisted: bool, short: bool = False) -> Outcome
         [*state.abandoned],
         [*compress(trace, map(_KEPT.__contains__, map(type, trace)))] if short else trace[:],
         persisted,
-        state.answered_by or state.agent,
+        (ending.reason is StopReason.COMPLETED and state.answered_by) or state.agent,
     )
