@@ -8,6 +8,7 @@ import anyio
 
 from checkrein import (
     Agent,
+    Answer,
     Approve,
     Decline,
     NotResumable,
@@ -92,10 +93,15 @@ class Player:
             run.cancel(by=self._settings.by, reason="injected by the load test")
         return await run.wait()
 
-    def _decisions(self, outcome: Outcome[Any]) -> list[Approve | Decline]:
+    def _decisions(self, outcome: Outcome[Any]) -> list[Approve | Decline | Answer]:
         settings = self._settings
         decide = Approve if settings.approvals == "approve" else Decline
-        return [decide(call.id, by=settings.by, roles=settings.roles) for call in outcome.pending]
+        return [
+            Answer(call.id, "ok", by=settings.by)
+            if call.kind == "input"
+            else decide(call.id, by=settings.by, roles=settings.roles)
+            for call in outcome.pending
+        ]
 
     async def _give_up(self, paused: Outcome[Any], refusal: Exception) -> Outcome[Any]:
         """End a paused run, which would otherwise be kept, and say why in its outcome."""

@@ -117,6 +117,8 @@ class _Watcher(Watcher):
         if isinstance(event, events.ModelWaited):
             labels = {**self._agent, n.MODEL: event.model, n.RATE_LIMITED: event.rate_limited}
             self._meters.waits.record(event.seconds, labels)
+        if isinstance(event, events.InputRequested) and (call := self._finished(event.call_id)):
+            call.end()
         if isinstance(event, events.ModelCalled):
             self._announced[None] = event
         elif isinstance(event, events.ToolStarted):

@@ -17,7 +17,7 @@ import msgspec
 import openai
 import pytest
 
-from checkrein import Agent, Budget, StopReason, approvers, tool
+from checkrein import Agent, Budget, StopReason, Wait, approvers, tool
 from checkrein.models import Fallback
 from checkrein.testing import ScriptedModel, call
 from checkrein_adapters._load import authoring
@@ -304,3 +304,12 @@ def test_the_loopback_server_satisfies_the_official_client():
         with pytest.raises(openai.BadRequestError, match="lacks '42'"):
             client.chat.completions.create(messages=second[:2], **options)
         assert httpx2.post(url, content=b"[", trust_env=False).status_code == 400
+
+
+@virtual
+async def test_a_call_that_waits_for_input_is_answered():
+    async def ask() -> Wait:
+        return Wait("Which order?")
+
+    (stage,) = (await load(agent_of(ask), seconds=1)).stages
+    assert stage.stop_reasons == {"completed": 10}

@@ -3,7 +3,7 @@
 import anyio
 import pytest
 
-from checkrein import Agent, Runtime, hooks
+from checkrein import Agent, Answer, Runtime, Wait, hooks
 from checkrein.testing import ScriptedModel, call
 from checkrein_adapters.sqlite import SQLiteStore
 from support import approve_all, probe
@@ -85,3 +85,19 @@ async def test_a_child_has_its_parent_s_setting_and_redactions(content):
     assert (MARKER in sdk.everything()) is content and "555 01" not in sdk.everything()
     for name in "execute_tool ask", "invoke_agent aide", "execute_tool work":
         assert (MARKER in sdk.one(name).to_json()) is content
+
+
+async def test_a_childs_wait_is_no_error_and_its_answer_is_not_exported():
+    async def question() -> Wait:
+        return Wait(MARKER)
+
+    sdk, aide = SDK(), priced("aide", [call("question"), "Done."], question)
+    agent = priced("boss", [call("aide")], aide.as_tool(handoff=True))
+    async with Runtime(observers=[sdk.observer()]) as runtime:
+        paused = await runtime.run(agent, "go")
+        answer = Answer(paused.pending[0].id, MARKER, by=MARKER)
+        assert (await (await runtime.resume(paused.run_id, answer)).wait()).output == "Done."
+    assert all(span.status.is_ok for span in sdk.spans())
+    noted = {event.name for span in sdk.spans() for event in span.events}
+    assert noted == {"checkrein.input_requested", "checkrein.input_received"}
+    assert MARKER not in sdk.everything()

@@ -13,6 +13,7 @@ ROUTES = {
     ("GET", "/runs/{run_id}/events"): READERS,
     ("POST", "/runs/{run_id}/cancel"): {"app", "operator"},
     ("POST", "/runs/{run_id}/decisions"): {"approver"},
+    ("POST", "/runs/{run_id}/answers"): {"app", "approver"},
     ("POST", "/runs/{run_id}/messages"): {"app"},
     ("GET", "/approvals"): READERS,
     ("GET", "/agents"): READERS,
@@ -33,6 +34,7 @@ class Target:
         body = {
             "runs": {"agent": "clerk", "prompt": "Hi"},
             "decisions": {"decisions": [{"call_id": self.call_id, "approve": True}]},
+            "answers": {"answers": [{"call_id": self.call_id, "result": "Hi"}]},
             "messages": {"text": "Hi"},
         }.get(route.rpartition("/")[2], {})
         path = route.format(run_id=run_id or self.run_id, name="clerk")

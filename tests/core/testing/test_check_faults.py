@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, closing, contextmanager
 import anyio
 import pytest
 
-from checkrein import Agent, Approve, Context, Decline, Message, approvers, hooks, tool
+from checkrein import Agent, Approve, Context, Decline, Message, Wait, approvers, hooks, tool
 from checkrein.models import Fallback, ModelError
 from checkrein.testing import ScriptedModel, Trial, call, check_faults
 
@@ -382,3 +382,23 @@ async def test_bad_input_is_refused_by_name():
         Trial(None, "Go", secrets=["1234"])
     with pytest.raises(TypeError, match="secret"):
         await check_faults(paying(trial={"secret": "misspelt"}))
+
+
+@pytest.mark.parametrize("effect", [True, False])
+async def test_a_job_that_waits_is_answered_and_is_repeated_unless_it_is_an_effect(effect):
+    def setup():
+        jobs = []
+
+        async def build() -> Wait:
+            jobs.append("build")
+            await anyio.sleep(0)
+            return Wait("building")
+
+        model = ScriptedModel([call("build"), "Built."])
+        agent = Agent("ci", model=model, tools=[tool(build, effect=effect)], durable=True)
+        return Trial(agent, "Build", effects=lambda: jobs)
+
+    if effect:
+        assert " completed" in await check_faults(setup)
+    else:
+        assert "build" in await report_of(setup)
