@@ -154,3 +154,21 @@ async def test_a_death_at_any_write_repeats_no_effect_and_still_names_the_specia
             endings.add((outcome.reason, outcome.output, outcome.agent))
             assert len(pay.began) <= 1
     assert endings == {("completed", "Paid", "billing"), ("effect_unknown", None, "test")}
+
+
+async def test_a_stored_conversation_keeps_the_hand_off_and_the_answer_to_its_question():
+    async def ask() -> Wait:
+        return Wait("Which order?")
+
+    agent, store = triage(billing([call("ask"), "Found"], ask)), MemoryStore()
+    chat = {"conversation": "c", "owner": "ann"}
+    async with Runtime([agent], store=store) as runtime:
+        await runtime.run(make(["Hi"]), "Hello", **chat)
+        paused = await runtime.run(agent, "Find it", **chat)
+        answer = Answer(paused.pending[0].id, "7", by="ann")
+        await runtime.enqueue_answers(paused.run_id, answer, owner="ann")
+    async with Runtime([agent], store=store) as runtime:
+        (run,) = await runtime.recover(paused.run_id)
+        assert (await run.wait()).agent == "billing"
+        kept = said(await runtime.messages("c", owner="ann"))
+    assert kept == ["Hello", "Hi", "Find it", "billing", HANDED, "ask", "7", "Found"]
