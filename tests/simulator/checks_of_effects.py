@@ -73,13 +73,14 @@ def _fits(answer, run):
 
 
 def _unapproved_tasks(job, approvals):
-    starts = Counter()
+    starts = defaultdict(set)
     for call in job.model_calls:
         if call.agent.parent and call.agent.gated and call.task:
-            starts[call.task] += call.request.turn == call.request.attempt == 1
+            if call.request.turn == call.request.attempt == 1 and call.conversation:
+                starts[call.task].add(call.conversation)  # a rate limit has it asked again
             asked = [answer.pending for answer in approvals if answer.given < call.began]
             allowed = {q.id for q in asked if masked(q.arguments.get("task", "")) == call.task}
-            if max(starts[call.task], 1) > len(allowed):
+            if max(len(starts[call.task]), 1) > len(allowed):
                 yield f"{call.agent.name} took on {call.task!r} without an approval of its own"
 
 
