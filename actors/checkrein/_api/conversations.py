@@ -41,11 +41,19 @@ async def take_turn(
     start: Start,
     deps: object,
     begin: Callable[[Start, Conversation], Awaitable[T]],
+    private: bool,
 ) -> T:
     """`begin` stores the run. The store refuses that if the conversation has moved on meanwhile."""
     name, owner = start.conversation, state.owner
     assert name is not None
-    conversation = await _opened(name, await _when_free(host, name, owner, deps))
+
+    async def find(*, parts: bool = True) -> StoredConversation | None:
+        found = await _find(host.store, name, owner, parts=parts)
+        if private and found is not None and found.requester != state.requester:
+            raise PermissionError(f"Conversation {name!r} was begun by somebody else")
+        return found
+
+    conversation = await _opened(name, await _when_free(host, name, find, deps))
     if earlier := conversation.messages:
         if start.history:
             raise ValueError(
@@ -56,7 +64,7 @@ async def take_turn(
     try:
         return await begin(start, conversation)
     except RunExists:
-        found = await _find(host.store, name, owner, parts=False)
+        found = await find(parts=False)
         if found is None and conversation.revision:
             raise StoreError(f"Conversation {name!r} was removed as the run was starting") from None
         if found is None or found.run_id == state.run_id:
@@ -67,10 +75,10 @@ async def take_turn(
 
 
 async def _when_free(
-    host: Host, name: str, owner: str | None, deps: object
+    host: Host, name: str, find: Callable[[], Awaitable[StoredConversation | None]], deps: object
 ) -> StoredConversation | None:
     may_wait = for_a_while()
-    while (found := await _find(host.store, name, owner)) is not None and found.is_busy:
+    while (found := await find()) is not None and found.is_busy:
         if not (may_wait(0) and await _is_ending(host, found.run_id, deps)):
             raise ConversationBusy(name, found.run_id)
         await anyio.sleep(0.02)

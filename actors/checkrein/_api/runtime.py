@@ -204,6 +204,7 @@ class Runtime:
                 durable one, is in the store when this returns.
             conversation: The id of a stored conversation of that owner, which the run begins with
                 and adds to. Raises `ConversationBusy` while another run of it is open.
+            private: Raises `PermissionError` if another requester began that conversation.
         """
         host = self._host
         state, start = starting.prepare(host, agent, prompt, **options)
@@ -212,7 +213,8 @@ class Runtime:
         if start.conversation is None:
             return Run(await starting.launch(host, agent, state, deps, is_named, start))
         launch = partial(starting.launch, host, agent, state, deps, is_named)
-        return Run(await conversations.take_turn(host, agent, state, start, deps, launch))
+        private = options.get("private", False)
+        return Run(await conversations.take_turn(host, agent, state, start, deps, launch, private))
 
     async def enqueue(self, agent: Agent[Any], prompt: str, **options: Unpack[StartOptions]) -> str:
         """Store a run of a durable agent, redacted, without starting it. Returns its id.
@@ -228,7 +230,8 @@ class Runtime:
         if start.conversation is None:
             await store(start)
         else:
-            await conversations.take_turn(host, agent, state, start, conversations.ELSEWHERE, store)
+            deps, private = conversations.ELSEWHERE, options.get("private", False)
+            await conversations.take_turn(host, agent, state, start, deps, store, private)
         return state.run_id
 
     async def run(

@@ -41,6 +41,7 @@ class StartOptions(TypedDict, total=False):
     reference: str | None
     run_id: str | None
     conversation: str | None
+    private: bool
 
 
 def prepare(
@@ -57,6 +58,7 @@ def prepare(
     reference: str | None = None,
     run_id: str | None = None,
     conversation: str | None = None,
+    private: bool = False,
 ) -> tuple[State, Start]:
     require_type("agent", agent, Agent)
     require_prompt("prompt", prompt)
@@ -65,6 +67,10 @@ def prepare(
     documents = checked_files(Document, documents) if documents else ()
     if budget is not None:
         agent._check_budget(budget)
+    if private is not False:
+        require_type("private", private, bool)
+        if conversation is None:
+            raise ValueError("private=True needs a conversation")
     if not (owner is requester is reference is run_id is conversation is None):
         in_urls = {"run_id": run_id, "conversation": conversation}
         names = {"owner": owner, "requester": requester, "reference": reference, **in_urls}
@@ -83,8 +89,12 @@ def prepare(
 
 async def require_free(host: Host, run_id: str) -> None:
     stored = await patiently(lambda: timely(host.store.load(run_id)), for_a_while())
-    if stored is not None or host.supervisor.live(run_id) or run_id in host.ledger.unstored:
+    if stored is not None or _is_here(host, run_id):
         raise taken(run_id)
+
+
+def _is_here(host: Host, run_id: str) -> bool:
+    return host.supervisor.live(run_id) is not None or run_id in host.ledger.unstored
 
 
 async def launch(
@@ -96,6 +106,8 @@ async def launch(
     start: Start,
     conversation: Conversation | None = None,
 ) -> RunActor:
+    if conversation is not None and _is_here(host, state.run_id):  # since it was found free
+        raise taken(state.run_id)
     host.supervisor.check_room()
     kept = Parts(host.keeps_parts, conversation=conversation) if conversation else None
     run = new_stretch(host, agent, state, deps, contextvars.copy_context(), None, kept)

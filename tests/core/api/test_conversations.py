@@ -1,5 +1,7 @@
 """Stored conversations: what a run begins with, what it adds, and who may write."""
 
+from contextlib import suppress
+
 import anyio
 import pytest
 
@@ -306,3 +308,39 @@ async def test_a_bad_id_is_refused(name):
     async with Runtime() as runtime:
         with pytest.raises((ValueError, TypeError), match="conversation"):
             await runtime.start(chat(), "go", conversation=name)
+
+
+async def test_a_private_turn_keeps_out_of_a_conversation_that_another_began():
+    async with Runtime() as runtime:
+        for text in "one", "two":
+            await runtime.run(chat(), text, requester="ann", conversation="c", private=True)
+        with pytest.raises(PermissionError, match="somebody else"):
+            await runtime.run(chat(), "mine", requester="bob", conversation="c", private=True)
+        with pytest.raises(ValueError, match="needs a conversation"):
+            await runtime.run(chat(), "mine", private=True)
+        assert said(await runtime.messages("c")) == ["one", "ok", "two", "ok"]
+
+
+async def test_of_starts_with_one_run_id_the_winner_stays_within_reach():
+    class Distant(MemoryStore):
+        async def conversation(self, name, owner, *, parts=True):
+            found = await super().conversation(name, owner, parts=parts)
+            await anyio.sleep(0.01)
+            return found
+
+    async def hang() -> str:
+        await anyio.sleep_forever()
+
+    async def start():
+        with suppress(RunExists):
+            started.append(await runtime.start(agent, "Go", run_id="r", conversation="c"))
+
+    agent, started = make([call("hang")], hang), []
+    async with Runtime(store=Distant()) as runtime:
+        async with anyio.create_task_group() as group:
+            for _ in range(3):
+                group.start_soon(start)
+        await anyio.sleep(1)
+        assert (len(started), [run.id for run in runtime.live_runs()]) == (1, ["r"])
+        await runtime.cancel("r")
+        assert (await started[0].wait()).reason == "cancelled"
