@@ -11,6 +11,7 @@ from checkrein_adapters.cli._commands.budgets import budgets
 from checkrein_adapters.cli._commands.cancel import cancel
 from checkrein_adapters.cli._commands.decide import answer, approve, decline
 from checkrein_adapters.cli._commands.demo import demo
+from checkrein_adapters.cli._commands.erase import erase
 from checkrein_adapters.cli._commands.load import load
 from checkrein_adapters.cli._commands.pending import pending
 from checkrein_adapters.cli._commands.prune import prune
@@ -45,6 +46,7 @@ app.command()(settle)
 app.command()(recover)
 app.command()(verify)
 app.command()(prune)
+app.command()(erase)
 app.command()(budgets)
 app.command()(serve)
 app.command()(worker)

@@ -35,7 +35,7 @@ class Follower:
             while True:
                 if self._until != "now":
                     await self._send_live(write)
-                if (stored := await store.load(self.run_id)) is None:  # it was pruned
+                if (stored := await store.load(self.run_id)) is None:  # pruned or erased
                     return
                 record, was_behind = stored.record, self._next < stored.events
                 await self._send_stored(write, stored.events)

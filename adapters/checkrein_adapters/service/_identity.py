@@ -12,6 +12,8 @@ from starlette.requests import Request
 
 ROLES = ("start", "approve", "operate")
 CANCELLERS = ("start", "operate")
+STAFF = ("approve", "operate")
+"""The roles to which all of an owner's conversations are open."""
 
 
 class Identity(Struct, frozen=True):

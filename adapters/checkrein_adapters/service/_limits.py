@@ -25,6 +25,14 @@ CALLS_AT_ONCE = 200
 
 REMEMBERED_RUNS = 10_000
 """Runs whose row in a list need not be read from the ledger again."""
+REMEMBERED_SECONDS = 60.0
+"""How long such a row is kept after it was last asked for. Its run may have been erased."""
+
+ARRIVAL_SECONDS = 5.0
+"""How long a run whose id is taken may be unknown before it counts as erased."""
+
+MESSAGE_PAGE_BYTES = 1_000_000
+"""A page of a conversation has at most this much JSON, or else one message."""
 
 ROW_PROMPT_CHARS = 200
 APPROVAL_PROMPT_CHARS = 2_000

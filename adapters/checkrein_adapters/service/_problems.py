@@ -18,6 +18,7 @@ STATUSES = {
     "not_found": 404,
     "unknown_run": 404,
     "unknown_agent": 404,
+    "unknown_conversation": 404,
     "method_not_allowed": 405,
     "too_slow": 408,
     "claimed": 409,
@@ -26,6 +27,8 @@ STATUSES = {
     "wrong_call": 409,
     "incompatible": 409,
     "not_running": 409,
+    "conversation_busy": 409,
+    "erased": 410,
     "too_large": 413,
     "not_json": 415,
     "invalid": 422,
@@ -49,14 +52,16 @@ _DETAIL_CHARS = 1_000
 class Refusal(Exception):
     """Ends a request with the problem of this code."""
 
-    def __init__(self, code: str, detail: str) -> None:
+    def __init__(self, code: str, detail: str, run_id: str | None = None) -> None:
         super().__init__(detail)
-        self.code = code
+        self.code, self._run_id = code, run_id
 
     def response(self, headers: Mapping[str, str] | None = None) -> Response:
         status = HTTPStatus(STATUSES[self.code])
         detail = str(self)[:_DETAIL_CHARS].encode(errors="replace").decode()
-        problem = Problem("about:blank", status.phrase, status.value, detail, self.code)
+        problem = Problem(
+            "about:blank", status.phrase, status.value, detail, self.code, self._run_id
+        )
         headers = {**HEADERS, **_ADVICE.get(status, {}), **(headers or {})}
         return Response(msgspec.json.encode(problem), status.value, headers, MEDIA_TYPE)
 

@@ -9,10 +9,11 @@ import msgspec
 from msgspec import UNSET
 
 from checkrein import events
-from checkrein.stores import RunRecord
+from checkrein.stores import Labels, RunRecord
 from checkrein_adapters.service import _limits, _wire
 from checkrein_adapters.service._problems import Refusal
 from checkrein_adapters.service._tasks import each
+from checkrein_adapters.service._views import Opening
 from checkrein_adapters.service._visit import Site, Visit
 
 _HOUR = 3600
@@ -121,11 +122,26 @@ async def _page(
         data=False,
         **filters,
     )
+    seen = await _visible(visit, records[: query.limit])
     if len(records) <= query.limit:
-        return records, None
+        return seen, None
     last = records[query.limit - 1]
     cursor = base64.urlsafe_b64encode(_wire.encode([last.started_at, last.run_id]))
-    return records[: query.limit], cursor.decode().rstrip("=")
+    return seen, cursor.decode().rstrip("=")
+
+
+async def _visible(visit: Visit, records: list[RunRecord]) -> list[RunRecord]:
+    """Without the runs of other people's conversations."""
+
+    async def if_visible(record: RunRecord) -> RunRecord | None:
+        labels: Opening | Labels = await visit.site.views.opening(record)
+        if labels == Opening():  # its first event is not stored yet, or cannot be read
+            if (stored := await visit.site.runtime.store.load(record.run_id)) is None:
+                return None
+            labels = stored.labels or Labels()
+        return record if await visit.sees_run(record.owner, labels) else None
+
+    return records if visit.is_staff else [r for r in await each(records, if_visible) if r]
 
 
 def _place(cursor: str) -> tuple[float, str]:

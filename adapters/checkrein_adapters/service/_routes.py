@@ -16,6 +16,8 @@ from starlette.routing import Route
 from checkrein import NotResumable, NotRunning, Overloaded, UnknownRun
 from checkrein.stores import StoreError
 from checkrein_adapters.service import _limits, _reading, _requests, _steering, _wire
+from checkrein_adapters.service._conversations import get_conversation
+from checkrein_adapters.service._erasing import erase
 from checkrein_adapters.service._identity import CANCELLERS, ROLES, Identity
 from checkrein_adapters.service._problems import Refusal, unknown_run
 from checkrein_adapters.service._starting import start_run
@@ -93,6 +95,8 @@ ENDPOINTS = [
     ),
     Endpoint("POST", "/runs/{run_id:path}/messages", _steering.tell_run, ("start",), (202,)),
     Endpoint("GET", "/runs/{run_id:path}", _reading.get_run),
+    Endpoint("GET", "/conversations/{conversation:path}", get_conversation),
+    Endpoint("POST", "/erasures", erase, ("operate",), seconds=300),
     Endpoint("GET", "/approvals", _reading.list_approvals),
     Endpoint("GET", "/agents", _reading.list_agents),
     Endpoint(

@@ -105,6 +105,7 @@ class Service:
                 site.is_open, site.is_draining = True, False
                 try:
                     group.start_soon(keep_recovering, site, self._recovery_seconds)
+                    group.start_soon(site.views.keep_forgetting)
                     yield
                     site.is_draining = True
                     await site.runtime.drain(self._drain)

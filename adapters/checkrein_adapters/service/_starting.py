@@ -3,13 +3,14 @@
 import hashlib
 import hmac
 import os
+from contextlib import suppress
 
 import anyio
 from msgspec.structs import asdict, replace
 
-from checkrein import Budget, Document, Image, Message, RunExists
+from checkrein import Budget, ConversationBusy, Document, Image, Message, RunExists, UnknownRun
 from checkrein.stores import RunRecord
-from checkrein_adapters.service import _wire
+from checkrein_adapters.service import _limits, _wire
 from checkrein_adapters.service._problems import Refusal
 from checkrein_adapters.service._visit import Visit
 
@@ -40,15 +41,26 @@ async def start_run(visit: Visit, body: _wire.NewRun, headers: _wire.StartHeader
                 requester=caller.name,
                 run_id=run_id,
                 reference=reference,
+                conversation=body.conversation,
+                private=body.conversation is not None and not visit.is_staff,
             )
     except RunExists:
         visit.status = 200
-    except ValueError as error:
-        raise Refusal("invalid", str(error)) from None
+    except (ConversationBusy, PermissionError, ValueError) as error:
+        # A copy of this request may have taken the conversation since the id was found free.
+        if not (headers.key and body.conversation and await site.runtime.store.load(run_id)):
+            raise _refusal(error) from None
+        visit.status = 200
     record = await _once_stored(visit, run_id)
     if visit.status == 200 and (await site.views.opening(record)).reference != reference:
         raise Refusal("key_reused", "This Idempotency-Key was used with another body")
     return await site.views.whole(record)
+
+
+def _refusal(error: Exception) -> Refusal:
+    if isinstance(error, ConversationBusy):
+        return Refusal("conversation_busy", str(error), error.run_id)
+    return Refusal("forbidden" if isinstance(error, PermissionError) else "invalid", str(error))
 
 
 def _narrowed(budget: Budget, wanted: _wire.NarrowerBudget | None) -> Budget:
@@ -65,6 +77,12 @@ def _digest(secret: bytes, data: bytes) -> str:
 
 async def _once_stored(visit: Visit, run_id: str) -> RunRecord:
     """The first request with the same key may still be on its way to the store."""
-    while (stored := await visit.site.runtime.store.load(run_id)) is None:
+    runtime, known_at = visit.site.runtime, anyio.current_time()
+    while (stored := await runtime.store.load(run_id)) is None:
+        with suppress(UnknownRun):
+            await runtime.outcome(run_id, last_events=0)
+            known_at = anyio.current_time()
+        if anyio.current_time() - known_at > _limits.ARRIVAL_SECONDS:
+            raise Refusal("erased", "This request's run was erased. A new one needs a new key")
         await anyio.sleep(0.05)
     return stored.record

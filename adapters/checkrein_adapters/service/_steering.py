@@ -8,6 +8,7 @@ import anyio
 from msgspec import UNSET
 
 from checkrein import Answer, Approve, Decline, NotResumable, Run, UnknownRun
+from checkrein.events import RunStarted
 from checkrein.stores import CancelRequest, RunRecord, RunStatus
 from checkrein_adapters.service import _limits, _wire
 from checkrein_adapters.service._identity import Identity
@@ -22,7 +23,7 @@ _OPEN: tuple[RunStatus, ...] = ("running", "paused")
 async def cancel_run(visit: Visit, body: _wire.Cancellation) -> _wire.Run:
     """Cancel a running or paused run. One that has ended stays as it is."""
     run = visit.site.runtime.live(visit.request.path_params["run_id"])
-    if run is not None and visit.sees(run.owner):  # even if the store is down
+    if run is not None and await _sees_live(visit, run):  # even if the store is down
         run.cancel(by=visit.identity.name, reason=body.reason, finish=body.finish)
     else:
         run = await _cancel(visit, (await visit.run()).run_id, body)
@@ -100,6 +101,14 @@ async def tell_run(visit: Visit, body: _wire.NewMessage) -> _wire.Accepted:
     except ValueError as error:
         raise Refusal("invalid", str(error)) from None
     return _wire.Accepted(record.run_id)
+
+
+async def _sees_live(visit: Visit, run: Run[Any]) -> bool:
+    if visit.is_staff or not visit.sees(run.owner):
+        return visit.sees(run.owner)
+    async with run.events(first=0) as reader:
+        first = await anext(reader, None)
+    return isinstance(first, RunStarted) and visit.sees_at_once(run.owner, first)
 
 
 async def _cancel(visit: Visit, run_id: str, body: _wire.Cancellation) -> Run[Any] | None:

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from contextlib import suppress
 from typing import Any
 
+import anyio
 import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict, replace
@@ -24,6 +25,7 @@ class Opening(Struct, frozen=True):
     budget: Budget | None = None
     requester: str | None = None
     reference: str | None = None
+    conversation: str | None = None
 
 
 class _Line(Struct):
@@ -64,6 +66,7 @@ class _Tally(Struct, frozen=True):
 
 
 class _Notes(Struct):
+    used_at: float = 0.0
     opening: Opening | None = None
     tally: _Tally = _Tally()
     stopped: tuple[int, _wire.RunRow] | None = None
@@ -123,6 +126,7 @@ class Views:
             opening.budget,
             usage,
             host,
+            opening.conversation,
         )
         return row, outcome
 
@@ -134,6 +138,17 @@ class Views:
                     whole = msgspec.json.decode(line, type=Opening)
                     notes.opening = replace(whole, prompt=whole.prompt[: _limits.ROW_PROMPT_CHARS])
         return notes.opening or Opening()
+
+    def forget(self, unused_for: float = 0) -> None:
+        """Notes hold prompts, and any process may erase a run. Nobody can ask for it after that."""
+        latest = anyio.current_time() - unused_for
+        while self._notes and next(iter(self._notes.values())).used_at <= latest:
+            self._notes.popitem(last=False)
+
+    async def keep_forgetting(self) -> None:
+        while True:
+            await anyio.sleep(_limits.REMEMBERED_SECONDS / 2)
+            self.forget(unused_for=_limits.REMEMBERED_SECONDS / 2)
 
     async def _under_way(self, record: RunRecord) -> tuple[_wire.Host, Usage | None]:
         """Who hosts a running run, and what it has used."""
@@ -158,6 +173,7 @@ class Views:
         key = record.run_id, record.started_at  # an id can be used again once its run is pruned
         notes = self._notes.setdefault(key, _Notes())
         self._notes.move_to_end(key)
+        notes.used_at = anyio.current_time()
         if len(self._notes) > _limits.REMEMBERED_RUNS:
             self._notes.popitem(last=False)
         return notes

@@ -11,12 +11,14 @@ from msgspec import UNSET, UnsetType
 from starlette.requests import Request
 
 from checkrein import Agent, Runtime
-from checkrein.stores import RunRecord, StoredRun
-from checkrein_adapters.service._identity import Authenticate, Identity
+from checkrein.events import RunStarted
+from checkrein.stores import Labels, RunRecord, StoredRun
+from checkrein_adapters.service._identity import STAFF, Authenticate, Identity
 from checkrein_adapters.service._problems import Refusal, unknown_run
-from checkrein_adapters.service._views import Views
+from checkrein_adapters.service._views import Opening, Views
 
 Deps = Callable[[str | None, Identity | None, Request | None], object | Awaitable[object]]
+_Labelled = Labels | Opening | RunStarted
 
 
 @dataclass(eq=False)
@@ -70,11 +72,34 @@ class Visit:
     def sees(self, owner: str | None) -> bool:
         return self.identity.every_owner or owner == self.identity.owner
 
+    @property
+    def is_staff(self) -> bool:
+        return not set(STAFF).isdisjoint(self.identity.roles)
+
+    def is_me(self, owner: str | None, requester: str | None) -> bool:
+        return (owner, requester) == (self.identity.owner, self.identity.name)
+
+    def sees_at_once(self, owner: str | None, run: _Labelled) -> bool:
+        """Whether it may see a run, without asking the store who began its conversation."""
+        is_open = run.conversation is None or self.is_staff or self.is_me(owner, run.requester)
+        return is_open and self.sees(owner)
+
+    async def sees_run(self, owner: str | None, run: _Labelled) -> bool:
+        """A conversation's runs are as private as it is, since they hold its text and add to it."""
+        if self.sees_at_once(owner, run):
+            return True
+        if run.conversation is None or owner != self.identity.owner:
+            return False
+        found = await self.site.runtime.store.conversation(run.conversation, owner, parts=False)
+        return found is not None and self.is_me(owner, found.requester)
+
     async def stored(self) -> StoredRun:
         """The run that the path names."""
         run_id = self.request.path_params["run_id"]
         stored = await self.site.runtime.store.load(run_id)
-        if stored is None or not self.sees(stored.record.owner):
+        if stored is None or not await self.sees_run(
+            stored.record.owner, stored.labels or Labels()
+        ):
             raise unknown_run(run_id)
         return stored
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from checkrein import Budget, Effect, PendingCall, StopReason, Usage
+from checkrein import Budget, Effect, PendingCall, StopReason, ToolCall, Usage
 from checkrein.stores import RunStatus
 
 HEADERS = {
@@ -62,6 +62,7 @@ class NewRun(_Input, frozen=True):
     history: Annotated[tuple[Message, ...], Meta(max_length=10_000)] = ()
     images: Annotated[tuple[bytes, ...], Meta(max_length=100)] = ()
     documents: Annotated[tuple[Document, ...], Meta(max_length=20)] = ()
+    conversation: Name | None = None
 
 
 class Cancellation(_Input, frozen=True):
@@ -98,6 +99,14 @@ class NewMessage(_Input, frozen=True):
     text: Text
 
 
+class NewErasure(_Input, frozen=True):
+    """Either `requester` names one person of that owner, or `everybody` is true."""
+
+    owner: Name
+    requester: Name | UnsetType = UNSET
+    everybody: bool = False
+
+
 # --- Queries and headers ---
 
 
@@ -122,6 +131,13 @@ class StopsQuery(Filter, frozen=True):
     since: Time | UnsetType = UNSET
     until: Time | UnsetType = UNSET
     buckets: Annotated[int, Meta(ge=1, le=500)] = 30
+
+
+class ConversationQuery(_Input, frozen=True):
+    owner: Name | UnsetType = UNSET
+    limit: Annotated[int, Meta(ge=1, le=200)] = 50
+    cursor: Annotated[str, Meta(max_length=2_000)] = ""
+    files: bool = False
 
 
 class EventsQuery(_Input, frozen=True):
@@ -158,6 +174,7 @@ class RunRow(Struct):
     budget: Budget | None
     usage: Usage | None
     host: Host | None
+    conversation: str | None
 
 
 class Outcome(Struct):
@@ -188,6 +205,53 @@ class Approval(Struct):
 class ApprovalPage(Struct):
     approvals: list[Approval]
     next: str | None
+
+
+class File(Struct):
+    """An image, or a PDF with its `name`. `data` is null unless it was asked for."""
+
+    media_type: str
+    name: str | None
+    size: int
+    data: bytes | None
+
+
+class StoredMessage(Struct):
+    index: int
+    role: Literal["user", "assistant", "tool"]
+    content: str
+    calls: tuple[ToolCall, ...]
+    call_id: str | None
+    failed: bool
+    notice: bool
+    files: list[File]
+
+
+class Conversation(Struct):
+    """`run_id` is its latest run. While that is open it is `busy`, and lacks its messages."""
+
+    conversation: str
+    owner: str | None
+    requester: str | None
+    run_id: str
+    busy: bool
+    messages: list[StoredMessage]
+    next: str | None
+
+
+class UnknownEffect(Struct):
+    """`arguments` is JSON text."""
+
+    run_id: str
+    call_id: str
+    tool: str
+    arguments: str
+
+
+class Erasure(Struct):
+    runs: int
+    conversations: int
+    unknown: list[UnknownEffect]
 
 
 class Agent(Struct):
@@ -227,12 +291,13 @@ class Health(Struct):
     status: Literal["ok"]
 
 
-class Problem(Struct):
+class Problem(Struct, omit_defaults=True):
     type: str
     title: str
     status: int
     detail: str
     code: str
+    run_id: str | None = None
 
 
 encode = msgspec.json.Encoder().encode

@@ -305,3 +305,23 @@ def test_a_calls_latest_progress_and_the_reasoning_are_shown_as_text(site, visit
     expect(steps.last).to_contain_text("Ended")
     expect(steps.filter(has_text="Thinking")).to_contain_text([MARKUP])
     expect(reports).to_have_count(0)
+
+
+def test_an_erased_runs_text_leaves_the_pages_that_show_it(site, visit):
+    ended = site.stopped("A private matter", owner="ann")
+    paused = site.stopped("Pay a private debt", call("pay", payee="a private person"), owner="ann")
+    site.stopped("A public matter", owner="bob")
+    pages = [
+        visit(f"run?id={ended.run_id}"),
+        visit(f"approvals?run={paused.run_id}", has_touch=True, is_mobile=True),
+        visit("runs?status=all", has_touch=True, is_mobile=True),  # where rows stay in place
+    ]
+    for page in pages:
+        expect(page.locator("body")).to_contain_text("private")
+    button(pages[1], "Edit…").click()
+    site.do(site.runtime.erase, "ann", by="desk")
+    for page in pages:
+        expect(page.locator("body")).not_to_contain_text("private")
+    expect(row(pages[2], "A public matter")).to_be_visible()
+    pages[1].reload()
+    assert "private" not in pages[1].evaluate("JSON.stringify([sessionStorage, localStorage])")

@@ -15,6 +15,8 @@ ROUTES = {
     ("POST", "/runs/{run_id}/decisions"): {"approver"},
     ("POST", "/runs/{run_id}/answers"): {"app", "approver"},
     ("POST", "/runs/{run_id}/messages"): {"app"},
+    ("GET", "/conversations/{conversation}"): READERS,
+    ("POST", "/erasures"): {"operator"},
     ("GET", "/approvals"): READERS,
     ("GET", "/agents"): READERS,
     ("POST", "/agents/{name}/cancel"): {"operator"},
@@ -28,16 +30,18 @@ class Target:
 
     def __init__(self, server):
         self.server, self.payee = server, unique()
-        self.run_id, self.call_id = server["app"].paused(self.payee)
+        self.run_id = server["app"].start(f"pay:{self.payee}", conversation=self.payee)
+        self.call_id = server["app"].stopped(self.run_id)["outcome"]["pending"][0]["id"]
 
     def ask(self, caller, method, route, run_id=None, **options):
         body = {
             "runs": {"agent": "clerk", "prompt": "Hi"},
             "decisions": {"decisions": [{"call_id": self.call_id, "approve": True}]},
             "answers": {"answers": [{"call_id": self.call_id, "result": "Hi"}]},
+            "erasures": {"owner": "water", "requester": "nobody"},
             "messages": {"text": "Hi"},
         }.get(route.rpartition("/")[2], {})
-        path = route.format(run_id=run_id or self.run_id, name="clerk")
+        path = route.format(run_id=run_id or self.run_id, name="clerk", conversation=self.payee)
         path += "?until=now" if route.endswith("events") else ""
         return caller.request(method, path, json=body if method == "POST" else None, **options)
 

@@ -1,4 +1,4 @@
-"""`checkrein prune`: delete old runs."""
+"""`checkrein prune`: delete old runs and conversations."""
 
 from typing import Annotated
 
@@ -18,7 +18,7 @@ def prune(
     ],
     store: o.StoreName = None,
 ) -> None:
-    """Delete old, ended runs for good."""
+    """Delete old, ended runs for good, and conversations whose last turn is as old."""
     before = ago("--older-than", older_than)
 
     async def work(store: Database, screen: Screen) -> int:

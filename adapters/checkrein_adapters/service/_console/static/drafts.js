@@ -18,6 +18,10 @@ export function draftOf(key) {
 
 export const dropDraft = (key) => drafts.delete(key);
 
+export function dropDraftsOf(runId) {
+  for (const key of drafts.keys()) if (key.startsWith(`${runId} `)) drafts.delete(key);
+}
+
 export function dropDrafts() {
   drafts.clear();
   remember(NAME, null);

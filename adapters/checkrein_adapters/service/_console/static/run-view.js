@@ -85,6 +85,7 @@ function identity(run) {
     ["Answered by", run.outcome?.agent !== run.agent && run.outcome?.agent],
     ["Owner", run.owner],
     ["Started by", run.requester],
+    ["Conversation", run.conversation],
     ["Started", moment(run.started_at)],
     ["Expires", run.status === "paused" && run.expires_at && moment(run.expires_at)],
     ["Id", h("code", run.run_id)],

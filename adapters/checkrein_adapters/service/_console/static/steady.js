@@ -3,6 +3,7 @@
 
 import { get, runPath } from "./api.js";
 import { fill, h, placeholder, refill } from "./dom.js";
+import { dropDraftsOf } from "./drafts.js";
 import { number } from "./format.js";
 import { poll } from "./poll.js";
 import { isOver } from "./reasons.js";
@@ -46,11 +47,22 @@ export function steadyList(signal, { load, makeRow, empty }) {
     await recheck(gone);
   }
 
-  /** Rows that have left the page, but not the screen, must not go on showing an old state. */
+  /** Rows that have left the page, but not the screen, must show no old state or erased text. */
   function recheck(gone) {
-    const due = gone.filter((row) => !isOver(row.run)).sort((a, b) => a.shownAt - b.shownAt);
-    const ask = async (row) => show(row, await get(runPath(row.run.run_id), signal));
+    const due = gone.filter((row) => !row.isRemoved).sort((a, b) => a.shownAt - b.shownAt);
+    const ask = (row) =>
+      get(runPath(row.run.run_id), signal).then(
+        (run) => show(row, run),
+        (error) => error.status === 404 && blank(row),
+      );
     return Promise.allSettled(due.slice(0, RECHECKS).map(ask));
+  }
+
+  function blank(row) {
+    row.element.style.height = `${row.element.getBoundingClientRect().height}px`;
+    fill(row.element, h("small", "Removed"));
+    Object.assign(row, { run: { run_id: row.run.run_id }, isRemoved: true });
+    dropDraftsOf(row.run.run_id);
   }
 
   function isHeld() {
@@ -76,7 +88,7 @@ export function steadyList(signal, { load, makeRow, empty }) {
   }
 
   function show(row, run) {
-    if (!row || (row.run && isOver(row.run) && !isOver(run))) return; // a late answer
+    if (!row || row.isRemoved || (row.run && isOver(row.run) && !isOver(run))) return; // a late answer
     Object.assign(row, { run, shownAt: performance.now() }).update(run);
   }
 
@@ -104,5 +116,5 @@ function moveFocus(event) {
   ];
   if (!to) return;
   event.preventDefault();
-  to.querySelector("a").focus();
+  to.querySelector("a")?.focus();
 }
