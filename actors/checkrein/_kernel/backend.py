@@ -32,7 +32,7 @@ class Backend:
         loop: Any = token.native_token
         self.new_waiter: Callable[[], Any] = loop.create_future if self.is_asyncio else trio.Event
         """For one task to wait on. A future is a tenth of the size of an asyncio event."""
-        self.new_scope = token.backend_class.create_cancel_scope
+        self.new_scope = type(token.backend_class.create_cancel_scope())
         self.checkpoint = token.backend_class.checkpoint
         self.cancelled = token.backend_class.cancelled_exception_class()
         self.clock: Callable[[], float] = token.backend_class.current_time

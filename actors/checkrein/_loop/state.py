@@ -129,8 +129,8 @@ class Ending(Struct, frozen=True, gc=False):
         return self.reason in PAUSES
 
 
-class State(Struct):
-    """What is rarely filled is a tuple: an empty one is shared, and so costs a run nothing."""
+class State(Struct, gc=False):
+    """Plain data, with no cycles. What is rarely filled is a tuple, as an empty one is shared."""
 
     run_id: str
     agent: str

@@ -84,6 +84,7 @@ class RunActor(Actor[p.RunMessage]):
         "machine",
         "observers",
         "outcome",
+        "owner",
         "plan",
         "stop",
     )
@@ -103,7 +104,7 @@ class RunActor(Actor[p.RunMessage]):
         self.host, self.kernel, self.agent, self.deps = host, host.kernel, agent, deps
         self.machine, self.plan, self.cursor, self.stop = machine, machine.plan, cursor, stop
         state, seconds = machine.state, machine.state.budget.seconds
-        self.id = state.run_id
+        self.id, self.owner = state.run_id, state.owner
         self.deadline = math.inf if seconds is None else machine.clock + seconds - state.seconds
         self.outcome: Outcome[Any] | None = None
         self._awaited = 1
@@ -243,10 +244,6 @@ class RunActor(Actor[p.RunMessage]):
     def run_id(self) -> str:
         """For a sub-agent, that of its root."""
         return self.machine.state.run_id
-
-    @property
-    def owner(self) -> str | None:
-        return self.machine.state.owner
 
     @property
     def store(self) -> Store:

@@ -57,10 +57,10 @@ class ModelCaller(Worker[p.CallModel | p.BackOff]):
             queue.served(ticket, reply)
         except BaseException:
             ticket.leave()
-            ticket.refusal = None  # its traceback leads back here
             raise
         finally:
             hearing.close()
+            ticket.refusal = None  # its traceback leads back here
         if action.reasoning is not None:
             action.show_reasoning()
         if reply.text and not action.shown and run.is_watched:

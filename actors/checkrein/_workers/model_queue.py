@@ -36,7 +36,7 @@ def new_queue(model: Model) -> "ModelQueue":
     return QUEUES.setdefault(id(model), queue)
 
 
-class Ticket(Struct, eq=False):
+class Ticket(Struct, eq=False, gc=False):
     """One attempt's place in the queue, or among the calls in flight."""
 
     queue: "ModelQueue"
