@@ -101,11 +101,16 @@ class ChildActor(RunActor):
         return super()._gather(own, variables, self.parent.observers)
 
     @property
+    def is_watched(self) -> bool:
+        """After a hand-off its text is the run's. Any other child's is only a tool's result."""
+        return self._has_conversation and self.parent.is_watched
+
+    @property
     def is_tree_watched(self) -> bool:
         return self.parent.is_tree_watched
 
     def _publish(self, event: Event) -> None:
-        if type(event) is not TextDelta:
+        if type(event) is not TextDelta or self.is_watched:
             self._live.append(event)
 
     def _step(self, message: p.RunMessage, now: float) -> None:

@@ -15,6 +15,7 @@ from checkrein import (
     Runtime,
     StopReason,
     Wait,
+    events,
     hooks,
 )
 from checkrein.models import ModelError, Reply
@@ -172,3 +173,17 @@ async def test_a_stored_conversation_keeps_the_hand_off_and_the_answer_to_its_qu
         assert (await run.wait()).agent == "billing"
         kept = said(await runtime.messages("c", owner="ann"))
     assert kept == ["Hello", "Hi", "Find it", "billing", HANDED, "ask", "7", "Found"]
+
+
+@pytest.mark.parametrize("handoff", [True, False])
+async def test_only_a_child_that_has_the_conversation_streams_its_text(handoff):
+    child = billing([f"Call {PHONE} about the second charge."])
+    script = [call("billing", task="help"), "ok"]
+    agent = make(script, child.as_tool(handoff=handoff), hooks=[hooks.redact(hooks.PHONES)])
+    async with Runtime() as runtime:
+        run = await runtime.start(agent, "go")
+        async with run.events() as live:
+            inner = [e.event async for e in live if isinstance(e, events.SubAgentEvent)]
+    pieces = [event.text for event in inner if isinstance(event, events.TextDelta)]
+    assert "".join(pieces) == ("Call [redacted-1] about the second charge." if handoff else "")
+    assert len(pieces) != 1

@@ -26,7 +26,7 @@ export function timeline(tail) {
     for (const event of events) {
       if (origin === null) fill(list);
       origin ??= event.at;
-      if (event.type === "model_called" || event.type === "text_delta") streamed(event);
+      if (event.type === "model_called" || innermost(event).type === "text_delta") streamed(event);
       else if (event.type === "reasoning_delta") reasoned(event);
       else if (innermost(event).type === "tool_progress") progressed(event);
       else append(event);
@@ -39,7 +39,7 @@ export function timeline(tail) {
   }
 
   function append(event) {
-    if (CLOSES_A_REPLY.has(event.type)) closeReply();
+    if (CLOSES_A_REPLY.has(innermost(event).type)) closeReply();
     closeProgress(event);
     const entry = describe(event, last);
     if (!entry) return;
@@ -56,7 +56,7 @@ export function timeline(tail) {
       reply = { element, content, text: "" };
       list.append(element);
     }
-    reply.text = (reply.text + (event.text ?? "")).slice(-STREAMED_CHARS);
+    reply.text = (reply.text + (innermost(event).text ?? "")).slice(-STREAMED_CHARS);
     fill(reply.content, reply.text || h("span.quiet", "Waiting for its reply"));
   }
 
