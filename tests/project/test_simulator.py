@@ -97,8 +97,8 @@ def test_each_guarantee_has_a_break():
         ("_loop.ending", "m.persisted = problem is None", "m.persisted = m.no_such_field"),
         (
             "_api.runtime",
-            "return Run(run)\n\n    async def enqueue",
-            "1 / 0\n\n    async def enqueue",
+            "if start.conversation is None:\n            return Run(",
+            "if 1 / 0:\n            return Run(",
         ),
     ],
     ids=["as an internal error", "in its caller"],

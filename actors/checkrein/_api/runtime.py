@@ -1,39 +1,33 @@
 """`Runtime`: the host of many runs."""
 
-import contextvars
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from types import MappingProxyType, TracebackType
 from typing import Any, Literal, Self, Unpack, overload
 
 import anyio
-import msgspec
 
 from checkrein._agent import Agent, require_id, require_type
-from checkrein._api import conversations, erasure, mapping, records, starting
+from checkrein._api import claiming, conversations, erasure, mapping, records, starting
 from checkrein._api.handle import Run, cancel_message, require_prompt
 from checkrein._api.starting import StartOptions
-from checkrein._host import answering, telling
-from checkrein._host.claims import Claim, Wake
+from checkrein._host import telling
 from checkrein._host.directory import AgentDirectory, AgentFor
 from checkrein._host.host import Host
 from checkrein._host.supervisor import Shutdown, Supervisor
 from checkrein._kernel.kernel import Kernel
-from checkrein._kernel.mailbox import Promise
-from checkrein._loop import arguments, checkpoint
-from checkrein._loop import protocol as p
+from checkrein._loop import checkpoint
 from checkrein._outcome import Outcome, Output
 from checkrein._run.actor import RunActor
-from checkrein._tools.rendering import Rendering, render
 from checkrein._vocabulary.budget import SpendLimit, require_amount
-from checkrein._vocabulary.conversation import Message, sorted_files
+from checkrein._vocabulary.conversation import Message
 from checkrein._vocabulary.decisions import Approve, Decline, require_name
-from checkrein._vocabulary.errors import NotResumable, Overloaded, UnknownRun
-from checkrein._vocabulary.waiting import Answer, Received, Wait
+from checkrein._vocabulary.errors import UnknownRun
+from checkrein._vocabulary.waiting import Answer
 from checkrein._workers.waiting import timely
 from checkrein.observers import Observer
-from checkrein.stores import Erasure, MemoryStore, Store, StoreError
+from checkrein.stores import Erasure, MemoryStore, Store
 
 _WEEK = 7 * 24 * 3600
 
@@ -288,15 +282,7 @@ class Runtime:
         `owner` must be the run's. An answer waits up to 10 seconds for the run to pause.
         """
         require_type("run_id", run_id, str)
-        host = self._host
-        verdicts = tuple(_own_copy(each) for each in decisions if not isinstance(each, Answer))
-        answers = tuple([await _rendered(each) for each in decisions if isinstance(each, Answer)])
-        wanted = p.Resume(verdicts, answers)
-        claim = Claim(run_id, wanted, None, owner, deps, contextvars.copy_context())
-        attempt, ids = partial(_claimed, host, claim), {answer.call_id for answer in answers}
-        run = await (answering.once_paused(host, claim, ids, attempt) if ids else attempt())
-        await run.let_go()
-        return Run(run)
+        return Run(await claiming.resume(self._host, run_id, decisions, owner, deps))
 
     async def enqueue_answers(
         self, run_id: str, *answers: Answer, owner: str | None = None
@@ -310,10 +296,7 @@ class Runtime:
             require_type("Each answer", answer, Answer)
         if not (host := self._host).is_shared:
             raise ValueError("enqueue_answers needs a Runtime with a store")
-        wanted = p.Resume((), tuple([await _rendered(answer) for answer in answers]))
-        claim = Claim(run_id, wanted, None, owner, for_queue=True)
-        ids = {answer.call_id for answer in answers}
-        await answering.once_paused(host, claim, ids, partial(_claimed, host, claim))
+        await claiming.enqueue_answers(host, run_id, answers, owner)
 
     async def recover(self, *run_ids: str, deps: object = None) -> list[Run[Any]]:
         """Take over the runs of lost hosts, and those whose timer is due: all, or just those named.
@@ -323,36 +306,9 @@ class Runtime:
         """
         for run_id in run_ids:
             require_type("run_id", run_id, str)
-        taken, after = await self._recover(run_ids, deps), ""
-        while not run_ids and (page := await timely(self._store.orphans(after, 100))):
-            taken, after = taken + await self._recover(page, deps), page[-1]
-        seen = {run.id for run in taken}
-        due = [] if run_ids else [run_id for run_id in await self._due() if run_id not in seen]
-        for first in range(0, len(due), 100):
-            taken += await self._recover(due[first : first + 100], deps, Wake())
-        return taken
-
-    async def _due(self) -> list[str]:
-        """The paused runs whose time has come, be it a timer's or their expiry."""
-        now, limit = self._host.now(), 100
-        while len(listed := await timely(self._store.expiring(limit))) == limit:
-            if listed[-1][0] > now:
-                break
-            limit *= 10
-        return [run_id for at, run_id in listed if at <= now]
-
-    async def _recover(
-        self, run_ids: Sequence[str], deps: object, wanted: Wake | None = None
-    ) -> list[Run[Any]]:
-        gate, variables = self._host.gate, contextvars.copy_context()
-        answers = [Promise[RunActor]() for _ in run_ids]
-        for run_id, answer in zip(run_ids, answers, strict=True):
-            gate.post(Claim(run_id, wanted, answer, None, deps, variables))
-        taken: list[Run[Any]] = []
-        for answer in answers:
-            with suppress(NotResumable, Overloaded, StoreError):
-                taken.append(Run(await answer.take()))
-        return taken
+        if run_ids:
+            return list(map(Run, await claiming.recover(self._host, run_ids, deps)))
+        return list(map(Run, await claiming.recover_all(self._host, deps)))
 
     async def cancel(
         self,
@@ -368,24 +324,8 @@ class Runtime:
         host. That host hears within a second, and records no new effect once this has returned.
         """
         require_type("run_id", run_id, str)
-        host, cancel = self._host, cancel_message(by, reason, finish)
-        if (live := host.supervisor.live(run_id)) is not None and not live.is_parked:
-            live.cancel(cancel)
-            return Run(live)
-        answer: Promise[RunActor] = Promise()
-        host.gate.post(Claim(run_id, cancel, answer, variables=contextvars.copy_context()))
-        try:
-            run = await answer.take()
-        except NotResumable as refusal:
-            if refusal.why == "unknown":
-                raise UnknownRun(str(refusal)) from None
-            if refusal.why == "incompatible":
-                raise
-            if refusal.why == "claimed":
-                await self._give_holder_a_second(run_id)
-            return None
-        await run.wait()  # it was not running, so there is little to do but write its record
-        return Run(run)
+        run = await claiming.cancel(self._host, run_id, cancel_message(by, reason, finish))
+        return None if run is None else Run(run)
 
     async def tell(self, run_id: str, text: str) -> None:
         """As `Run.tell`, by id, for a run on any host that shares the store."""
@@ -468,11 +408,6 @@ class Runtime:
             for run in supervisor.runs():
                 await run.wait()
 
-    async def _give_holder_a_second(self, run_id: str) -> None:
-        with anyio.move_on_after(1):
-            while (run := await self._store.load(run_id)) and run.record.status == "running":
-                await anyio.sleep(0.05)
-
     @property
     def _host(self) -> Host:
         if self._open_host is None:
@@ -480,41 +415,5 @@ class Runtime:
         return self._open_host
 
 
-async def _claimed(host: Host, claim: Claim) -> RunActor:
-    answer: Promise[RunActor] = Promise()
-    host.gate.post(msgspec.structs.replace(claim, answer=answer))
-    try:
-        return await answer.take()
-    except anyio.get_cancelled_exc_class():  # the decisions stand, even with nobody waiting
-        if not claim.for_queue:
-            host.kernel.spawn(partial(_let_go, answer))
-        raise
-
-
-async def _rendered(answer: Answer) -> Received:
-    result = render(answer.result) or await Rendering(answer.result, bool)
-    if isinstance(result, Wait):
-        raise TypeError("An answer cannot be another Wait")
-    text, is_json, files = result
-    return Received(answer.call_id, text, answer.by, is_json, *sorted_files(files))
-
-
-async def _let_go(answer: Promise[RunActor]) -> None:
-    with suppress(Exception):
-        (await answer.take()).admit()
-
-
 def _is_under_way(run: RunActor) -> bool:
     return run.outcome is None and not run.is_parked
-
-
-def _own_copy(decision: Approve | Decline) -> Approve | Decline:
-    """Edited arguments as JSON within the limits, which the caller can no longer change."""
-    if not isinstance(decision, Approve | Decline):
-        raise TypeError(
-            f"resume takes an Approve or a Decline, or an Answer, not {type(decision).__name__}"
-        )
-    if isinstance(decision, Decline) or decision.arguments is None:
-        return decision
-    copy = arguments.parse(arguments.as_text(decision.arguments))
-    return msgspec.structs.replace(decision, arguments=copy)
