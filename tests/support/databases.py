@@ -3,7 +3,9 @@
 import os
 import secrets
 import sqlite3
+import subprocess
 from contextlib import closing, contextmanager
+from pathlib import Path
 from urllib.parse import quote
 
 import psycopg
@@ -76,3 +78,14 @@ def sql(address, statement, *parameters):
         else:
             cursor = connection.execute(statement, parameters)
         return cursor.fetchall() if cursor.description else []
+
+
+def everything(address):
+    """SQLite's files, or PostgreSQL's tables.
+
+    Another process reads the files, since closing one would drop this process's locks on it.
+    """
+    if not is_postgres(address):
+        return subprocess.check_output(["cat", *Path(address).parent.iterdir()])
+    names = "ledger runs parts effects tells accounts holds conversations erased leases meta"
+    return repr([sql(address, f"SELECT * FROM checkrein_{n}") for n in names.split()]).encode()

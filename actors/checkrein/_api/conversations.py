@@ -11,6 +11,7 @@ import anyio
 from msgspec.structs import replace
 
 from checkrein._agent import Agent
+from checkrein._api.starting import Refused
 from checkrein._host import loading
 from checkrein._host.claims import Claim
 from checkrein._host.host import Host
@@ -63,7 +64,7 @@ async def take_turn(
         start = replace(start, history=tuple(earlier), is_clean=is_clean)
     try:
         return await begin(start, conversation)
-    except RunExists:
+    except (RunExists, Refused):
         found = await find(parts=False)
         if found is None and conversation.revision:
             raise StoreError(f"Conversation {name!r} was removed as the run was starting") from None
@@ -75,13 +76,15 @@ async def take_turn(
 
 
 async def _when_free(
-    host: Host, name: str, find: Callable[[], Awaitable[StoredConversation | None]], deps: object
+    host: Host, name: str, find: Callable[..., Awaitable[StoredConversation | None]], deps: object
 ) -> StoredConversation | None:
     may_wait = for_a_while()
     while (found := await find()) is not None and found.is_busy:
-        if not (may_wait(0) and await _is_ending(host, found.run_id, deps)):
-            raise ConversationBusy(name, found.run_id)
-        await anyio.sleep(0.02)
+        while found is not None and found.is_busy:  # its parts are read again only once it is free
+            if not (may_wait(0) and await _is_ending(host, found.run_id, deps)):
+                raise ConversationBusy(name, found.run_id)
+            await anyio.sleep(0.02)
+            found = await find(parts=False)
     return found
 
 

@@ -220,7 +220,7 @@ class Runtime:
         if not (agent.durable and host.is_shared):
             raise ValueError("enqueue needs a Runtime with a store, and Agent(durable=True)")
         await starting.require_free(host, state.run_id)
-        store = partial(starting.enqueue, host, agent, state)
+        store = partial(starting.enqueue, host, agent, state, options.get("run_id") is not None)
         if start.conversation is None:
             await store(start)
         else:

@@ -3,6 +3,7 @@
 import contextvars
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, TypedDict
 
 from checkrein._agent import Agent, require_id, require_type
@@ -27,6 +28,10 @@ from checkrein._vocabulary.reasons import StopReason
 from checkrein._workers.delivery import Delivery
 from checkrein._workers.waiting import for_a_while, patiently, timely
 from checkrein.stores import StoreError
+
+
+class Refused(StoreError):
+    """The store would not create a run whose id nobody else can have."""
 
 
 class StartOptions(TypedDict, total=False):
@@ -119,8 +124,8 @@ async def launch(
         except BaseException:
             run.cancel(CALLER_LEFT)
             raise
-        if run.cursor.collided:  # another host was quicker
-            raise taken(run.id)
+        if run.cursor.collided:
+            raise await _refusal(host, run.id, is_named)
         if run.outcome and run.outcome.reason is StopReason.CRASHED and not run.cursor.is_stored:
             raise StoreError(f"Run {run.id} was not started. {run.outcome.detail}")
     return run
@@ -130,6 +135,7 @@ async def enqueue(
     host: Host,
     agent: Agent[Any],
     state: State,
+    is_named: bool,
     start: Start,
     conversation: Conversation | None = None,
 ) -> None:
@@ -139,9 +145,20 @@ async def enqueue(
     machine = new_machine(state, plan, 0, now, host.patience, True, writes)
     delivery = Delivery(host.store, await queueing.write_for(machine, start))
     if not (await patiently(lambda: timely(delivery.attempt()), for_a_while())).accepted:
-        raise taken(state.run_id)
+        raise await _refusal(host, state.run_id, is_named)
     host.agents.keep(state.run_id, agent)
 
 
 def taken(run_id: str) -> RunExists:
     return RunExists(f"There is a run {run_id!r} already")
+
+
+async def _refusal(host: Host, run_id: str, is_named: bool) -> Exception:
+    """The store does not say why it would not create the run."""
+    erased = "an erasure of its owner's data came after it began, by the hosts' clocks"
+    if not is_named:
+        return Refused(f"Run {run_id} was not started: {erased}")
+    with suppress(Exception):
+        if await timely(host.store.load(run_id)) is None:
+            return RunExists(f"There was a run {run_id!r}, which is erased, or {erased}")
+    return taken(run_id)

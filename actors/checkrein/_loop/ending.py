@@ -76,7 +76,7 @@ def lose(m: Machine) -> None:
     if not (m.persisted or m.delivered or m.is_detached):
         m.custody, m.state.ending = CUSTODY[m.custody]["lose"], None
         writes.lose(m)
-        detail = "Another host has taken the run over; Runtime.outcome will say how it ends"
+        detail = "Another host has taken the run over, or it was erased; see Runtime.outcome"
         stop(m, StopReason.CRASHED, detail, finish="nothing")
 
 

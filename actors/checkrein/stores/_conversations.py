@@ -26,7 +26,7 @@ class Conversations:
         if (found := self._all.get((name, owner))) is None:
             return None
         state = found.revision, found.run_id, found.is_busy, found.requesters[0]
-        return StoredConversation(*state, dict(found.parts) if parts else {})
+        return StoredConversation(*state, dict(found.parts) if parts else {}, (*found.requesters,))
 
     def take(self, record: RunRecord, labels: Labels, follows: int) -> bool:
         """Say whether the run may be created."""

@@ -109,6 +109,8 @@ class StoredConversation(Struct, frozen=True):
     requester: str | None
     """That of its first run."""
     parts: dict[str, bytes] = {}
+    requesters: tuple[str | None, ...] = ()
+    """Those of all its runs, each once, from the first on."""
 
 
 class RunCount(Struct, frozen=True, gc=False):

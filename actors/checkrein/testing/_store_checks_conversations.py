@@ -105,6 +105,8 @@ async def erasing_a_requester_takes_their_conversations_whole(store: Store) -> N
     await store.write([_begin("b", revision, conversation=_CHAT, requester="sam"), _end("b")])
     await store.write([_begin("c", conversation="kim's", requester="kim")])
     await store.write([_begin("d", requester="sam"), _begin("e", 0, "bob", requester="sam")])
+    found = await store.conversation(_CHAT, "ann", parts=False)
+    expect(found and found.requesters, ("kim", "sam"), "the requesters of a conversation")
     erased = await store.erase("ann", "sam", by="sam", at=150.0)
     expect((erased.runs, erased.conversations), (3, 1), "what an erasure reports")
     expect([run.run_id for run in await store.runs()], ["e", "c"], "the runs that are left")

@@ -102,9 +102,9 @@ def read(
     if (own := next((row for row in found if row[0] is not None), None)) is None:
         return None
     revision, run_id, is_busy, requesters, _, _ = own
-    requester = unescape(msgspec.json.decode(requesters)[0])
+    people = tuple(map(unescape, msgspec.json.decode(requesters)))
     kept = {unescape(row[4]): row[5] for row in found if row is not own}
-    return StoredConversation(revision, unescape(run_id), bool(is_busy), requester, kept)
+    return StoredConversation(revision, unescape(run_id), bool(is_busy), people[0], kept, people)
 
 
 def remove(holders: Sequence[str], connection: Connection) -> None:

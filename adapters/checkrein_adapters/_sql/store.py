@@ -53,6 +53,8 @@ class SQLStore(Store):
         self._writer = lane(self._committer.serve, limits.HUNG_SECONDS, limits.BATCH_CALLS)
         self._readers = [lane(_serve_read, limits.HUNG_READ_SECONDS) for _ in range(2)]
         self._chores = lane(_serve_chore, limits.HUNG_READ_SECONDS)
+        self._unreported: dict[tuple[str, str | None], list[Erasure]] = {}
+        """What an `erase` had removed before it raised, for the next to report."""
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self._name}>"
@@ -109,17 +111,14 @@ class SQLStore(Store):
         await self._change(partial(erasure.begin, owner, requester, by, at))
         run_ids = await self._read(partial(erasure.list_runs, owner, requester))
         names = await self._read(partial(erasure.list_conversations, owner, requester))
-        pages = [
-            await self._change(partial(remove, owner, found[first : first + limits.PRUNED_RUNS]))
-            for remove, found in (
-                (erasure.remove_conversations, names),
-                (erasure.remove_runs, run_ids),
-            )
-            for first in range(0, len(found), limits.PRUNED_RUNS)
-        ]
+        for remove, found in (erasure.remove_conversations, names), (erasure.remove_runs, run_ids):
+            for first in range(0, len(found), limits.PRUNED_RUNS):
+                keys = found[first : first + limits.PRUNED_RUNS]
+                page = await self._change(partial(remove, owner, keys))
+                self._unreported.setdefault((owner, requester), []).append(page)
         await self._in_pages(pruning.left_with_text, pruning.blank)
         await self._chores.call(lambda _, connection: connection.scrub(), patient=True)
-        return erasure.total(pages)
+        return erasure.total(self._unreported.pop((owner, requester), []))
 
     async def runs(
         self,

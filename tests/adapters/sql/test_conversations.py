@@ -4,16 +4,17 @@ import json
 import random
 import time
 from contextlib import aclosing
-from pathlib import Path
 
 import anyio
 import pytest
 
 from checkrein import Agent, ConversationBusy, Image, Runtime, SpendLimit
 from checkrein.models import Price
+from checkrein.stores import StoreUnavailable
 from checkrein.testing import ScriptedModel, call
 from support import approve_all, make, probe
 from support.databases import (  # noqa: F401
+    everything,
     is_postgres,
     open_store,
     postgres_url,
@@ -23,7 +24,6 @@ from support.databases import (  # noqa: F401
 
 pytestmark = pytest.mark.anyio
 KEY = "sixteen bytes or more"
-TABLES = "ledger runs parts effects tells accounts holds conversations erased leases meta"
 
 
 @pytest.fixture
@@ -31,14 +31,6 @@ async def store(store_address):  # noqa: F811
     async with aclosing(open_store(store_address, key=KEY)) as opened:
         opened.address = store_address
         yield opened
-
-
-def everything(address):
-    """SQLite's files, or PostgreSQL's tables."""
-    if not is_postgres(address):
-        return b"".join(path.read_bytes() for path in Path(address).parent.iterdir())
-    tables = [sql(address, f"SELECT * FROM checkrein_{table}") for table in TABLES.split()]
-    return repr(tables).encode()
 
 
 def paying(**options):
@@ -161,5 +153,20 @@ async def test_the_record_of_an_erasure_is_pruned_in_its_time_and_the_fence_stay
             await store.prune(before)
             found = await store.verify()
             assert (found.problems, found.records) == ([], records)
-        with pytest.raises(ValueError, match="once"):
+        with pytest.raises(ValueError, match="'once', which is erased"):
             await runtime.start(make(["ok"]), "go", run_id="once")
+
+
+async def test_an_erasure_that_fails_at_its_end_leaves_its_report_to_the_next(store, monkeypatch):
+    def fail(*_):
+        raise StoreUnavailable("down")
+
+    pay = probe("pay", effect=True, raises=OSError("lost"))
+    async with Runtime(store=store) as runtime:
+        await runtime.run(make([call("pay", n=2)], pay), "go", owner="ann")
+        with monkeypatch.context() as patch, pytest.raises(StoreUnavailable):
+            patch.setattr("checkrein_adapters._sql.pruning.left_with_text", fail)
+            await runtime.erase("ann", by="dpo")
+        second, third = [await runtime.erase("ann", by="dpo") for _ in range(2)]
+    assert (second.runs, [effect.arguments for effect in second.unknown]) == (1, ['{"n":2}'])
+    assert (third.runs, third.unknown) == (0, [])

@@ -143,6 +143,24 @@ async def test_the_turn_after_a_cancel_waits_for_the_effect_and_learns_of_it(new
     assert said(outcome.messages) == ["pay", "pay", "paid", "well?", "ok"]
 
 
+async def test_a_start_that_waits_does_not_read_the_messages_again_and_again():
+    reads = []
+
+    class Reading(MemoryStore):
+        async def conversation(self, name, owner, *, parts=True):
+            reads.append(parts)
+            return await super().conversation(name, owner, parts=parts)
+
+    agent = chat(probe("pay", effect=True, takes=3))
+    async with Runtime(store=Reading()) as runtime:
+        run = await runtime.start(agent, "pay", conversation="c")
+        await anyio.sleep(1)
+        run.cancel()
+        reads.clear()
+        await runtime.run(agent, "thanks", conversation="c")
+    assert reads.count(True) == 2 < len(reads)
+
+
 async def test_start_waits_for_its_own_hosts_unsaved_ending():
     async def before(operation, _):
         if operation == "ended" and anyio.current_time() < began + 4:

@@ -3,7 +3,7 @@
 import anyio
 import pytest
 
-from checkrein import NotResumable, RunExists, Runtime, Store, UnknownRun, hooks
+from checkrein import NotResumable, Runtime, Store, UnknownRun, hooks
 from checkrein.stores import MemoryStore, StoreError
 from checkrein.testing import call
 from support import VIRTUAL, approve_all, make, probe
@@ -75,7 +75,8 @@ async def test_a_host_that_was_cut_off_cannot_bring_a_run_back(durable, is_store
     async def run():
         try:
             outcomes.append((await away.run(agent, "go", owner="ann")).reason)
-        except RunExists:
+        except StoreError as error:
+            assert "was not started: an erasure" in str(error)
             outcomes.append("crashed")
 
     async with Runtime(store=link) as away, Runtime(store=store) as here:
@@ -88,6 +89,45 @@ async def test_a_host_that_was_cut_off_cannot_bring_a_run_back(durable, is_store
             link.cut = False
         await anyio.sleep(30)
     assert (outcomes, pay.began, await store.runs()) == (["crashed"], [], [])
+
+
+@pytest.mark.parametrize("is_here", [False, True])
+async def test_a_colleagues_run_in_their_conversation_is_cancelled_first(is_here):
+    store, pay = MemoryStore(), probe("pay", effect=True, takes=1.5)
+    chat = {"owner": "ann", "conversation": "c"}
+    async with Runtime(store=store) as here, Runtime(store=store) as away:
+        await here.run(make(["ok"]), "go", requester="sam", **chat)
+        agent = make(lambda _: call("pay"), pay)
+        run = await (here if is_here else away).start(agent, "go", requester="kim", **chat)
+        await anyio.sleep(1)
+        erased = await here.erase("ann", "sam", by="dpo")
+        assert ((await run.wait()).reason, erased.runs, erased.unknown) == ("cancelled", 2, [])
+
+
+async def test_a_run_that_begins_during_the_erasure_and_goes_with_it_is_stopped():
+    class Slow(MemoryStore):
+        async def erase(self, *args, **kwargs):
+            await anyio.sleep(0.02)
+            return await super().erase(*args, **kwargs)
+
+    look = probe("look", takes=0.02)
+    agent = make([call("look", n=1), call("look", n=2), "ok"], look)
+    async with Runtime(store=Slow()) as runtime, anyio.create_task_group() as group:
+        group.start_soon(lambda: runtime.erase("ann", by="dpo"))
+        await anyio.sleep(0.01)
+        outcome = await runtime.run(agent, "go", owner="ann")
+    assert (look.began, outcome.reason) == ([1], "crashed")
+    assert "erased" in outcome.detail
+
+
+async def test_a_cancel_that_the_store_fails_does_not_stop_the_erasure():
+    class Flaky(MemoryStore):
+        async def claim(self, *args):
+            raise OSError("reset")
+
+    async with Runtime(store=Flaky()) as runtime:
+        await runtime.run(make([call("pay")], probe("pay", approval=True)), "go", owner="ann")
+        assert (await runtime.erase("ann", by="dpo")).runs == 1
 
 
 async def test_a_store_that_cannot_erase_says_so_before_any_run_is_cancelled():
