@@ -33,6 +33,9 @@ EVERYTHING = {
     "input beside an approval",
     "timer runs out",
     "answer after a hand-off",
+    "conversation busy",
+    "later turn",
+    *(f"erasure of a run that is {status}" for status in ("running", "paused", "ended")),
 }
 
 
@@ -87,6 +90,8 @@ def test_each_guarantee_has_a_break():
         "waits",
         "hand-offs",
         "pace",
+        "conversations",
+        "erasure",
     }
     assert {fault.guarantee for fault in BREAKS} == guarantees
 

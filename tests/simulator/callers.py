@@ -7,16 +7,18 @@ from msgspec.structs import replace
 import checkrein
 from checkrein import (
     Approve,
+    ConversationBusy,
     Decline,
     Image,
     NotResumable,
     NotRunning,
     Overloaded,
     PendingCall,
+    RunExists,
     UnknownRun,
 )
 from checkrein.stores import StoreError
-from simulator import agents, crowd
+from simulator import agents, crowd, erasure
 from simulator.facts import NEVER, Answer, Cancel
 from simulator.scenario import OWNERS
 from simulator.world import OPENING
@@ -40,14 +42,16 @@ async def start(world, host, job):
     own = [other for other in world.jobs.values() if other.plan.owner == owner]
     over = [stretch.outcome for other in own for stretch in other.stretches.values()]
     over = [outcome for outcome in over if outcome and not outcome.pending]
-    history = over[-1].messages if over and world.has("history") else ()
+    is_copied = over and world.has("history") and not world.has("erasure")
+    history = over[-1].messages if is_copied and not job.plan.conversation else ()
     run_id = f"run-{job.plan.name}" if world.chance(0.4) else None
-    options = {"history": history, "owner": owner, "requester": "asker", "run_id": run_id}
+    options = {"history": history, "owner": owner, "run_id": run_id}
+    options |= {"requester": job.plan.requester, "conversation": job.plan.conversation}
     options["images"] = [_PICTURE] * 2 if world.has("images") else []
     prompt, job.began = world.text(f"Go, {job.plan.name}", job.plan), world.now()
     OPENING.set(job.began)
     world.say("start", job.plan.name)
-    with suppress(Overloaded, *_STORE_ERRORS):
+    try:
         if world.has("enqueue") and world.store and job.plan.durable:
             await host.runtime.enqueue(agent, prompt, **options)
             host.knows.add(job)
@@ -58,6 +62,16 @@ async def start(world, host, job):
             host.knows.add(job)
             job.run_id = run.id
             _opened(world, host, job, run)
+    except ConversationBusy as busy:
+        world.say(job.plan.name, "must wait for", busy.run_id[:6])
+        world.counts["conversation busy"] += 1
+        wait = world.rng.choice((0.02, 0.1, 0.4)) + world.loop.now / 2
+        some_host(world).call(start, job, after=wait)
+    except (Overloaded, *_STORE_ERRORS) as error:
+        world.say("start raises", type(error).__name__)
+    except RunExists:
+        if not (run_id and erasure.may_refuse(world, job)):
+            raise
 
 
 def _opened(world, host, job, run):
@@ -100,6 +114,8 @@ async def watch(world, host, job, stretch):
     world.counts[f"reason {outcome.reason}"] += 1
     world.say(f"{job.plan.name}: OUTCOME", outcome)
     if outcome.pending:
+        if world.has("erasure") and world.erasure is None and world.chance(0.5):
+            some_host(world).call(erase)
         for _ in range(world.rng.choice((1, 1, 2, 3))):
             wait = world.rng.choice((0, 0, 0.01, 0.12)) + SLOW * world.has("slow_people")
             some_host(world).call(decide, job, outcome.pending, after=wait)
@@ -126,7 +142,7 @@ async def decide(world, host, job, pending):
     if len({call.kind for call in pending}) > 1:
         world.counts["input beside an approval"] += 1
     chosen = pending if calm or world.chance(0.8) else [world.rng.choice(pending)]
-    owner = job.plan.owner
+    owner, asker = job.plan.owner, job.plan.requester
     (other,) = set(OWNERS) - {owner}
     by, roles, entitled, is_amiss = "sam", (agents.role(owner),), True, False
     if not calm and world.chance(0.2):
@@ -134,7 +150,7 @@ async def decide(world, host, job, pending):
         if world.has("waits") and world.chance(0.4):  # it counts only if the call has moved on
             chosen, is_amiss = [_as_the_other_kind(call) for call in chosen], True
         elif is_ruled and world.has("approver_rules") and world.chance(0.8):
-            outsiders = ("eve", (agents.role(other),)), ("asker", roles), ("off-duty", roles)
+            outsiders = ("eve", (agents.role(other),)), (asker, roles), ("off-duty", roles)
             (by, roles), entitled = world.rng.choice(outsiders), False
         else:
             owner, entitled = other, False
@@ -234,7 +250,7 @@ async def settle(world, host, job, effects):
         if not applied:
             runs[-1].cleared = min(runs[-1].cleared, world.now())
         world.say("settle", effect.call_id, applied)
-        with suppress(*_STORE_ERRORS):
+        with suppress(*_STORE_ERRORS, *[UnknownRun] * world.has("erasure")):
             await host.runtime.settle(job.run_id, effect.call_id, applied=applied, by="sam")
 
 
@@ -277,6 +293,22 @@ async def cancel_by_id(world, host, job):
         await host.runtime.cancel(job.run_id, by="kim", reason=world.text("stop"), finish=finish)
         fact.returned = world.now()
         world.say("Runtime.cancel returns")
+
+
+async def erase(world, host):
+    request = erasure.ask(world, host)
+    OPENING.set(asked := request.latest)
+    world.say("erase", request.owner, request.requester)
+    try:
+        await host.runtime.erase(request.owner, request.requester, by="dpo")
+    except _STORE_ERRORS as error:
+        world.say("erase raises", type(error).__name__)
+        some_host(world).call(erase, after=0.2)
+    else:
+        world.say("erase returns")
+        if request.returned == NEVER:
+            request.host, request.asked = host, asked
+            request.returned, request.stored = world.now(), world.dump()
 
 
 async def tell(world, host, job, stretch):

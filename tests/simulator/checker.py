@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from checkrein import events
 from simulator import (
+    checks_of_conversations,
     checks_of_effects,
+    checks_of_erasure,
     checks_of_handoffs,
     checks_of_pace,
     checks_of_privacy,
@@ -101,7 +103,9 @@ def first_cause(world, job):
         if outcome is None or (outcome.reason == "crashed" and not outcome.persisted):
             continue
         first = min((cancel.asked for cancel in job.cancels), default=NEVER)
-        is_unread = world.has("thin_slices") and (  # the veto's reason was still being redacted
+        redacts = world.has("redaction") or stretch.host.release.redacts_more
+        is_slow = redacts and world.has("thin_slices")
+        is_unread = is_slow and (  # the veto's reason was still being redacted
             stretch.vetoed.time == first.time
             or stretch.host.was_frozen(stretch.vetoed.time, first.time)
         )
@@ -219,6 +223,14 @@ _OF_EACH_RUN = (
     ("waits", checks_of_waits.timers_are_never_early),
     ("hand-offs", checks_of_handoffs.the_conversation_is_handed_over),
     ("hand-offs", checks_of_handoffs.the_answer_is_the_named_agents),
+    ("conversations", checks_of_conversations.one_run_at_a_time),
+    ("conversations", checks_of_conversations.turns_are_kept),
+    ("conversations", checks_of_conversations.the_model_sees_earlier_turns),
+    ("conversations", checks_of_conversations.effects_are_told),
+    ("conversations", checks_of_conversations.placeholders_keep_their_meaning),
+    ("erasure", checks_of_erasure.nothing_is_left),
+    ("erasure", checks_of_erasure.runs_are_stopped),
+    ("erasure", checks_of_erasure.others_are_spared),
     ("pace", checks_of_pace.pace_is_kept),
     ("pace", checks_of_pace.refusals_are_free),
 )

@@ -77,6 +77,7 @@ def own_text_only(world, job):
         for where, what in {
             "its model": [call.request for call in job.model_calls],
             "its outcome": [job.final, *(stretch.outcome for stretch in job.stretches.values())],
+            "its conversation": job.messages,
             "what is stored of it": [write for _, _, write in job.writes],
         }.items():
             if found := _find(what, marker(other.plan.owner)):

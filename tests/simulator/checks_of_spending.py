@@ -13,7 +13,7 @@ _BROKEN = re.compile(r"it broke in (\w+)")
 def budgets_hold(world, job):
     """The root's budget covers its sub-agents too."""
     calls = [call for call in job.model_calls if call.error != "rate_limited"]
-    second_tries = sum(call.request.attempt > 1 for call in calls)
+    second_tries = sum(call.request.attempt > 1 and not _is_first_sent(job, call) for call in calls)
     if second_tries > sum(bool(c.error or c.request.summarising) for c in job.model_calls):
         yield "a turn was taken in the guise of a retry"
     tasks = {call.task for call in calls if call.agent.parent and call.task}
@@ -29,6 +29,17 @@ def budgets_hold(world, job):
     for tool, count in Counter(run.tool for run in job.tool_runs).items():
         if count > (tool.max_calls or count):
             yield f"{tool.name} ran {count} times, with max_calls={tool.max_calls}"
+
+
+def _is_first_sent(job, call):
+    """The turn's earlier attempts never left a model's queue, so this one counts as the turn."""
+    earlier = [other for other in job.model_calls if other.began < call.began]
+    may_queue = call.model.rate or any(other.error == "rate_limited" for other in earlier)
+    return may_queue and not any(
+        (other.agent, other.request.turn) == (call.agent, call.request.turn)
+        and (other.error or other.request.summarising)
+        for other in earlier
+    )
 
 
 def spend_limit_holds(world):

@@ -30,7 +30,7 @@ def heads_have_their_parts(world, job):
 def pauses_are_stored_as_given(world, job):
     """The messages of each pause that a caller was given are those of a stored pause."""
     stored = [
-        _messages(json.loads(record.data), parts)
+        _messages(json.loads(record.data), parts, job.before)
         for record, parts, _ in _moments(job)
         if record.status == "paused"
     ]
@@ -46,8 +46,9 @@ def _files(part):
     return [file["data"] for each in files.values() for file in each]
 
 
-def _messages(head, parts):
+def _messages(head, parts, earlier):
     if "layout" not in head:
         return [message["content"] for message in head["state"]["messages"]]
     found = (parts.get(f"messages/{n}") for n in range(head["layout"]["lists"]["messages"]))
-    return [part and json.loads(part)["message"]["content"] for part in found]
+    inherited = [message.content for message in earlier[: head["layout"].get("inherited", 0)]]
+    return inherited + [part and json.loads(part)["message"]["content"] for part in found]

@@ -66,6 +66,10 @@ async def _direct(world):
         is_early = world.has("deploy") and world.chance(0.85)
         host = world.hosts[0] if is_early else callers.some_host(world)
         host.call(callers.start, job, after=number and wait)
+    if world.has("erasure") and world.chance(0.6):
+        world.strikes.insert(max(len(world.strikes) - world.rng.randrange(3), 0), "erase")
+    elif world.has("erasure"):
+        callers.some_host(world).call(callers.erase, after=world.rng.choice((0, 0.01, 0.03, 0.5)))
     if world.strikes:
         world.loop.spawn(None, _strike_anywhere, world)
     await _see_it_through(world)
@@ -137,11 +141,14 @@ async def _close(world):
     if left:
         world.complaints.append(("liveness", f"tasks outlive their runtime: {left}"))
     reader = Runtime(store=link_for(world, None)) if world.store else world.hosts[0].runtime
+    world.stored = world.dump() if world.erasure else b""
     for job in world.jobs.values():
+        if job.plan.conversation:
+            job.messages = await reader.messages(job.plan.conversation, owner=job.plan.owner)
         with suppress(UnknownRun):
             job.final = job.run_id and await reader.outcome(job.run_id)
         world.show("a stored outcome", job.final)
-        if world.store and job.run_id:
+        if world.store and job.run_id and job.status != "erased":
             job.ledger = list(map(_decode_event, await reader.store.events(job.run_id)))
             job.journal = await reader.store.effects(job.run_id)
 
@@ -182,8 +189,8 @@ def _strike(world, host):
     elif kind == "clock_jump":
         world.loop.set_wall_clock(by := world.rng.choice((-7200, -40, 40, 900, 7200)))
         world.say("the wall clock moves by", by)
-    elif kind == "recover":
-        callers.some_host(world).call(callers.recover)
+    elif kind in ("recover", "erase"):
+        callers.some_host(world).call(getattr(callers, kind))
     else:
         _fell(world, host, kind)
 
@@ -193,7 +200,7 @@ def _is_possible(kind, host, job, stretch):
         return stretch and not stretch.host.dead
     if kind == "caller_gives_up":
         return host.scopes and not host.frozen
-    if kind == "clock_jump":
+    if kind in ("clock_jump", "erase"):
         return True
     if kind == "old_decision":
         return job.answers

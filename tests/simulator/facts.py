@@ -110,6 +110,23 @@ class Answer:
 
 
 @fact
+class Erasure:
+    """Somebody's request, which is made again until a call returns."""
+
+    owner: str
+    requester: str | None
+    latest: Moment = NEVER
+    """When the latest call was made."""
+
+    # Of the first call that returned
+    host: Any = None
+    asked: Moment = NEVER
+    returned: Moment = NEVER
+    stored: bytes = b""
+    """All that the store held just then."""
+
+
+@fact
 class Job:
     """One run, over all its stretches."""
 
@@ -148,8 +165,16 @@ class Job:
     intents: list[tuple[Moment, Any]] = field(default_factory=list)
     cancel_left: Moment = NEVER
     cancel_heard: dict[Any, Moment] = field(default_factory=dict)
+    closed: Moment = NEVER
+    """When its ending landed, or it was erased."""
+    before: list[Any] = field(default_factory=list)
+    """Its conversation's messages when it was created, and `after` once it had ended."""
+    after: list[Any] | None = None
+    erased: Moment = NEVER
 
     # Read back when all is over
     final: Any = None
     ledger: list[Any] = field(default_factory=list)
     journal: list[Any] = field(default_factory=list)
+    messages: list[Any] = field(default_factory=list)
+    """Those of its conversation."""

@@ -5,6 +5,7 @@ import math
 
 from checkrein import Store
 from checkrein.stores import StoreError, StoreUnavailable
+from simulator import conversations, erasure
 
 _IN_AN_OUTAGE = (*["fail_before"] * 8, "fail_after", "land_late")
 _PASSING = (StoreUnavailable, StoreUnavailable, ConnectionResetError, TimeoutError)
@@ -81,11 +82,15 @@ class Link(Store):
 
     async def _land(self, name, args, kwargs):
         world = self._world
+        if name == "erase":
+            await erasure.note_landing(world, *args)
         result = await world.ask_store(self._host, name, *args, **kwargs)
         if name == "write":
             for write, receipt in zip(args[0], result, strict=True):
                 if write.run_id not in world.bystanders:
                     self._note_write(write, receipt)
+                    if receipt.accepted and write.record and world.has("conversation"):
+                        await conversations.note_record(world, write.record)
         elif _is_for_bystanders(world, name, args):
             pass
         elif name == "claim":
@@ -122,6 +127,7 @@ class Link(Store):
             job.status = record.status
             if record.status in ("ended", "expired"):
                 job.endings.append(record.reason)
+                job.closed = min(job.closed, world.now())
         if intent is not None and receipt.cancel is None and receipt.earlier is None:
             job.intents.append((world.now(), self._host))
 

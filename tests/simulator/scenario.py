@@ -48,6 +48,8 @@ FEATURES = {
     "images": 0.2,
     "rate_limit": 0.1,
     "stated_rate": 0.05,
+    "conversation": 0.06,
+    "erasure": 0.04,
 }
 """The chance of each in a seed. Few at a time reach deeper than all at once."""
 
@@ -58,12 +60,15 @@ _BRINGS = {
     "tenants": {"effects": 0.7, "approvals": 0.6, "approver_rules": 0.4},
     "crowd": {"deadline": 1},
     "handoffs": {"sub_agents": 1},
+    "erasure": {"store": 1, "effects": 0.7, "approvals": 0.3, "conversation": 0.3},
+    "conversation": {"store": 1, "effects": 0.6, "compaction": 0.1},
 }
 """The chance of the features without which another would seldom matter."""
 
 CHANGES = ("parameter", "default", "tool", "hooks", "redaction", "key_scope")
 """What a deploy can change."""
 OWNERS = ("ann", "bob")
+REQUESTERS = ("asker", "colleague")
 
 MODEL_ERRORS = ("transient", "permanent", "malformed", "overflow", "refused")
 MISHAPS = {
@@ -188,6 +193,8 @@ class AgentPlan:
     """The tool that has an `enabled` function."""
     handoff: bool = False
     """As a sub-agent, it is handed the conversation."""
+    requester: str = REQUESTERS[0]
+    conversation: str | None = None
 
     def tree(self):
         return [self, *(self.child.tree() if self.child else ())]
@@ -262,11 +269,12 @@ def generate(rng):
     if "deploy" in on:
         scenario.changes = rng.sample(CHANGES, rng.randint(1, 2))
     two = "tenants" in on or rng.random() < (0.05 if "sub_agents" in on else 0.2)
-    for number in range(1 + two):
+    count = rng.choice((2, 2, 3)) if {"conversation", "erasure"} & {*on} else 1 + two
+    for number in range(count + ({"conversation", "tenants"} <= {*on} and count == 2)):
         kinds = rng.sample(_READS, rng.randint(0 if "effects" in on else 1, 2))
         if "effects" in on:
             kinds += rng.sample(_EFFECTS, rng.randint(1, 2))
-        if "tenants" in on and "effects" in on and _ORDER not in kinds:
+        if {"tenants", "erasure"} & {*on} and "effects" in on and _ORDER not in kinds:
             kinds[-1] = _ORDER
         if "key_scope" in scenario.changes and "effects" in on and _ORDER not in kinds:
             kinds[-1] = _ORDER
@@ -274,6 +282,11 @@ def generate(rng):
             kinds[0] = _PAY
         tools = [_tool(rng, on, plan) for plan in kinds]
         scenario.agents.append(_agent(rng, on, f"a{number}", tools, None))
+    for agent in scenario.agents:
+        if "erasure" in on and rng.random() < 0.3:
+            agent.requester = REQUESTERS[1]
+        if "conversation" in on and ("erasure" not in on or rng.random() < 0.85):
+            agent.conversation = "chat"
     if "deploy" in on:
         scenario.releases = _releases(rng, scenario.changes, scenario.agents)
     if "key_scope" in scenario.changes or "owner_keys" in on:

@@ -15,7 +15,7 @@ _UNTIL_GIVEN_UP = 3600
 @contextmanager
 def opened(kind, loop):
     """An empty database, which is removed afterwards."""
-    from support.databases import new_schema, open_store  # psycopg takes a while to import
+    from support.databases import everything, new_schema, open_store  # psycopg is slow to import
 
     with ExitStack() as stack:
         if kind == "sqlite":
@@ -29,7 +29,7 @@ def opened(kind, loop):
             stack.callback(portal.call, store.aclose)
             return store
 
-        yield Database(connect, portal, loop)
+        yield Database(connect, partial(everything, address), portal, loop)
 
 
 class Database:
@@ -39,7 +39,8 @@ class Database:
     is taken for an hour, and given up at the virtual moment when it would lapse.
     """
 
-    def __init__(self, connect, portal, loop):
+    def __init__(self, connect, dump, portal, loop):
+        self.dump = dump
         self._connect, self._portal, self._loop = connect, portal, loop
         self._stores, self._leases = {}, {}
 

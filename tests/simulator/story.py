@@ -17,6 +17,7 @@ def tell(world):
     for agent in (agent for root in plan.agents for agent in root.tree()):
         lines.append(f"{agent.name}: {agent.owner}'s {agent.title}, durable={agent.durable}")
         lines.append(f"    gated={agent.gated} handoff={agent.handoff} {agent.points}")
+        lines.append(f"    for {agent.requester}, in conversation {agent.conversation}")
         lines += [f"    {part}" for part in (agent.budget, *agent.tools.values())]
     for time, process, words in world.story:
         host = process.name if isinstance(process, Host) else ""

@@ -9,6 +9,7 @@ from contextlib import suppress
 import anyio
 
 from checkrein.stores import MemoryStore
+from checkrein.stores._conversations import Conversations
 from simulator import scenario
 from simulator.facts import Job, Moment, Stretch
 from simulator.loop import Loop
@@ -39,6 +40,10 @@ def marker(owner):
     return f"~{owner}"
 
 
+def _contents(store):
+    return [vars(each) if type(each) is Conversations else each for each in vars(store).values()]
+
+
 class World:
     def __init__(self, seed, backend):
         self.rng = random.Random(seed)
@@ -67,6 +72,9 @@ class World:
         self.meetings = []
         """`(what, whose it is, whose run it served)` for each use of an owner's code."""
         self.watchers = []
+        self.erasure = None
+        self.stored = b""
+        """If there was an erasure, all that the store held in the end."""
         self.late_writes = 0
         self.news = self.loop.Event()
         self._order = 0
@@ -125,6 +133,9 @@ class World:
             self.counts["call to a database"] += 1
             return self.database.call(host, name, *args, **kwargs)
         return await getattr(self.store, name)(*args, **kwargs)
+
+    def dump(self):
+        return self.database.dump() if self.database else repr(_contents(self.store)).encode()
 
     def stretch_of(self, job):
         asked = OPENING.get(None)
