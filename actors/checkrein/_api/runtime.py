@@ -307,8 +307,8 @@ class Runtime:
         for run_id in run_ids:
             require_type("run_id", run_id, str)
         if run_ids:
-            return list(map(Run, await claiming.recover(self._host, run_ids, deps)))
-        return list(map(Run, await claiming.recover_all(self._host, deps)))
+            return [Run(run) for run in await claiming.recover(self._host, run_ids, deps)]
+        return [Run(run) for run in await claiming.recover_all(self._host, deps)]
 
     async def cancel(
         self,
