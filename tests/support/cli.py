@@ -166,6 +166,17 @@ guarded = make(
 for_its_owner = make([ana, "Paid."], pay, approvers=[approvers.owner()])
 waits_after_paying = make([ana, call("wait"), "Done."], pay, wait)
 durable = make([call("send"), call("wait"), "Done."], send, wait, name="durable", durable=True)
+
+def converse(request):
+    said = [m for m in request.messages if not m.notice]
+    steps = dict(pay=ana, ask=which, hang=call("awaits"), write=call("slow_write"))
+    steps |= dict(nap=call("ask", question="Later", seconds=0), expert=call("expert"))
+    if said[-1].role == "user" and said[-1].content in steps:
+        return steps[said[-1].content]
+    return "Heard " + "/".join(m.content[:12] for m in said if m.role != "assistant") + "."
+
+expert = make(["word " * 200 + "finis"], name="expert").as_tool(handoff=True, description="Knows.")
+chats = make(converse, pay, ask, awaits, slow_write, expert)
 for hang in awaits, blocks, swallows, leaves_a_thread, holds_the_loop:
     globals()["tool_that_" + hang.__name__] = make([call("send"), call(hang.__name__)], send, hang)
 """
@@ -250,15 +261,16 @@ class Terminal:
 
 
 @contextmanager
-def terminal(name, *options, stdout=None):
+def terminal(name, *options, stdout=None, command="run"):
     """The command with a controlling terminal, so that a typed Ctrl-C is a signal."""
+    options = ("Go", *options) if command == "run" else options
     master, slave = pty.openpty()
     adopt = (
         "import fcntl, os, sys, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0); "
         "os.execv(sys.argv[1], sys.argv[1:])"
     )
     with subprocess.Popen(
-        [sys.executable, "-c", adopt, COMMAND, "run", f"agents:{name}", "Go", *options],
+        [sys.executable, "-c", adopt, COMMAND, command, f"agents:{name}", *options],
         stdin=slave,
         stdout=stdout or slave,
         stderr=slave,

@@ -9,6 +9,7 @@ import typer
 from checkrein import StopReason
 from checkrein_adapters.cli._commands.budgets import budgets
 from checkrein_adapters.cli._commands.cancel import cancel
+from checkrein_adapters.cli._commands.chat import chat
 from checkrein_adapters.cli._commands.decide import answer, approve, decline
 from checkrein_adapters.cli._commands.demo import demo
 from checkrein_adapters.cli._commands.erase import erase
@@ -35,6 +36,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(run)
+app.command()(chat)
 app.command()(runs)
 app.command()(show)
 app.command()(pending)

@@ -14,8 +14,8 @@ from checkrein_adapters.cli._text import visible
 _HELP = 'Answer y, n with an optional reason, or e with changes such as e {"name": "value"}.'
 
 
-class _NobodyThere(Exception):
-    pass
+class NobodyThere(Exception):
+    """The input has ended."""
 
 
 class Approver:
@@ -38,7 +38,7 @@ class Approver:
             self._keyboard.discard_unread()
             self._show(call, arguments, edited)
             try:
-                answer = await self._ask(f"Run {visible(call.tool)}? [y]es, [e]dit, [n]o: ")
+                answer = await self.ask(f"Run {visible(call.tool)}? [y]es, [e]dit, [n]o: ")
                 word, _, rest = answer.partition(" ")
                 match word.lower():
                     case "y" | "yes" | "approve" if not rest:
@@ -52,11 +52,11 @@ class Approver:
                     case "n" | "no" | "decline":
                         return Decline(call.id, by=self._by, roles=self._roles, reason=rest.strip())
                     case "e" | "edit":
-                        changes = rest or await self._ask("Arguments to change, as a JSON object: ")
+                        changes = rest or await self.ask("Arguments to change, as a JSON object: ")
                         arguments, edited = arguments | parse_edit(changes), True
                     case _:
                         raise ValueError(_HELP)
-            except _NobodyThere:
+            except NobodyThere:
                 return None
             except ValueError as mistake:
                 self._screen.say(str(mistake), "red")
@@ -67,8 +67,8 @@ class Approver:
         self._keyboard.discard_unread()
         self._show(call, call.arguments, edited=False)
         try:
-            text = await self._ask("Your answer, or nothing to leave it waiting: ")
-        except _NobodyThere:
+            text = await self.ask("Your answer, or nothing to leave it waiting: ")
+        except NobodyThere:
             return None
         except ValueError as mistake:
             self._screen.say(str(mistake), "red")
@@ -81,7 +81,7 @@ class Approver:
         self._screen.say(reason, "yellow", lead=Text("? ", "bold yellow"))
         show_call(self._screen, call, arguments)
 
-    async def _ask(self, question: str) -> str:
+    async def ask(self, question: str) -> str:
         self._screen.write((question, "bold"))
         answer = None
         try:
@@ -90,7 +90,7 @@ class Approver:
             if answer is None or not (self._keyboard.is_terminal and self._screen.output.isatty()):
                 self._screen.write(visible(answer or ""), "\n")
         if answer is None:
-            raise _NobodyThere
+            raise NobodyThere
         return answer.strip()
 
 

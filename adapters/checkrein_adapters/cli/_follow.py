@@ -14,21 +14,25 @@ Decide = Callable[[PendingCall], Awaitable[Approve | Decline | Answer | None]]
 
 async def follow(
     runtime: Runtime,
-    run: Run,
+    run: Run | Outcome,
     timeline: Timeline,
     decide: Decide | None,
     interrupts: Interrupts,
     owner: str | None = None,
 ) -> Outcome:
-    """The last outcome, which is a pause only if nobody decided. Raises `NotResumable`."""
+    """The last outcome, which is a pause only if nobody decided. Raises `NotResumable`.
+
+    `run` is a stretch, or the pause at which an earlier one stopped.
+    """
     thread = anyio.CapacityLimiter(1)  # Tools can fill the shared one.
     while True:
-        interrupts.guard(run)
-        async with run.events() as feed:
-            async for event in feed:
-                # In a thread, so that a slow reader of the output cannot hold up the run.
-                await anyio.to_thread.run_sync(timeline.show, event, limiter=thread)
-        outcome = await run.wait()
+        if isinstance(run, Run):
+            interrupts.guard(run)
+            async with run.events() as feed:
+                async for event in feed:
+                    # In a thread, so that a slow reader of the output cannot hold up the run.
+                    await anyio.to_thread.run_sync(timeline.show, event, limiter=thread)
+        outcome = await run.wait() if isinstance(run, Run) else run
         if not outcome.reason.is_pause:
             return outcome
         interrupts.guard()
@@ -38,13 +42,13 @@ async def follow(
                 # Approvals first, since an input may be for a job or a timer to end.
                 decision = await decide(min(outcome.pending, key=lambda c: c.kind == "input"))
         if interrupts.came:
-            if (ending := await interrupts.cancel(runtime, run.id)) is None:
-                return await _ended_elsewhere(runtime, run.id)
+            if (ending := await interrupts.cancel(runtime, outcome.run_id)) is None:
+                return await _ended_elsewhere(runtime, outcome.run_id)
             run = ending
         elif decision is None:
             return outcome
         else:
-            run = await runtime.resume(run.id, decision, owner=owner)
+            run = await runtime.resume(outcome.run_id, decision, owner=owner)
 
 
 async def _ended_elsewhere(runtime: Runtime, run_id: str) -> Outcome:

@@ -12,8 +12,11 @@ _LONGEST_LINE = 2_000_000
 
 
 class Keyboard:
+    """A read cannot be called off, so the next one takes over from one that was given up."""
+
     def __init__(self) -> None:
         self.is_terminal = os.isatty(0)
+        self._reading: _Reading | None = None
 
     def discard_unread(self) -> None:
         """What was typed before a question appeared is no answer to it."""
@@ -22,21 +25,27 @@ class Keyboard:
 
             with suppress(termios.error):
                 termios.tcflush(0, termios.TCIFLUSH)
+            if self._reading is not None and self._reading.done.is_set():
+                self._reading = None
 
     async def read_line(self) -> str | None:
         """The next line, or `None` at the end of input."""
-        line: str | None = None
-        done, token = anyio.Event(), anyio.lowlevel.current_token()
+        reading = self._reading = self._reading or _Reading()
+        await reading.done.wait()
+        self._reading = None
+        return reading.line
 
-        def read() -> None:
-            nonlocal line
-            line = _read_line()
-            with suppress(RuntimeError):  # the loop has finished
-                anyio.from_thread.run_sync(done.set, token=token)
 
-        threading.Thread(target=read, name="checkrein keyboard", daemon=True).start()
-        await done.wait()
-        return line
+class _Reading:
+    def __init__(self) -> None:
+        self.line: str | None = None
+        self.done, self._token = anyio.Event(), anyio.lowlevel.current_token()
+        threading.Thread(target=self._read, name="checkrein keyboard", daemon=True).start()
+
+    def _read(self) -> None:
+        self.line = _read_line()
+        with suppress(RuntimeError):  # the loop has finished
+            anyio.from_thread.run_sync(self.done.set, token=self._token)
 
 
 def _read_line() -> str | None:

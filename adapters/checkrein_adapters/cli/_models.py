@@ -1,11 +1,13 @@
 """The model that a string such as `anthropic:NAME` means."""
 
 from contextlib import suppress
+from dataclasses import replace
 from importlib import import_module
 from typing import Annotated
 
 import typer
 
+from checkrein import Agent
 from checkrein.models import Model, Price
 from checkrein_adapters.cli._errors import CommandError, reporting
 
@@ -65,3 +67,20 @@ def chosen_model(text: str | None, base_url: str | None, price: Price | None) ->
     if text is None and base_url is not None:
         raise CommandError("--base-url needs --model")
     return None if text is None else model_from(text, base_url, price)
+
+
+def replacement(name: str | None, base_url: str | None, price: str | None) -> Model | None:
+    """The model that the options put in place of an agent's own, if any."""
+    if price is not None and name is None:
+        raise CommandError("--price needs --model")
+    return chosen_model(name, base_url, price_from(price))
+
+
+def with_model(agent: Agent, model: Model | None) -> Agent:
+    if model is None:
+        return agent
+    try:
+        return replace(agent, model=model)
+    except ValueError as error:
+        advice = ", which here is --price INPUT,OUTPUT" if model.price is None else ""
+        raise CommandError(f"{error}{advice}") from None

@@ -44,6 +44,13 @@ class Interrupts:
     def came(self) -> bool:
         return bool(self._names)
 
+    def dismiss(self) -> bool:
+        """Forget the signals that came, if all were Ctrl-C, and say whether none is left."""
+        self._runs = ()
+        if set(self._names) <= {"SIGINT"}:
+            self._names, self._unheard_since = [], None
+        return not self.came
+
     def guard(self, *runs: Run) -> None:
         """Make `runs` the ones to cancel: at once, if a signal has come already."""
         self._runs = runs
@@ -95,11 +102,12 @@ class Interrupts:
 
     def _hear(self) -> None:
         self._unheard_since = None
-        if self._scope is not None:
+        if self._scope is not None and self.came:
             self._scope.cancel()
 
     def _cancel(self) -> None:
-        if self.came:
-            finish: Literal["effects", "nothing"] = "nothing" if self._names[1:] else "effects"
-            for run in self._runs:
-                run.cancel(by=self._by, reason=self._names[0], finish=finish)
+        runs, names = self._runs, self._names  # in this order, as the loop may `dismiss` meanwhile
+        if names:
+            finish: Literal["effects", "nothing"] = "nothing" if names[1:] else "effects"
+            for run in runs:
+                run.cancel(by=self._by, reason=names[0], finish=finish)

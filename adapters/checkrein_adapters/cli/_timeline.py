@@ -241,6 +241,31 @@ class Timeline:
         return f"\n{visible(call_id)}, at {moment(at)}" if self._stored else ""
 
 
+class TurnTimeline(Timeline):
+    """One turn of a chat: without what the person has just typed, or what is only for the model."""
+
+    def __init__(self, screen: Screen) -> None:
+        super().__init__(screen)
+        self._handed_back = ""
+        """The latest reply of a sub-agent."""
+
+    def conclude(self, outcome: Outcome, agent: str) -> None:
+        if outcome.reason is not StopReason.COMPLETED:
+            return self.summarise(outcome)
+        if outcome.agent != agent and len(self._handed_back) > _SHOWN_CHARS:
+            self._stream(self._handed_back)  # after a hand-off it is the answer, so it is not cut
+        return self._end_line()
+
+    def _describe(self, event: events.Event) -> tuple[str, str, str] | None:
+        inner = event
+        while isinstance(inner, events.SubAgentEvent):
+            inner = inner.event
+        if isinstance(inner, events.ModelReplied) and inner is not event:
+            self._handed_back = inner.text.strip()
+        unsaid = events.RunStarted, events.Notice, events.Instructed, events.RunResumed
+        return None if isinstance(event, unsaid) else super()._describe(event)
+
+
 def reason_style(reason: StopReason) -> str:
     if reason is StopReason.COMPLETED:
         return "green"

@@ -1,7 +1,6 @@
 """`checkrein run`: one run of the user's own agent."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, TypeVar
 
@@ -12,7 +11,7 @@ from checkrein_adapters.cli import _options as o
 from checkrein_adapters.cli._approval import Approver
 from checkrein_adapters.cli._errors import CommandError
 from checkrein_adapters.cli._host import Host
-from checkrein_adapters.cli._models import BaseUrl, ModelName, PriceText, chosen_model, price_from
+from checkrein_adapters.cli._models import BaseUrl, ModelName, PriceText, replacement, with_model
 from checkrein_adapters.cli._text import visible
 
 _File = TypeVar("_File")
@@ -44,18 +43,11 @@ def run(
     The exit code says why the run stopped; 0 is completed.
     """
     by, held = o.person(by), o.roles_of(roles)
-    if price is not None and model is None:
-        raise CommandError("--price needs --model")
-    chosen = chosen_model(model, base_url, price_from(price))
+    chosen = replacement(model, base_url, price)
     documents = [_read(path, Document) for path in document or ()]
     images = [_read(path, lambda data, _: Image(data)) for path in image or ()]
     host = Host(target, store, by, as_json=as_json)
-    if chosen is not None:
-        try:
-            host.agent = replace(host.agent, model=chosen)
-        except ValueError as error:
-            advice = ", which here is --price INPUT,OUTPUT" if chosen.price is None else ""
-            raise CommandError(f"{error}{advice}") from None
+    host.agent = with_model(host.agent, chosen)
     host.start(prompt, Approver(host.notes, by, held).decide, documents=documents, images=images)
 
 
