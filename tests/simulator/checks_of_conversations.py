@@ -3,6 +3,7 @@
 import re
 
 from checkrein import events
+from simulator.checks_of_waits import call_of
 from simulator.conversations import turns_beside
 from simulator.facts import NEVER
 from simulator.world import masked
@@ -64,12 +65,15 @@ def effects_are_told(world, job):
     """A call that may have changed the world has a result that does not deny it, or is listed."""
     if job.after is None:
         return
-    results = {m.call_id for m in job.after if not m.content.startswith("Not run")}
+    results = {m.call_id: m for m in job.after if not m.content.startswith("Not run")}
+    applied = {e.call_id for e in (job.final.effects if job.final else ()) if e.status == "applied"}
     lists = " ".join(m.content for m in job.after if m.content.startswith("These calls"))
     for run in job.tool_runs:
         if run.tool.repeat and (run.applied < NEVER or run.cleared == NEVER):
             listed = rf"- {run.tool.name} .*{run.note.split()[0]}\b.*: (applied|unknown)"
-            if run.call_id not in results and not re.search(listed, lists):
+            result = results.get(call_id := call_of(run.call_id))
+            is_shown = result and not (result.failed and run.returned and call_id in applied)
+            if not (is_shown or re.search(listed, lists)):
                 yield f"its conversation does not tell of {run.tool.name}({run.n}, {run.note!r})"
 
 

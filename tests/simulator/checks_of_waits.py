@@ -14,7 +14,7 @@ def _received(job):
     return [event for event in job.ledger if isinstance(event, events.InputReceived)]
 
 
-def _call_of(wait_id):
+def call_of(wait_id):
     """A call that waits again does so under another id."""
     return re.sub(r"_w\d+$", "", wait_id)
 
@@ -60,9 +60,9 @@ def not_run_again(world, job):
     for stretch in job.stretches.values():
         if not (stretch.outcome and stretch.outcome.persisted):
             continue
-        made = {_call_of(call.id) for call in stretch.outcome.pending if call.kind == "input"}
+        made = {call_of(call.id) for call in stretch.outcome.pending if call.kind == "input"}
         for run in job.tool_runs:
-            is_again = run.began > stretch.stopped and _call_of(run.call_id) in made
+            is_again = run.began > stretch.stopped and call_of(run.call_id) in made
             if is_again and not run.agent.has_hook("after_tool"):  # which may ask for a retry
                 yield f"{run.tool.name} ran again after its pause was stored"
 

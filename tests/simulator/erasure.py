@@ -16,6 +16,8 @@ def ask(world, host):
         request = world.erasure = Erasure(plan.owner, requester)
     request.latest = world.now()
     for job in world.jobs.values():
+        if job.status not in (None, "erased") and is_theirs(request, job):
+            world.counts[f"erasure of a run that is {job.status}"] += 1
         if job.plan.owner == request.owner and (is_theirs(request, job) or job.plan.conversation):
             job.cancels.append(Cancel(host, None, request.latest))
     return request
@@ -39,7 +41,6 @@ async def note_landing(world, owner, requester):
     theirs = [job for job in stored if is_theirs(world.erasure, job)]
     for job in stored:
         if job in theirs or any(job in turns_beside(world, own) for own in theirs):
-            world.counts[f"erasure of a run that is {job.status}"] += 1
             lines = await world.ask_store(None, "events", job.run_id)
             job.ledger, job.erased = list(map(_decode_event, lines)), world.now()
             job.status, job.closed = "erased", min(job.closed, job.erased)

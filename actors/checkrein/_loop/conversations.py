@@ -82,11 +82,14 @@ def _lost_earlier_text(earlier: list[Message], messages: list[Message]) -> bool:
 
 
 def _untold_effects(m: Machine, messages: list[Message]) -> list[Message]:
-    """A notice of those that no message shows, as when a sub-agent or a lost host made them."""
+    """A notice of those that no message shows, as when a sub-agent or a lost host made them.
+
+    A result that a hook turned into a failure does not show that its effect was applied.
+    """
     if not (made := [effect for effect in m.state.effects if effect.status != "failed"]):
         return []
-    shown = {message.call_id for message in messages}
-    untold = [effect for effect in made if effect.call_id not in shown]
+    shown = {(each.call_id, "unknown" if each.failed else "applied") for each in messages}
+    untold = [effect for effect in made if (effect.call_id, effect.status) not in shown]
     lines = [
         f"- {effect.tool} {_short(m, arguments.as_text(effect.arguments))}: {effect.status}"
         for effect in untold[-limits.LISTED_EFFECTS :]

@@ -143,6 +143,19 @@ async def test_the_turn_after_a_cancel_waits_for_the_effect_and_learns_of_it(new
     assert said(outcome.messages) == ["pay", "pay", "paid", "well?", "ok"]
 
 
+async def test_an_applied_effect_whose_result_a_hook_rejected_is_listed():
+    @hooks.after_tool
+    async def refuse(result, ctx):
+        return hooks.Retry("not good enough")
+
+    agent = chat(probe("pay", effect=True, repeat="safe", retries=0), hooks=[refuse])
+    async with Runtime() as runtime:
+        await runtime.run(agent, "pay", conversation="c")
+        *_, result, notice = await runtime.messages("c")
+    assert result.failed
+    assert notice.content.endswith(": applied")
+
+
 async def test_a_start_that_waits_does_not_read_the_messages_again_and_again():
     reads = []
 
