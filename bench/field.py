@@ -50,8 +50,14 @@ CONTENDERS = {
     "langgraph": Contender("LangGraph", "langgraph", ("langgraph", "langchain")),
     "openai-agents": Contender("OpenAI Agents", "openai_agents", ("openai-agents",)),
     "pydantic-ai": Contender("Pydantic AI", "pydantic_ai", ("pydantic-ai-slim",)),
+    "langgraph-delta": Contender(
+        "LangGraph, delta channel", "langgraph", ("langgraph", "langgraph-checkpoint-sqlite")
+    ),
+    "dbos": Contender("Pydantic AI on DBOS", "dbos", ("dbos", "pydantic-ai-slim")),
 }
 OURS = ("checkrein", "uvloop", "trio")
 DISTANT = ("strands", "langgraph", "openai-agents", "pydantic-ai")
 """They take most of the time, so by default they sit out the later rounds of most workloads."""
 PEERS = ("agno", *DISTANT)
+DURABLE_PEERS = ("langgraph-delta", "dbos")
+"""They play only the `durable` workload."""

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-from bench.field import CONTENDERS, OURS, PEERS
+from bench.field import CONTENDERS, DURABLE_PEERS, OURS, PEERS
 from bench.results import Results
 from bench.targets import TARGETS
 from bench.workloads import WORKLOADS
 from checkrein_adapters._load.chart import Bars, Lines, figure, svg
 
-_ORDER = (*OURS, *PEERS, "bare")
+_ORDER = (*OURS, *PEERS, *DURABLE_PEERS, "bare")
 
 
 def tables(results: Results) -> Iterator[str]:

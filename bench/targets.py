@@ -4,7 +4,7 @@ import operator
 from statistics import median
 from typing import NamedTuple
 
-from bench.field import CONTENDERS, DISTANT, PEERS
+from bench.field import CONTENDERS, DISTANT, DURABLE_PEERS, PEERS
 from bench.results import Results
 
 _HOLDS = {">=": operator.ge, "<=": operator.le, "<": operator.lt}
@@ -58,6 +58,16 @@ TARGETS = [
     Target("per-second", "another owner's run, s", "other_owner_s", None, "<=", 3),
     Target("at-once", "% failed", "failed_percent", None, "<=", 0),
     Target("at-once", "time, to the ideal", "times_ideal", None, "<=", 2),
+    *(
+        _against("durable", f"{what} of 200 turns", figure, peer, "<=", bound)
+        for what, figure, bound in (("CPU", "ms_200", 0.25), ("bytes", "mb_200", 1))
+        for peer in DURABLE_PEERS
+    ),
+    *(
+        _own("durable", f"{what} a turn in 1,000, to 100", f"{key}_1000", f"{key}_100", 1.5)
+        for what, key in (("CPU", "ms_a_turn"), ("bytes", "mb_a_turn"))
+    ),
+    Target("durable", "MB written with a 4 MB image", "mb_image", None, "<=", 25),
     _own("scale", "a run among 50,000, to 5,000", "us_per_run_50000", "us_per_run_5000", 1.5),
     Target("cancel", "time to take effect, p99 ms", "p99_ms", None, "<=", 10),
     *(

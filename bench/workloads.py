@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import NamedTuple
 
-from bench import compared, crowds, limited
+from bench import compared, crowds, durable, limited
 from bench.compared import Figures
-from bench.field import CONTENDERS, OURS, PEERS, Contender
+from bench.field import DURABLE_PEERS, OURS, PEERS, Contender
 
 
 class Workload(NamedTuple):
@@ -14,7 +14,7 @@ class Workload(NamedTuple):
     measure: Callable[[Contender, float], Awaitable[Figures]]
     columns: dict[str, str]
     """Figures and their headings. The first is the one that is charted."""
-    contenders: tuple[str, ...] = tuple(CONTENDERS)
+    contenders: tuple[str, ...] = (*OURS, *PEERS, "bare")
     rounds: int = 3
     distant_rounds: int = 1
 
@@ -69,6 +69,16 @@ WORKLOADS = {
     "at-once": Workload(
         "1,000 runs, 20 requests at a time", limited.at_once, _LIMITED, OURS + PEERS, rounds=1
     ),
+    "durable": Workload(
+        "A durable run on SQLite",
+        durable.measure,
+        {
+            f"{figure}_{case}": f"{unit}, {title}"
+            for case, title in [*((n, f"{n} turns") for n in (200, 20, 4)), ("image", "an image")]
+            for figure, unit in (("ms", "CPU ms"), ("mb", "MB"))
+        },
+        ("checkrein", *DURABLE_PEERS, "bare"),
+    ),
     "scale": Workload(
         "Cost of a run in a crowd",
         crowds.scale,
@@ -92,4 +102,4 @@ WORKLOADS = {
         rounds=1,
     ),
 }
-DEFAULT = ("W1", "W2", "W3", "W4", "W5", "http", "per-second", "at-once")
+DEFAULT = ("W1", "W2", "W3", "W4", "W5", "http", "durable", "per-second", "at-once")

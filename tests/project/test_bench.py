@@ -19,6 +19,7 @@ def python(*arguments):
     ("workloads", "contenders", "count"),
     [
         ("W1", "checkrein,bare", 2),
+        ("durable", "checkrein,bare", 2),
         ("W2 W3 W5", "trio", 3),
         ("per-second at-once", "trio", 2),
         ("W4 http scale cancel soak", "checkrein", 5),
