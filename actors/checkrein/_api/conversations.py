@@ -16,13 +16,14 @@ from checkrein._host import loading
 from checkrein._host.claims import Claim
 from checkrein._host.host import Host
 from checkrein._kernel.mailbox import Promise
-from checkrein._loop import checkpoint
+from checkrein._loop import checkpoint, transcript
 from checkrein._loop.machine import Conversation
 from checkrein._loop.protocol import Expire, Start
 from checkrein._loop.state import State
 from checkrein._run.actor import RunActor
 from checkrein._vocabulary.conversation import Message
 from checkrein._vocabulary.errors import ConversationBusy, NotResumable, RunExists
+from checkrein._workers.slices import in_slices
 from checkrein._workers.waiting import for_a_while, patiently, timely
 from checkrein.stores import Store, StoredConversation, StoredRun, StoreError
 
@@ -61,7 +62,8 @@ async def take_turn(
                 f"Conversation {name!r} has messages already, and history may only begin a new one"
             )
         is_clean = conversation.patterns == agent._plan.patterns
-        start = replace(start, history=tuple(earlier), is_clean=is_clean)
+        sizes = await in_slices(transcript.sizing(earlier))
+        start = replace(start, history=tuple(earlier), is_clean=is_clean, sizes=sizes)
     try:
         return await begin(start, conversation)
     except (RunExists, Refused):

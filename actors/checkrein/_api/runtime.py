@@ -201,7 +201,7 @@ class Runtime:
             private: Raises `PermissionError` if another requester began that conversation.
         """
         host = self._host
-        state, start = starting.prepare(host, agent, prompt, **options)
+        state, start = await starting.prepare(host, agent, prompt, **options)
         if is_named := options.get("run_id") is not None:
             await starting.require_free(host, state.run_id)
         if start.conversation is None:
@@ -216,7 +216,7 @@ class Runtime:
         For a queue of your own: it begins in whichever runtime calls `recover` with that id.
         """
         host = self._host
-        state, start = starting.prepare(host, agent, prompt, **options)
+        state, start = await starting.prepare(host, agent, prompt, **options)
         if not (agent.durable and host.is_shared):
             raise ValueError("enqueue needs a Runtime with a store, and Agent(durable=True)")
         await starting.require_free(host, state.run_id)

@@ -11,6 +11,7 @@ from checkrein._api.handle import require_prompt
 from checkrein._host import queueing
 from checkrein._host.forsaken import CALLER_LEFT
 from checkrein._host.host import Host
+from checkrein._loop import transcript
 from checkrein._loop.machine import Conversation, Parts, Writes, new_machine
 from checkrein._loop.protocol import Start
 from checkrein._loop.state import State
@@ -21,11 +22,12 @@ from checkrein._vocabulary.conversation import (
     Image,
     Message,
     checked_files,
-    checked_history,
+    checking_history,
 )
 from checkrein._vocabulary.errors import RunExists
 from checkrein._vocabulary.reasons import StopReason
 from checkrein._workers.delivery import Delivery
+from checkrein._workers.slices import in_slices
 from checkrein._workers.waiting import for_a_while, patiently, timely
 from checkrein.stores import StoreError
 
@@ -49,7 +51,7 @@ class StartOptions(TypedDict, total=False):
     private: bool
 
 
-def prepare(
+async def prepare(
     host: Host,
     agent: Agent[Any],
     prompt: str,
@@ -67,7 +69,8 @@ def prepare(
 ) -> tuple[State, Start]:
     require_type("agent", agent, Agent)
     require_prompt("prompt", prompt)
-    history = checked_history(history) if history else ()
+    history = await in_slices(checking_history(history)) if history else ()
+    sizes = await in_slices(transcript.sizing(history)) if history else ()
     images = checked_files(Image, images) if images else ()
     documents = checked_files(Document, documents) if documents else ()
     if budget is not None:
@@ -89,7 +92,9 @@ def prepare(
         run_id or nonce, agent.name, owner, budget, nonce[-10:], host.now(), requester, agent._id
     )
     host.agents.started(agent, owner)
-    return state, Start(prompt, history, images, reference, documents, (), conversation)
+    return state, Start(
+        prompt, history, images, reference, documents, (), conversation, False, sizes
+    )
 
 
 async def require_free(host: Host, run_id: str) -> None:

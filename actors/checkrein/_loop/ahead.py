@@ -6,7 +6,7 @@ A text that is missing here is still cleaned, by the step itself and all at once
 from collections.abc import Iterator
 from contextlib import suppress
 
-from checkrein._loop import answers, live, opening, redaction, replies, rescan, waits
+from checkrein._loop import answers, live, opening, redaction, replies, rescan, transcript, waits
 from checkrein._loop import protocol as p
 from checkrein._loop.machine import Machine
 from checkrein._loop.redaction import cleaning, cleaning_json, cleaning_value
@@ -69,12 +69,14 @@ def _texts(m: Machine, message: p.RunMessage) -> Iterator[str | None]:
 def _parts(m: Machine, message: p.RunMessage) -> Work[None]:
     match message:
         case p.Start(history=history, documents=documents, sequel=sequel, is_clean=is_clean):
-            for earlier in sequel if is_clean else history + sequel:
-                for call in earlier.calls:
-                    yield from cleaning_value(m, call.arguments)
-                yield from cleaning_value(m, earlier.opaque)
-                yield from cleaning(m, earlier.content)
-                yield from redaction.cleaning_names(m, earlier.documents)
+            scans = m.scans
+            assert scans is not None
+            undone = () if is_clean else history[len(scans.history) :]  # a stop begins it again
+            for earlier in undone:
+                scans.history.append((yield from opening.cleaning_message(m, earlier)))
+                scans.sizes.append(transcript.added_by(scans.history[-1]))
+            for later in sequel:
+                yield from opening.cleaning_message(m, later)
             yield from redaction.cleaning_names(m, documents)
         case p.Streamed(text=piece, channel=channel) if live.is_streaming(m):
             if channel == "text" and "reasoning" in m.unreleased:

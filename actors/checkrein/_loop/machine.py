@@ -101,6 +101,9 @@ class Scans(Struct):
     done: dict[object, str] = {}
     allowance: float = math.inf
     """The characters that there is still time to search. A longer text is withheld."""
+    history: list[Message] = []
+    sizes: list[int] = []
+    """For a start: the messages of its history that are clean by now, and their tokens."""
 
 
 class Queued(Struct):

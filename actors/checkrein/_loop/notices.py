@@ -4,6 +4,8 @@ A history may come from anywhere, release 1 included, so a notice is known by it
 Stale ones stay in the conversation, which still begins with its history, but are not sent.
 """
 
+from collections.abc import Sequence
+
 import msgspec
 from msgspec.structs import replace
 
@@ -11,7 +13,6 @@ from checkrein._loop import budgets, transcript
 from checkrein._loop.machine import Machine
 from checkrein._loop.state import State
 from checkrein._vocabulary.conversation import Message
-from checkrein._vocabulary.weight import weight
 
 _SCHEMA = "Give your final answer as JSON only, by this schema: "
 _STANDING = (budgets.LIMITS, _SCHEMA)
@@ -34,7 +35,9 @@ def is_of_one_exchange(message: Message) -> bool:
     return message.notice and message.content.startswith(_OF_ONE_EXCHANGE)
 
 
-def take_history(state: State, history: list[Message], untold: Due) -> None:
+def take_history(
+    state: State, history: Sequence[Message], sizes: Sequence[int], untold: Due
+) -> None:
     """Begin with the history, and take out of `untold` what it tells already."""
     ours = {
         place: message.content
@@ -54,11 +57,8 @@ def take_history(state: State, history: list[Message], untold: Due) -> None:
             kept.add(place)
             del untold[text]
     state.stale = tuple(place for place in ours if place not in kept)
-    for place, message in enumerate(history):
-        if place in ours and place not in kept:
-            state.messages.append(message)
-        else:
-            transcript.append(state, message, weight(str(message.calls or "")))
+    state.messages += history
+    state.context_tokens += sum(sizes) - sum(sizes[place] for place in state.stale)
 
 
 def without_stale(state: State) -> list[Message]:

@@ -1,5 +1,7 @@
 """How a stretch begins: with a prompt, or with what the calls were waiting for."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from checkrein import events
@@ -22,7 +24,16 @@ from checkrein._loop import (
 from checkrein._loop.machine import Machine
 from checkrein._loop.moves import STAGE
 from checkrein._loop.protocol import Consult, Judged, Resume, Start, Tailored
-from checkrein._loop.redaction import clean, clean_instructions, clean_names, clean_value
+from checkrein._loop.redaction import (
+    clean,
+    clean_instructions,
+    clean_names,
+    clean_value,
+    cleaning,
+    cleaning_names,
+    cleaning_value,
+)
+from checkrein._loop.scanning import Work, at_once
 from checkrein._loop.state import Call
 from checkrein._outcome import PendingCall
 from checkrein._vocabulary.conversation import Message
@@ -38,8 +49,7 @@ def start(m: Machine, message: Start) -> None:
     state.context_tokens = m.plan.fixed_tokens
     untold = notices.due(m)
     if message.history:
-        history = [each if message.is_clean else _cleaned(m, each) for each in message.history]
-        notices.take_history(state, history, untold)
+        notices.take_history(state, *_history(m, message), untold)
     prompt = clean(m, message.prompt)
     state.trace.append(
         events.RunStarted(
@@ -193,11 +203,24 @@ def _decide(m: Machine, call: Call, asked: PendingCall, decision: Decision) -> N
         budgets.refuse(m, call, f"a person declined this call{because}")
 
 
-def _cleaned(m: Machine, message: Message) -> Message:
-    if not m.plan.redactions:
-        return message
-    calls = tuple(replace(c, arguments=clean_value(m, c.arguments)) for c in message.calls)
-    opaque = clean_value(m, message.opaque)
-    content, documents = clean(m, message.content), clean_names(m, message.documents)
-    cleaned = replace(message, content=content, calls=calls, opaque=opaque, documents=documents)
+def cleaning_message(m: Machine, message: Message) -> Work[Message]:
+    calls = []
+    for call in message.calls:
+        calls.append(replace(call, arguments=(yield from cleaning_value(m, call.arguments))))
+    opaque = yield from cleaning_value(m, message.opaque)
+    content = yield from cleaning(m, message.content)
+    documents = yield from cleaning_names(m, message.documents)
+    cleaned = replace(message, content=content, calls=(*calls,), opaque=opaque, documents=documents)
     return message if cleaned == message else replace(cleaned, opaque=None)
+
+
+def _cleaned(m: Machine, message: Message) -> Message:
+    return at_once(cleaning_message(m, message)) if m.plan.redactions else message
+
+
+def _history(m: Machine, start: Start) -> tuple[Sequence[Message], Sequence[int]]:
+    """Its clean messages, and their sizes. `ahead` has done both for a run that redacts."""
+    if m.plan.redactions and not start.is_clean:
+        assert m.scans is not None
+        return m.scans.history, m.scans.sizes
+    return start.history, start.sizes or [*map(transcript.added_by, start.history)]

@@ -48,7 +48,7 @@ def split(parts: Parts, state: State) -> bytes:
     if parts.ledger:
         pairs = enumerate(zip(parts.ledger, state.trace, strict=False))
         parts.amended, parts.ledger = [(at, new) for at, (old, new) in pairs if old != new], []
-    lists: dict[str, Sequence[Any]] = {AMENDED: parts.amended}
+    lists: dict[str, list[Any]] = {AMENDED: parts.amended}
     inherited = in_common(parts.conversation.messages, state.messages) if parts.conversation else 0
     own = state.messages[inherited:] if inherited else state.messages
     head = _stripped(replace(state, trace=[], messages=own), "", lists)
@@ -128,7 +128,7 @@ def _effort(data: bytes) -> int:
 # --- Which fields are lists ---
 
 
-def _stripped(state: State, prefix: str, lists: dict[str, Sequence[Any]]) -> State:
+def _stripped(state: State, prefix: str, lists: dict[str, list[Any]]) -> State:
     lists[f"{prefix}messages"] = state.messages
     lists[f"{prefix}trace"] = state.trace
     lists[f"{prefix}effects"] = state.effects
@@ -140,7 +140,7 @@ def _stripped(state: State, prefix: str, lists: dict[str, Sequence[Any]]) -> Sta
     )
 
 
-def _stripped_call(call: Call, lists: dict[str, Sequence[Any]]) -> Call:
+def _stripped_call(call: Call, lists: dict[str, list[Any]]) -> Call:
     if call.result is not None:
         lists[f"{call.id}/messages"] = [call.result]
         call = replace(call, result=None)
@@ -175,10 +175,11 @@ _DECODERS: dict[str, Callable[[bytes], Any]] = {
 # --- Items to parts, and back ---
 
 
-def update(parts: Parts, lists: Mapping[str, Sequence[Any]]) -> None:
+def update(parts: Parts, lists: Mapping[str, list[Any]]) -> None:
     had, may_have_lost = len(parts.contents), False
     for name in {**parts.lists, **lists}:
-        old, new = parts.lists.pop(name, []), lists.get(name, ())
+        if (old := parts.lists.get(name, [])) == (new := lists.get(name, [])):
+            continue
         for place in _changed(old, new):
             may_have_lost |= parts.files.pop(key := f"{name}/{place}", None) is not None
             item = new[place] if place < len(new) else None
@@ -186,6 +187,8 @@ def update(parts: Parts, lists: Mapping[str, Sequence[Any]]) -> None:
             parts.unsent[key] = _without_files(parts, key, item) if has_files else item
         if new:
             parts.lists[name] = [*new]
+        else:
+            del parts.lists[name]
     if len(parts.contents) > had:
         parts.unsent.update(islice(parts.contents.items(), had, None))
     if may_have_lost:
@@ -195,7 +198,7 @@ def update(parts: Parts, lists: Mapping[str, Sequence[Any]]) -> None:
             parts.unsent[file] = None
 
 
-def _changed(old: list[Any], new: Sequence[Any]) -> Iterator[int]:
+def _changed(old: list[Any], new: list[Any]) -> Iterator[int]:
     """Items never change in place, and nearly always a list has only grown."""
     if old != new[: len(old)]:
         yield from (at for at in compress(count(), map(is_not, old, new)) if old[at] != new[at])

@@ -48,6 +48,8 @@ class Start(_Message, frozen=True):
     conversation: str | None = None
     is_clean: bool = False
     """The history has been through this run's redactions already."""
+    sizes: Sequence[int] = ()
+    """The tokens of each message in `history`, if they have been estimated ahead."""
 
 
 class Resume(_Message, frozen=True):

@@ -1,14 +1,16 @@
 """Adding to the conversation. Earlier messages never change, so prompt caches stay valid."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec.structs import replace
 
 from checkrein import events
 from checkrein._loop.machine import Bill, Machine
+from checkrein._loop.scanning import Work
 from checkrein._loop.state import Call, State, Status
 from checkrein._vocabulary import limits
-from checkrein._vocabulary.conversation import Files, Message, sorted_files
+from checkrein._vocabulary.conversation import Files, Message, effort_of, sorted_files
 from checkrein._vocabulary.weight import weight
 
 NoticeKind = Literal["limits", "output", "warning", "report", "nudge", "correction"]
@@ -29,6 +31,20 @@ def append(state: State, message: Message, extra_chars: int = 0) -> None:
     state.context_tokens += (chars + _OVERHEAD) // limits.CHARS_PER_TOKEN
     if message.images or message.documents:
         state.context_tokens += _size_of_files(message)
+
+
+def added_by(message: Message) -> int:
+    """The tokens that `append` counts for a message that is taken in whole."""
+    chars = weight(message.content) + weight(str(message.calls or "")) + _OVERHEAD
+    return chars // limits.CHARS_PER_TOKEN + _size_of_files(message)
+
+
+def sizing(messages: Iterable[Message]) -> Work[list[int]]:
+    sizes = []
+    for message in messages:
+        sizes.append(added_by(message))
+        yield effort_of(message)
+    return sizes
 
 
 def _size_of_files(message: Message) -> int:

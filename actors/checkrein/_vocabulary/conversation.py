@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, Literal, TypeVar
@@ -164,12 +164,15 @@ def checked_files(kind: type[_File], files: Iterable[_File]) -> tuple[_File, ...
     return copy
 
 
-def checked_history(history: Iterable[Message]) -> tuple[Message, ...]:
-    """A copy that can be stored and sent: well typed, with exactly one result for each call."""
+def checking_history(history: Iterable[Message]) -> Generator[int, None, tuple[Message, ...]]:
+    """A copy that can be stored and sent: well typed, with exactly one result for each call.
+
+    It yields the effort of each message, so that it can be done in slices.
+    """
     if hasattr(history, "messages"):
         raise TypeError("history takes messages; write history=outcome.messages")
     copy = []
-    for index, message in enumerate(history):
+    for index, message in enumerate([*history]):
         if not isinstance(message, Message):
             raise TypeError(
                 f"history[{index}] must be a Message, not {type(message).__name__}. Pass "
@@ -185,9 +188,15 @@ def checked_history(history: Iterable[Message]) -> tuple[Message, ...]:
                 copy.append(replace(plain, images=images, documents=documents))
         except (msgspec.MsgspecError, TypeError, ValueError, RecursionError) as error:
             raise ValueError(f"history[{index}] is not a valid Message: {error}") from None
+        yield effort_of(copy[-1])
     _answer_waiting(copy)
     _require_paired(copy)
     return tuple(copy)
+
+
+def effort_of(message: Message) -> int:
+    """Of copying it, in the characters that a redaction searches in the same time."""
+    return 20 * (1 + len(message.calls)) + len(message.content) // 20
 
 
 def _plain(message: Message) -> Message:

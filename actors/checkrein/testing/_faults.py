@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from checkrein._loop.scanning import at_once
 from checkrein._vocabulary.budget import require_amount
-from checkrein._vocabulary.conversation import checked_history
+from checkrein._vocabulary.conversation import checking_history
 from checkrein._vocabulary.reasons import StopReason
 from checkrein.stores import Write
 from checkrein.testing._faults_probes import Fault
@@ -86,7 +87,7 @@ def _flaws(played: Played, usual_leaks: dict[str, list[str]]) -> Iterator[str]:
     histories += [outcome.messages for outcome in played.outcomes if not outcome.pending]
     try:
         for messages in histories:
-            checked_history(messages)
+            at_once(checking_history(messages))
     except ValueError:
         yield "Unpaired history: a tool call and its result do not match up"
     if played.stuck:

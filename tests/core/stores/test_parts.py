@@ -1,9 +1,11 @@
 """A step stores only what it added, and the run is whole again wherever it is read."""
 
 import json
+import sys
 from collections import Counter
 from functools import partial
 
+import anyio
 import pytest
 from msgspec.structs import replace
 
@@ -174,3 +176,29 @@ async def test_a_run_is_labelled_as_it_is_created(begin):
     async with Runtime(store=(store := MemoryStore())) as runtime:
         await getattr(runtime, begin)(reader(0), "go", run_id="a", requester="kim", reference="T-1")
     assert (await store.load("a")).labels == Labels("kim", "T-1")
+
+
+@pytest.mark.parametrize("rules", [[], [hooks.redact(r"tok-\d+")]], ids=["plain", "redacted"])
+async def test_a_long_history_is_taken_in_stored_and_read_back_a_slice_at_a_time(rules):
+    """Counts, for each pass of the event loop, the calls that the runtime makes in Python."""
+    history = [Message(("user", "assistant")[n % 2], f"tok-{n} " * 20) for n in range(8_000)]
+    agent, calls = reader(0, hooks=rules), [0]
+
+    def count(frame, event, argument):
+        calls[-1] += event == "call" and frame.f_code.co_name not in ("_changed", "<genexpr>")
+
+    async def turn_over():
+        while True:
+            await anyio.lowlevel.checkpoint()
+            calls.append(0)
+
+    async with Runtime(store=MemoryStore()) as runtime, anyio.create_task_group() as group:
+        group.start_soon(turn_over)
+        sys.setprofile(count)
+        try:
+            done = await approve_all(runtime, await runtime.run(agent, "go", history=history))
+        finally:
+            sys.setprofile(None)
+            group.cancel_scope.cancel()
+    assert (done.output, len(done.messages) > len(history)) == ("done", True)
+    assert max(calls) < 2 * len(history)
