@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 from checkrein.stores import StoreError
 from checkrein_adapters._extras import needing
 from checkrein_adapters._sql import limits
-from checkrein_adapters._sql.connection import Connection, Database, Row
+from checkrein_adapters._sql.connection import Connection, Database, Row, Statement
 from checkrein_adapters._sql.news import Listener, topic
 from checkrein_adapters._sql.store import SQLStore
 from checkrein_adapters._sql.transaction import read_head
@@ -34,6 +34,8 @@ _DEFAULTS = {
     "keepalives_count": "3",
     "tcp_user_timeout": "25000",
 }
+_PARAMETERS = 65_535
+"""In one statement."""
 _TOPICS = 800
 """In one notification, which holds 8,000 bytes."""
 _BAD_VALUES = ("22", "23", "54")
@@ -74,6 +76,7 @@ class PostgresStore(SQLStore):
 
 class _Server(Database):
     def __init__(self, url: str) -> None:
+        super().__init__()
         given = _parse(url)
         if given is None:
             raise ValueError(
@@ -144,13 +147,45 @@ class _Connection(Connection):
             driver.close()
             raise
         self._closing = threading.Lock()
+        self._deferred: list[str] = []
+        self._values: list[Any] = []
 
     def query(self, sql: str, parameters: Row = ()) -> Sequence[Row]:
-        with self._driver.cursor() as cursor:
-            cursor.execute(sql.replace("?", "%s"), parameters or None)
+        if sql == "ROLLBACK":
+            self._deferred, self._values = [], []
+        self.catch_up()
+        with psycopg.RawCursor(self._driver) as cursor:  # the usual one parses long SQL slowly
+            numbered = sql.replace("?", "$%d") % (*range(1, len(parameters) + 1),)
+            cursor.execute(numbered, parameters or None)
             return cursor.fetchall() if cursor.description else ()
 
+    def query_all(self, statements: Sequence[Statement]) -> list[Sequence[Row]]:
+        """The server binds values only for a single statement, so the driver quotes these."""
+        self.catch_up()
+        script = ";".join(sql for sql, _ in statements).replace("?", "%s")
+        with psycopg.ClientCursor(self._driver) as cursor:
+            cursor.execute(script, [value for _, values in statements for value in values])
+            found: list[Sequence[Row]] = [cursor.fetchall()]
+            while cursor.nextset():
+                found.append(cursor.fetchall())
+            return found
+
+    def defer(self, sql: str, parameters: Row) -> None:
+        if len(self._values) + len(parameters) > _PARAMETERS:
+            self.catch_up()
+        self._deferred.append(sql)
+        self._values += parameters
+
+    def catch_up(self) -> None:
+        """As one statement. In a pipeline, the server would not time out a host that froze."""
+        if self._deferred:
+            (*earlier, last), values = self._deferred, self._values
+            self._deferred, self._values = [], []
+            named = ", ".join(f"s{number} AS ({sql})" for number, sql in enumerate(earlier))
+            self.query(f"WITH {named} {last}" if earlier else last, values)
+
     def stream(self, sql: str, parameters: Row = ()) -> Generator[Row, None, None]:
+        self.catch_up()
         with self._driver.cursor("checkrein") as cursor:
             yield from cursor.execute(sql.replace("?", "%s"), parameters or None)
 
@@ -199,10 +234,11 @@ class _Connection(Connection):
     def announce(self, ledger: str, subjects: Collection[str]) -> None:
         topics = list(map(topic, subjects))
         payloads = [" ".join(topics[at : at + _TOPICS]) for at in range(0, len(topics), _TOPICS)]
-        self.query(
+        self.defer(
             "SELECT pg_notify(?, payload) FROM unnest(?::text[]) AS payload",
             (_channel(ledger), payloads),
         )
+        self.catch_up()  # a `SELECT` is sure to run only if it comes last
 
     def _is_new(self) -> bool:
         return not self.query(

@@ -26,6 +26,10 @@ _OLDEST = (3, 35)
 _RETRY_SECONDS = 0.02
 """SQLite's own waiting backs off to 100 ms, which lets a busy process starve the others."""
 _TRUNCATE_SECONDS = 1.0
+_PAGE_BYTES = 1024
+"""A commit changes about ten pages, and writes each whole. Only a new database takes this."""
+_LOG_BYTES = 2 << 20
+"""How far the log grows before it is copied into the database."""
 _SETTINGS = (
     "synchronous = FULL",
     "fullfsync = ON",
@@ -64,6 +68,7 @@ def _warn_of_faults(version: tuple[int, int, int]) -> None:
 
 class _File(Database):
     def __init__(self, path: str) -> None:
+        super().__init__()
         self.name = f"SQLite store {path}"
         self._path = path
 
@@ -232,11 +237,14 @@ class _Connection(Connection):
             self._driver.text_factory = lambda text: text.decode("utf-8", "replace")
             for setting in _SETTINGS:
                 self.query(f"PRAGMA {setting}")
+            ((page_bytes,),) = self.query("PRAGMA page_size")
+            self.query(f"PRAGMA wal_autocheckpoint = {_LOG_BYTES // page_bytes}")
         return self._driver
 
     def _begin_log(self) -> None:
         """The change of mode needs the database to itself, so it comes before `keep_log`."""
         if self._is_new():
+            self.query(f"PRAGMA page_size = {_PAGE_BYTES}")
             self.query("PRAGMA auto_vacuum = INCREMENTAL")
         if self.query("PRAGMA journal_mode = WAL")[0][0] != "wal":
             raise StoreError("its file system does not support SQLite's write-ahead log")

@@ -18,7 +18,7 @@ from checkrein._kernel.mailbox import Actor
 from checkrein._loop import protocol as p
 from checkrein._run.actor import RunActor
 from checkrein._vocabulary import limits
-from checkrein._workers.waiting import for_the_log, timely
+from checkrein._workers.waiting import for_the_log, patiently, timely
 from checkrein.stores import Store
 
 _log = logging.getLogger("checkrein")
@@ -54,7 +54,7 @@ class LeaseKeeper(Actor[Renew | Poll]):
         return self._kernel.clock() < self._until and time.time() < self._wall_until
 
     async def acquire(self) -> None:
-        await self._renew()
+        await patiently(self._renew, lambda _: self._store.is_migrating)
         if self._seconds < math.inf:
             self._again(Renew(), self._seconds / 4)
             self.post(Poll())

@@ -355,6 +355,11 @@ class Store(ABC):
         """
         raise StoreError(f"{type(self).__name__} cannot erase: add the method erase to it")
 
+    @property
+    def is_migrating(self) -> bool:
+        """It is bringing its data to a new format. A `Runtime` that is opening waits for that."""
+        return False
+
     def news(self, subject: str) -> AbstractContextManager[Callable[[], Awaitable[None]]]:
         """Gives a function that waits until it is worth reading about `subject` again.
 

@@ -71,6 +71,7 @@ class Chain:
         if key is not None and len(key) < _SHORTEST_KEY:
             raise ValueError(f"the ledger key must be at least {_SHORTEST_KEY} bytes long")
         self._keyed = None if key is None else hmac.new(key, digestmod="sha256")
+        self._sealed: Head | None = None
 
     def begin(self) -> Head:
         ledger = secrets.token_hex(8)
@@ -93,8 +94,11 @@ class Chain:
             )
 
     def sealed(self, head: Head) -> Head:
+        if head == self._sealed:  # a writer nearly always finds the head that it left
+            return head
         seal = self._sign("head", head.ledger, head.base, head.base_hash, head.seq, head.hash)
-        return head._replace(seal=seal)
+        self._sealed = head = Head(*head[:-1], seal)
+        return head
 
     def link(self, previous: str, seq: int, content: str) -> str:
         return self._sign(f"link\0{previous}\0{seq}\0{content}")

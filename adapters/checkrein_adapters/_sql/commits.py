@@ -62,15 +62,17 @@ class Committer:
         return self._commit(link, changes[:half]) + self._commit(link, changes[half:])
 
     def _transact(self, changes: Sequence[_Change], connection: Connection) -> list[Any]:
-        with writing(connection, self._chain) as transaction:
+        batch = [change for change in changes if isinstance(change, Write)]
+        with writing(connection, self._chain, *writes.look_ups(batch)) as transaction:
             self._require_last_commit(transaction.head, connection)
             results: list[Any] = [
-                *writes.apply(transaction, [c for c in changes if isinstance(c, Write)]),
+                *writes.apply(transaction, batch),
                 *spending.apply(transaction, [c for c in changes if isinstance(c, spending.Entry)]),
             ]
             for change in changes:
                 if callable(change):
                     transaction.flush()
+                    connection.catch_up()
                     results.append(change(transaction))
         if self._serves_host:
             self._last = transaction.head, connection

@@ -1,5 +1,7 @@
 """What differs between the databases."""
 
+import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -8,6 +10,7 @@ from typing import Any, ClassVar, TypeVar
 from checkrein_adapters._sql import limits
 
 Row = Sequence[Any]
+Statement = tuple[str, Row]
 _Item = TypeVar("_Item")
 
 
@@ -37,6 +40,20 @@ class Connection(ABC):
     @abstractmethod
     def query(self, sql: str, parameters: Row = ()) -> Sequence[Row]:
         """Run a statement and give its rows, if any."""
+
+    def query_all(self, statements: Sequence[Statement]) -> list[Sequence[Row]]:
+        """One after another, but in one round trip if there is a server."""
+        return [self.query(*statement) for statement in statements]
+
+    def defer(self, sql: str, parameters: Row) -> None:
+        """Run a statement of a transaction, at the latest before the next query or the commit.
+
+        Those that wait together do not see each other's changes, so they must touch different rows.
+        """
+        self.query(sql, parameters)
+
+    def catch_up(self) -> None:  # noqa: B027
+        """Run what has been deferred."""
 
     @abstractmethod
     def stream(self, sql: str, parameters: Row = ()) -> Generator[Row, None, None]:
@@ -69,6 +86,7 @@ class Connection(ABC):
         self.query(begin)
         try:
             yield
+            self.catch_up()
         except BaseException:
             with suppress(Exception):  # the database may have rolled back, or gone
                 self.query("ROLLBACK")
@@ -78,10 +96,11 @@ class Connection(ABC):
         self.in_doubt = False
 
     def insert(self, into: str, rows: Sequence[Row], on_conflict: str = "") -> None:
+        """It is deferred."""
         for chunk in chunks(rows):
             values = ",".join([marks(chunk[0])] * len(chunk))
             parameters = [value for row in chunk for value in row]
-            self.query(f"INSERT INTO {into} VALUES {values} {on_conflict}", parameters)
+            self.defer(f"INSERT INTO {into} VALUES {values} {on_conflict}", parameters)
 
 
 class Database(ABC):
@@ -91,6 +110,16 @@ class Database(ABC):
     """For messages. It holds no secret."""
     is_written = False
     """This process writes to it, and so must read what it wrote."""
+    migrated_at = -math.inf
+
+    def __init__(self) -> None:
+        self.migrations: set[Connection] = set()
+        """The connections that are migrating it, or waiting for one that is."""
+
+    @property
+    def is_migrating(self) -> bool:
+        """It stays so for a moment, in which the calls that waited can be answered or repeated."""
+        return bool(self.migrations) or time.monotonic() < self.migrated_at + limits.SETTLE_SECONDS
 
     @abstractmethod
     def connect(self) -> Connection: ...
@@ -114,6 +143,7 @@ def marks(values: Row) -> str:
     return f"({','.join('?' * len(values))})"
 
 
-def chunks(items: Sequence[_Item]) -> Iterator[Sequence[_Item]]:
-    for start in range(0, len(items), limits.STATEMENT_ROWS):
-        yield items[start : start + limits.STATEMENT_ROWS]
+def chunks(items: Sequence[_Item]) -> Sequence[Sequence[_Item]]:
+    if len(items) <= (most := limits.STATEMENT_ROWS):
+        return (items,) if items else ()
+    return [items[start : start + most] for start in range(0, len(items), most)]

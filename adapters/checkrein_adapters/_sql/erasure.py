@@ -9,22 +9,24 @@ import msgspec
 from checkrein.stores import EffectRecord, Erasure, Write
 from checkrein_adapters._sql import conversations, pruning, rows
 from checkrein_adapters._sql.chain import Record, digest
-from checkrein_adapters._sql.connection import Connection, chunks, marks
+from checkrein_adapters._sql.connection import Connection, Row, chunks, marks
 from checkrein_adapters._sql.text import escape
-from checkrein_adapters._sql.transaction import Transaction
+from checkrein_adapters._sql.transaction import LookUp, Transaction
 
 _FOR_EVER = 1e18
 _LATEST = "ON CONFLICT (id) DO UPDATE SET at = excluded.at WHERE checkrein_erased.at < excluded.at"
 
 
-def ruled_out(transaction: Transaction, creating: Sequence[Write]) -> set[str]:
-    """The ids of those of these runs that must not be created."""
-    keys = [_keys_of(write) for write in creating]
-    wanted = list({key for each in keys for key in each})
-    erased: dict[str, float] = {}
-    for chunk in chunks(wanted):
-        query = f"SELECT id, at FROM checkrein_erased WHERE id IN {marks(chunk)}"
-        erased |= {row[0]: row[1] for row in transaction.connection.query(query, chunk)}
+def look_up(creating: Sequence[Write]) -> LookUp:
+    keys = {key for write in creating for key in _keys_of(write)}
+    return LookUp("id, at", "checkrein_erased", "id", [*keys], is_exact=True)
+
+
+def ruled_out(found: Sequence[Row], creating: Sequence[Write]) -> set[str]:
+    """The ids of those of these runs that must not be created, given what `look_up` found."""
+    if not found:
+        return set()
+    keys, erased = map(_keys_of, creating), {row[0]: row[1] for row in found}
     return {
         write.run_id
         for write, own in zip(creating, keys, strict=True)

@@ -15,6 +15,7 @@ from anyio.lowlevel import current_token
 
 from checkrein.stores import StoreError, StoreUnavailable
 from checkrein_adapters._sql import forks, limits
+from checkrein_adapters._sql.connection import Database
 from checkrein_adapters._sql.link import Link, Unreachable
 
 _CLOSE = object()
@@ -46,13 +47,13 @@ class Lane:
 
     def __init__(
         self,
-        name: str,
+        database: Database,
         new_link: Callable[[], Link],
         serve: Callable[[Link, Sequence[Call]], None],
         patience: float,
         batch: int = 1,
     ) -> None:
-        self._name = name
+        self._database, self._name = database, database.name
         self._new_link = new_link
         self._serve = serve
         self._patience = patience
@@ -122,6 +123,8 @@ class Lane:
         """Ends overdue waits. A timer for each call would double its cost to the event loop."""
         while worker.is_alive():
             worker.join(limits.WATCH_SECONDS)
+            if self._database.is_migrating:  # giving up would undo it, however often it is tried
+                continue
             now = time.monotonic()
             with self._changed:
                 overdue = [call for call in (*self._serving, *self._queue) if call.due < now]

@@ -42,6 +42,9 @@ MIGRATED_LOUDLY = 10_000
 PROGRESS_SECONDS = 5.0
 """How often it does so, at the least."""
 
+SETTLE_SECONDS = 2.0
+"""How long after a migration no call counts as overdue."""
+
 TELL_SECONDS = 60.0
 """How long a message for a host, and its answer, are kept."""
 

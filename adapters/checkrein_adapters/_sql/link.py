@@ -75,7 +75,7 @@ class Link:
     def _open(self) -> Connection:
         self._connection = connection = self._database.connect()
         try:
-            schema.prepare(connection, self._chain, self._database.name)
+            schema.prepare(connection, self._chain, self._database)
         except BaseException:
             self.close()
             raise

@@ -10,7 +10,7 @@ import msgspec
 
 from checkrein.stores import StoreError
 from checkrein_adapters._sql import limits
-from checkrein_adapters._sql.connection import Connection, Row, marks
+from checkrein_adapters._sql.connection import Connection, Database, Row, marks
 from checkrein_adapters._sql.text import escape
 
 _log = logging.getLogger("checkrein")
@@ -23,8 +23,17 @@ class _Opening(msgspec.Struct):
     reference: str | None = None
 
 
-def migrate(connection: Connection, statements: Sequence[str], name: str) -> object:
+def migrate(connection: Connection, statements: Sequence[str], database: Database) -> object:
     """Gives the version that the store then has. Another process may have been quicker."""
+    database.migrations.add(connection)
+    try:
+        return _migrate(connection, statements, database.name)
+    finally:
+        database.migrated_at = time.monotonic()
+        database.migrations.discard(connection)
+
+
+def _migrate(connection: Connection, statements: Sequence[str], name: str) -> object:
     with connection.transaction(connection.BEGIN_WRITE):
         for sql in connection.TAKE_TIME:
             connection.query(sql)

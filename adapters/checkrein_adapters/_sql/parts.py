@@ -39,10 +39,10 @@ class Changes:
 
     def store(self, connection: Connection) -> None:
         for chunk in chunks(self._emptied):
-            connection.query(f"DELETE FROM checkrein_parts WHERE holder IN {marks(chunk)}", chunk)
+            connection.defer(f"DELETE FROM checkrein_parts WHERE holder IN {marks(chunk)}", chunk)
         changes = [(key, *part) for key, parts in self._changed.items() for part in parts.items()]
         for gone in chunks([row[:2] for row in changes if row[2] is None]):
-            connection.query(
+            connection.defer(
                 f"""DELETE FROM checkrein_parts WHERE (holder, name) IN (
                 SELECT column1, column2 FROM (VALUES {",".join(map(marks, gone))}) AS gone)""",
                 [value for row in gone for value in row],

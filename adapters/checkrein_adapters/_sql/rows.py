@@ -12,6 +12,7 @@ from checkrein_adapters._sql.text import escape, unescape
 
 RECORD = "revision, status, agent, owner, started_at, updated_at, reason, expires_at, data"
 LABELS = "requester, reference, conversation"
+NO_LABELS = (None, None, None)
 EFFECT = "key, run_id, call_id, tool, arguments, status, result, shared"
 LEDGER = "seq, kind, run_id, first_event, events, note, hash, body"
 
@@ -92,7 +93,7 @@ def indexed_of(row: Row) -> str:
 
 
 def labels_row(labels: Labels | None) -> Row:
-    return [*map(escape, msgspec.structs.astuple(labels))] if labels else (None, None, None)
+    return (*map(escape, msgspec.structs.astuple(labels)),) if labels else NO_LABELS
 
 
 def labels_from(row: Row) -> Labels | None:

@@ -3,7 +3,7 @@
 from checkrein.stores import StoreError
 from checkrein_adapters._sql import migration
 from checkrein_adapters._sql.chain import Chain
-from checkrein_adapters._sql.connection import Connection, Row
+from checkrein_adapters._sql.connection import Connection, Database, Row
 
 VERSION = 2
 
@@ -134,7 +134,7 @@ CREATE TABLE checkrein_erased (
 """What version 2 adds, to a new store and to one that is migrated alike."""
 
 
-def prepare(connection: Connection, chain: Chain, name: str) -> None:
+def prepare(connection: Connection, chain: Chain, database: Database) -> None:
     """Create the store if it is not there, migrate it if it is old, and refuse a newer one."""
     added = _statements(_VERSION_2, connection)
     statements: list[tuple[str, Row]] = [
@@ -145,7 +145,7 @@ def prepare(connection: Connection, chain: Chain, name: str) -> None:
     connection.set_up(statements)
     for (version,) in connection.query("SELECT version FROM checkrein_meta"):
         if version == 1:
-            version = migration.migrate(connection, added, name)
+            version = migration.migrate(connection, added, database)
         require_version(version)
 
 

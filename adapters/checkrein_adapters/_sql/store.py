@@ -45,10 +45,10 @@ _Result = TypeVar("_Result")
 
 class SQLStore(Store):
     def __init__(self, database: Database, key: str | bytes | None) -> None:
-        self._name = database.name
+        self._database, self._name = database, database.name
         self._chain = Chain(key)
         self._new_link = partial(Link, database, self._chain)
-        lane = partial(Lane, database.name, self._new_link)
+        lane = partial(Lane, database, self._new_link)
         self._committer = commits.Committer(database, self._chain)
         self._writer = lane(self._committer.serve, limits.HUNG_SECONDS, limits.BATCH_CALLS)
         self._readers = [lane(_serve_read, limits.HUNG_READ_SECONDS) for _ in range(2)]
@@ -58,6 +58,10 @@ class SQLStore(Store):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self._name}>"
+
+    @property
+    def is_migrating(self) -> bool:
+        return self._database.is_migrating
 
     async def write(self, writes: Sequence[Write]) -> list[Receipt]:
         return cast(list[Receipt], await self._writer.call(list(writes)))

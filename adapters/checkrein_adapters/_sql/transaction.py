@@ -1,15 +1,43 @@
 """A turn at writing. Every change to a store holds the lock on its head, so they form one order."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
+from typing import NamedTuple
 
 import msgspec
 
 from checkrein.stores import StoreError
 from checkrein_adapters._sql.chain import Chain, Head, Record, content
-from checkrein_adapters._sql.connection import Connection, Row, chunks, marks
+from checkrein_adapters._sql.connection import Connection, Row, Statement, chunks, marks
 from checkrein_adapters._sql.rows import LEDGER, Note
 from checkrein_adapters._sql.schema import require_version
+
+_HEAD = "SELECT * FROM checkrein_meta"
+
+
+class LookUp(NamedTuple):
+    """The rows whose key has one of these values."""
+
+    columns: str
+    table: str
+    key: str
+    values: Sequence[str]
+    is_exact: bool = False
+    """Otherwise they come as one JSON text, which rounds times and holds no bytes. That is quicker,
+    as sqlite3 gives up the GIL at each row."""
+
+    def statements(self, connection: Connection) -> list[Statement]:
+        if not self.values:
+            return []
+        columns = self.columns if self.is_exact else connection.ROWS_AS_JSON.format(self.columns)
+        select = f"SELECT {columns} FROM {self.table} WHERE {self.key} IN"
+        return [(f"{select} {marks(each)}", each) for each in chunks(self.values)]
+
+    def rows(self, answers: Iterable[Sequence[Row]]) -> list[Row]:
+        if self.is_exact:
+            return [row for found in answers for row in found]
+        return [row for ((found,),) in answers for row in msgspec.json.decode(found or "[]")]
 
 
 class Transaction:
@@ -19,6 +47,8 @@ class Transaction:
         self.head = head
         self.news: set[str] = set()
         """The subjects, escaped, whose waiters are to be woken at the commit."""
+        self.found: list[list[Row]] = []
+        """The rows for each look-up that it began with."""
         self._appended: list[Record] = []
 
     def append(
@@ -41,18 +71,22 @@ class Transaction:
         if self._appended:
             self.connection.insert(f"checkrein_ledger ({LEDGER})", self._appended)
             last, self._appended = self._appended[-1], []
-            self.head = self.head._replace(seq=last.seq, hash=last.hash)
+            self.head = Head(*self.head[:4], last.seq, last.hash)
 
-    def look_up(self, columns: str, table: str, key: str, values: Sequence[str]) -> Iterator[Row]:
-        """Rows of texts and numbers, fetched as one: sqlite3 gives up the GIL at each row."""
-        select = f"SELECT {self.connection.ROWS_AS_JSON.format(columns)} FROM {table} WHERE {key}"
-        for chunk in chunks(values):
-            ((found,),) = self.connection.query(f"{select} IN {marks(chunk)}", chunk)
-            yield from msgspec.json.decode(found or "[]")
+    def look_up(self, columns: str, table: str, key: str, values: Sequence[str]) -> list[Row]:
+        return self.fetch(LookUp(columns, table, key, values))
+
+    def fetch(self, wanted: LookUp) -> list[Row]:
+        return wanted.rows(
+            self.connection.query(*each) for each in wanted.statements(self.connection)
+        )
 
 
-def read_head(connection: Connection, lock: str = "") -> Head:
-    found = connection.query(f"SELECT * FROM checkrein_meta {lock}")
+def read_head(connection: Connection) -> Head:
+    return _head(connection.query(_HEAD))
+
+
+def _head(found: Sequence[Row]) -> Head:
     if len(found) != 1:
         raise StoreError(f"its ledger has been tampered with: it has {len(found)} heads, not one")
     require_version(found[0][0])
@@ -60,17 +94,23 @@ def read_head(connection: Connection, lock: str = "") -> Head:
 
 
 @contextmanager
-def writing(connection: Connection, chain: Chain) -> Iterator[Transaction]:
+def writing(connection: Connection, chain: Chain, *wanted: LookUp) -> Iterator[Transaction]:
+    """The lock is held briefly: the look-ups go with the request for it, the changes as one."""
+    asked = [each.statements(connection) for each in wanted]
+    locking = f"{_HEAD} {connection.LOCK_ROW}", ()
     with connection.transaction(connection.BEGIN_WRITE):
-        head = read_head(connection, connection.LOCK_ROW)
+        answers = iter(connection.query_all([locking, *(one for each in asked for one in each)]))
+        head = _head(next(answers))
         chain.require_key(head)
         if head != chain.sealed(head):  # sealing it again would hide that
             raise StoreError("the head of its ledger has been altered, so nothing can be added")
         transaction = Transaction(connection, chain, head)
+        for look_up, statements in zip(wanted, asked, strict=True):
+            transaction.found.append(look_up.rows(islice(answers, len(statements))))
         yield transaction
         transaction.flush()
         if transaction.head != head:
-            connection.query(
+            connection.defer(
                 "UPDATE checkrein_meta SET base = ?, base_hash = ?, seq = ?, hash = ?, seal = ?",
                 chain.sealed(transaction.head)[2:],
             )

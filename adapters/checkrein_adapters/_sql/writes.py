@@ -9,12 +9,12 @@ from checkrein.stores import EffectRecord, Receipt, RunRecord, Write
 from checkrein_adapters._sql import conversations, erasure, parts, rows
 from checkrein_adapters._sql.connection import Row
 from checkrein_adapters._sql.text import escape
-from checkrein_adapters._sql.transaction import Transaction
+from checkrein_adapters._sql.transaction import LookUp, Transaction
 
 OVER = ("ended", "expired")
 REFUSED = Receipt(False)
 _RUN = f"""run_id, host, token, revision, status, owner, conversation, cancel, {rows.EVENT_COUNT},
-    reason, indexed"""
+    reason, indexed, EXISTS (SELECT 1 FROM checkrein_parts p WHERE p.holder = r.run_id)"""
 _RUNS = f"checkrein_runs (run_id, host, token, indexed, {rows.RECORD}, {rows.LABELS})"
 _REPLACING_RUN = rows.replacing("run_id", f"indexed, {rows.RECORD}")
 _ADVANCING_RUN = rows.replacing("run_id", "revision, updated_at, data")
@@ -34,7 +34,8 @@ class _Run:
     events: int = 0
     reason: str | None = None
     indexed: str | None = None
-    labels: Row = (None, None, None)
+    has_parts: bool = False
+    labels: Row = rows.NO_LABELS
     is_new: bool = False
     has_moved: bool = False
     """In any index."""
@@ -47,7 +48,18 @@ class _Entry:
     changed: bool = False
 
 
+def look_ups(writes: Sequence[Write]) -> tuple[LookUp, ...]:
+    keys = {effect.key for w in writes for effect in (w.intent, *w.results) if effect}
+    keys |= {write.twin for write in writes if write.twin}
+    return (
+        LookUp(f"seq, {rows.EFFECT}", "checkrein_effects", "id", [*map(rows.effect_id, keys)]),
+        LookUp(_RUN, "checkrein_runs r", "run_id", [*{escape(write.run_id) for write in writes}]),
+        erasure.look_up([*filter(_is_first, writes)]),
+    )
+
+
 def apply(transaction: Transaction, writes: Sequence[Write]) -> list[Receipt]:
+    """The transaction must have begun with their `look_ups`."""
     batch = _Batch(transaction, writes)
     receipts = [batch.apply(write) for write in writes]
     batch.store()
@@ -59,24 +71,17 @@ class _Batch:
         self._transaction = transaction
         self._records: dict[str, Row] = {}
         self._parts = parts.Changes()
-        keys = {effect.key for w in writes for effect in (w.intent, *w.results) if effect}
-        keys |= (twins := {write.twin for write in writes if write.twin})
-        found = transaction.look_up(
-            f"seq, {rows.EFFECT}", "checkrein_effects", "id", [*map(rows.effect_id, keys)]
-        )
-        entries = (_Entry(row[0], rows.effect_from(row[1:])) for row in found)
+        effects, runs, erased = transaction.found
+        entries = (_Entry(row[0], rows.effect_from(row[1:])) for row in effects)
         self._journal = {entry.effect.key: entry for entry in entries}
-        run_ids = {write.run_id for write in writes}
-        run_ids |= {self._journal[key].effect.run_id for key in twins & self._journal.keys()}
-        found = transaction.look_up(
-            _RUN,
-            "checkrein_runs r",
-            "run_id",
-            [*map(escape, run_ids)],
-        )
-        self._runs = {row[0]: _Run(*row[1:]) for row in found}
+        twins = (self._journal.get(write.twin) for write in writes if write.twin)
+        if makers := {escape(entry.effect.run_id) for entry in twins if entry}:
+            runs += transaction.look_up(_RUN, "checkrein_runs r", "run_id", [*makers])
+        self._runs = {row[0]: _Run(*row[1:]) for row in runs}
         with_records = [(w, w.record, self._runs.get(escape(w.run_id))) for w in writes if w.record]
-        self._erased = erasure.ruled_out(transaction, [w for w, _, run in with_records if not run])
+        creating = [write for write, _, run in with_records if not run]
+        erased += transaction.fetch(erasure.look_up([w for w in creating if not _is_first(w)]))
+        self._erased = erasure.ruled_out(erased, creating)
         wanted = [
             (name, escape(record.owner))
             for write, record, run in with_records
@@ -106,7 +111,7 @@ class _Batch:
         if record is not None:
             self._replace_record(run_id, run, record, note)
             if record.is_over:
-                self._parts.remove_all(run_id, has_any=not run.is_new)
+                self._parts.remove_all(run_id, has_any=run.has_parts)
                 if run.conversation is not None and is_open:
                     self._conversations.release(run.conversation, record, write.parts or {})
             elif write.parts:
@@ -122,11 +127,12 @@ class _Batch:
 
     def store(self) -> None:
         insert = self._transaction.connection.insert
-        for has_moved, on_conflict in ((True, _REPLACING_RUN), (False, _ADVANCING_RUN)):
-            found = [
-                r for key, r in self._records.items() if self._runs[key].has_moved == has_moved
-            ]
-            insert(_RUNS, found, on_conflict)
+        moved: list[Row] = []
+        advanced: list[Row] = []
+        for run_id, row in self._records.items():
+            (moved if self._runs[run_id].has_moved else advanced).append(row)
+        insert(_RUNS, moved, _REPLACING_RUN)
+        insert(_RUNS, advanced, _ADVANCING_RUN)
         self._parts.store(self._transaction.connection)
         self._conversations.store()
         entries = [
@@ -158,10 +164,11 @@ class _Batch:
         row, before = rows.record_row(record), (run.status, run.reason, run.indexed)
         note.revision = run.revision = record.revision
         note.status, note.reason = run.status, run.reason = record.status, escape(record.reason)
-        note.state, run.indexed = rows.state_of(row), rows.indexed_of(row)
-        if run.is_new and run_id not in self._records and rows.labels_from(run.labels):
+        note.state = rows.state_of(row)
+        run.indexed = rows.indexed_of(row) if record.status == "running" else None
+        if run.is_new and run_id not in self._records and run.labels != rows.NO_LABELS:
             note.labels = rows.digest_of_labels(run.labels)
-        run.has_moved |= before != (run.status, run.reason, run.indexed)
+        run.has_moved |= run.indexed is None or before != (run.status, run.reason, run.indexed)
         self._records[run_id] = (run_id, run.host, run.token, run.indexed, *row, *run.labels)
 
     def _settle(self, result: EffectRecord) -> None:
@@ -169,6 +176,10 @@ class _Batch:
         if entry and (entry.effect.run_id, entry.effect.call_id) == (result.run_id, result.call_id):
             entry.effect = replace(entry.effect, status=result.status, result=result.result)
             entry.changed = True
+
+
+def _is_first(write: Write) -> bool:
+    return write.record is not None and write.record.revision == 1
 
 
 def _is_allowed(write: Write, run: _Run) -> bool:

@@ -9,7 +9,10 @@ from contextlib import aclosing
 import anyio
 import pytest
 
+from checkrein import Runtime
+from checkrein._workers import waiting
 from checkrein.stores import Labels, StoreError
+from checkrein_adapters._sql import limits, migration
 from support import history, release_1
 from support.databases import open_store, postgres_url, sql, store_address  # noqa: F401
 
@@ -63,3 +66,21 @@ async def test_a_migration_that_is_killed_half_way_changes_nothing(store_address
         assert (await store.load("many-7")).labels == Labels(reference="T-7")
     labelled = "SELECT COUNT(*) FROM checkrein_runs WHERE reference = 'T-' || substr(run_id, 6)"
     assert (version(store_address), sql(store_address, labelled)) == (2, [(19_993,)])
+
+
+@pytest.mark.parametrize("by", ["a runtime", "a read"])
+async def test_a_migration_outlasts_every_limit_on_a_call(store_address, monkeypatch, by):
+    release_1.restore(store_address)
+    monkeypatch.setattr(waiting.timely, "__defaults__", (2,))
+    for name in "ANSWER_SECONDS", "HUNG_SECONDS", "HUNG_READ_SECONDS":
+        monkeypatch.setattr(limits, name, 2)
+    monkeypatch.setattr(limits, "WATCH_SECONDS", 0.1)
+    begun = []
+    monkeypatch.setattr(migration, "_label_runs", lambda *_: begun.append(time.sleep(3)))
+    async with aclosing(open_store(store_address, key=history.KEY)) as store:
+        if by == "a read":
+            await store.load("paused")
+        else:
+            async with Runtime(store=store):
+                pass
+    assert (version(store_address), len(begun)) == (2, 1)
