@@ -177,6 +177,8 @@ def converse(request):
 
 expert = make(["word " * 200 + "finis"], name="expert").as_tool(handoff=True, description="Knows.")
 chats = make(converse, pay, ask, awaits, slow_write, expert)
+slow_expert = Agent("expert", model=Stalls()).as_tool(handoff=True, description="Knows.")
+hands_off = make(converse, slow_expert)
 for hang in awaits, blocks, swallows, leaves_a_thread, holds_the_loop:
     globals()["tool_that_" + hang.__name__] = make([call("send"), call(hang.__name__)], send, hang)
 """

@@ -247,7 +247,17 @@ class TurnTimeline(Timeline):
     def __init__(self, screen: Screen) -> None:
         super().__init__(screen)
         self._handed_back = ""
-        """The latest reply of a sub-agent."""
+        """The latest reply of a sub-agent, unless it was streamed."""
+
+    def show(self, event: events.Event) -> None:
+        """A sub-agent streams only after a hand-off, and then it speaks for the run."""
+        inner = event
+        while isinstance(inner, events.SubAgentEvent):
+            inner = inner.event
+        if isinstance(inner, events.ModelReplied):
+            self._handed_back = "" if self._streamed else inner.text.strip()
+        ends_stream = self._streamed and isinstance(inner, events.ModelReplied | events.ModelFailed)
+        super().show(inner if ends_stream or isinstance(inner, events.TextDelta) else event)
 
     def conclude(self, outcome: Outcome, agent: str) -> None:
         if outcome.reason is not StopReason.COMPLETED:
@@ -257,11 +267,6 @@ class TurnTimeline(Timeline):
         return self._end_line()
 
     def _describe(self, event: events.Event) -> tuple[str, str, str] | None:
-        inner = event
-        while isinstance(inner, events.SubAgentEvent):
-            inner = inner.event
-        if isinstance(inner, events.ModelReplied) and inner is not event:
-            self._handed_back = inner.text.strip()
         unsaid = events.RunStarted, events.Notice, events.Instructed, events.RunResumed
         return None if isinstance(event, unsaid) else super()._describe(event)
 

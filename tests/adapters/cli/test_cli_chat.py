@@ -79,8 +79,13 @@ def test_a_turn_that_was_left_paused_is_taken_up_again():
     assert (third.returncode, "/bye." in third.stdout, paid()) == (0, True, "ana 5;")
 
 
-def test_an_answer_after_a_hand_off_is_shown_whole():
-    assert "finis" in chat("expert\n").stdout
+def test_an_answer_after_a_hand_off_is_streamed_and_shown_whole_once():
+    assert chat("expert\n").stdout.count("word") == 200
+    with terminal("hands_off", command="chat") as person:
+        say(person, PROMPT, "expert\n", "Half a thoug", "\x03")
+        person.expect("cancelled")
+        say(person, PROMPT, "\x04")
+        assert person.finish() == 0
 
 
 def test_earlier_text_cannot_act_on_the_terminal_and_a_bad_id_is_named():
