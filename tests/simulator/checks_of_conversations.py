@@ -67,6 +67,7 @@ def effects_are_told(world, job):
         return
     results = {m.call_id: m for m in job.after if not m.content.startswith("Not run")}
     applied = {e.call_id for e in (job.final.effects if job.final else ()) if e.status == "applied"}
+    applied -= {event.call_id for event in job.ledger if isinstance(event, events.EffectSettled)}
     lists = " ".join(m.content for m in job.after if m.content.startswith("These calls"))
     for run in job.tool_runs:
         if run.tool.repeat and (run.applied < NEVER or run.cleared == NEVER):

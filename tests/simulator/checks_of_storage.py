@@ -49,6 +49,7 @@ def _files(part):
 def _messages(head, parts, earlier):
     if "layout" not in head:
         return [message["content"] for message in head["state"]["messages"]]
-    found = (parts.get(f"messages/{n}") for n in range(head["layout"]["lists"]["messages"]))
+    count = head["layout"]["lists"].get("messages", 0)
+    found = (parts.get(f"messages/{n}") for n in range(count))
     inherited = [message.content for message in earlier[: head["layout"].get("inherited", 0)]]
     return inherited + [part and json.loads(part)["message"]["content"] for part in found]
