@@ -5,13 +5,16 @@ import re
 from simulator.erasure import is_theirs
 from simulator.facts import NEVER
 
+_TICK = 1e-6
+"""Closer times can be the same Unix time, as a float."""
+
 
 def _is_covered(world, job):
     """It was in the store, or its start was on its way there."""
     request = world.erasure
     if request is None or request.returned == NEVER:
         return False
-    is_early = job.began.time < request.asked.time and not world.counts["clock_jump"]
+    is_early = job.began.time + _TICK < request.asked.time and not world.counts["clock_jump"]
     return job.erased < request.returned or (is_early and is_theirs(request, job))
 
 
@@ -51,7 +54,7 @@ def runs_are_stopped(world, job):
         since = request.asked if is_theirs(request, job) else request.returned
         for act in job.model_calls + job.tool_runs:
             was_here = act.stretch.host is request.host and act.stretch.opened < request.asked
-            if was_here and act.began.time > since.time:
+            if was_here and act.began.time > since.time + _TICK:
                 yield f"it acted at {act.began.time:g}, though its own host was erasing it"
 
 
