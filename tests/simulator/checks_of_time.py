@@ -1,5 +1,7 @@
 """What may not begin after a cancel or a deadline (G2, G3), and what the clocks must show."""
 
+from itertools import pairwise
+
 from checkrein import events
 from simulator.crowd import STALL
 from simulator.facts import NEVER
@@ -87,10 +89,20 @@ def seconds_are_true(world, job):
         most = stretch.stopped.time - job.began.time + 1e-3
         acts = [act.began.time for act in _acts(job) if act.stretch is stretch]
         least = max(acts, default=0) - min(acts, default=0) - 1e-3
-        if not least <= outcome.usage.seconds <= most:
+        is_blank = not outcome.messages and _was_recovered(outcome)
+        if not least <= outcome.usage.seconds <= most + (_jumped(world) if is_blank else 0):
             yield f"it counts {outcome.usage.seconds:g} seconds, not {least:g} to {most:g}"
         if outcome.limit == "seconds" and job.plan.budget.seconds > most:
             yield f"its seconds ran out after {most:g} at most"
+
+
+def _was_recovered(outcome):
+    return any(isinstance(event, events.RunRecovered) for event in outcome.trace)
+
+
+def _jumped(world):
+    """How far the wall clock was set forward, in all."""
+    return sum(max(b - a, 0) for (_, a), (_, b) in pairwise(world.loop.offsets))
 
 
 def wall_clock_is_followed(world, job):

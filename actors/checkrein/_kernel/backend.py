@@ -50,10 +50,11 @@ class Backend:
 
     def unix_time(self) -> float:
         """It moves the `epoch` if the system clock was set, or the machine was suspended."""
-        jump, now = time.time() - time.monotonic() - self._booted, self.clock()
-        if abs(jump) > _CLOCK_TOLERANCE:
+        wall, now = time.time(), self.clock()
+        if abs(jump := wall - time.monotonic() - self._booted) > _CLOCK_TOLERANCE:
             self._booted += jump
-            self.epoch += jump
+            if abs(wall - now - self.epoch) > _CLOCK_TOLERANCE:  # else our clock jumped with it
+                self.epoch += jump
         self.epoch_is_good_until = now + _CLOCK_TOLERANCE
         return now + self.epoch
 

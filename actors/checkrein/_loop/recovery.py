@@ -129,8 +129,9 @@ def _recount(m: Machine, since: list[events.Event]) -> None:
         elif isinstance(event, events.ToolStarted) and state.is_blank:
             state.tool_calls += 1
             state.cost += traits.cost if (traits := m.plan.tools.get(event.tool)) else 0
-    state.seconds += sum(
-        max(later.at - event.at, 0)
-        for event, later in pairwise(since)
-        if not isinstance(event, events.RunStopped) and not isinstance(later, events.RunRecovered)
-    )
+    if state.is_blank:  # the wall clock may have jumped, so no budget depends on this
+        state.seconds += sum(
+            max(later.at - event.at, 0)
+            for event, later in pairwise(since)
+            if type(event) is not events.RunStopped and type(later) is not events.RunRecovered
+        )

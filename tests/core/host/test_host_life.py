@@ -84,7 +84,7 @@ async def test_a_cancellation_of_the_whole_runtime_keeps_durable_runs():
 
 
 _SCRIPT = """
-import sys, anyio
+import signal, sys, anyio
 from checkrein import Agent, Runtime
 from checkrein.testing import ScriptedModel, call
 from checkrein_adapters.sqlite import SQLiteStore
@@ -98,6 +98,7 @@ async def main():
     async with Runtime(store=SQLiteStore(sys.argv[1])) as runtime:
         await runtime.run(agent, "Go")
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 anyio.run(main, backend=sys.argv[2])
 """
 

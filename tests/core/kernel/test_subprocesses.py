@@ -33,6 +33,7 @@ class Job:
             while not (ids.exists() and ids.read_text()):
                 await anyio.sleep(0.01)
         self.ids = [int(word) for word in ids.read_text().split()]
+        await anyio.wait_all_tasks_blocked()  # until the call that starts it has returned
 
     def is_running(self):
         for pid in self.ids:
