@@ -5,6 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from typing import Any, ClassVar, TypeVar
 
 from checkrein_adapters._sql import limits
@@ -97,9 +98,9 @@ class Connection(ABC):
 
     def insert(self, into: str, rows: Sequence[Row], on_conflict: str = "") -> None:
         """It is deferred."""
-        for chunk in chunks(rows):
+        for chunk in chunks(rows) if rows else ():
             values = ",".join([marks(chunk[0])] * len(chunk))
-            parameters = [value for row in chunk for value in row]
+            parameters = [*chain.from_iterable(chunk)]
             self.defer(f"INSERT INTO {into} VALUES {values} {on_conflict}", parameters)
 
 

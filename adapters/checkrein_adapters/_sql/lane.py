@@ -8,7 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import anyio
 from anyio.lowlevel import current_token
@@ -21,22 +21,27 @@ from checkrein_adapters._sql.link import Link, Unreachable
 _CLOSE = object()
 
 
-class Sleeper(Protocol):
-    done: anyio.Event
-    loop: Any
+class Sleeper:
+    """A task that another thread will `wake`."""
+
+    __slots__ = ("done", "loop")
+
+    def __init__(self) -> None:
+        token = current_token()
+        self.done = token.backend_class.create_event()
+        self.loop: Any = token.native_token
 
 
-class Call:
-    __slots__ = ("abandoned", "done", "due", "loop", "result", "work")
+class Call(Sleeper):
+    __slots__ = ("abandoned", "due", "result", "work")
 
     def __init__(self, work: Any, patient: bool) -> None:
+        super().__init__()
         self.work = work
         self.due = math.inf if patient else time.monotonic() + limits.ANSWER_SECONDS
         self.result: Any = None
         """What to return, or the exception that says why not."""
         self.abandoned = False
-        self.done = anyio.Event()
-        self.loop: Any = current_token().native_token
 
 
 class Lane:

@@ -8,15 +8,13 @@ import zlib
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
-from typing import Any
 
 import anyio
-from anyio.lowlevel import current_token
 
 from checkrein.stores import StoreError
 from checkrein_adapters._sql import forks, limits
 from checkrein_adapters._sql.connection import Connection
-from checkrein_adapters._sql.lane import wake
+from checkrein_adapters._sql.lane import Sleeper, wake
 from checkrein_adapters._sql.link import Link
 from checkrein_adapters._sql.text import escape
 
@@ -29,14 +27,6 @@ Listen = Callable[[Connection, socket.socket], Iterator[list[str]]]
 def topic(subject: str) -> str:
     """What is sent in place of an escaped name. Two may share one: they only wake each other."""
     return f"{zlib.crc32(subject.encode()):08x}"
-
-
-class _Waiter:
-    __slots__ = ("done", "loop")
-
-    def __init__(self) -> None:
-        self.done = anyio.Event()
-        self.loop: Any = current_token().native_token
 
 
 class Listener:
@@ -52,11 +42,11 @@ class Listener:
         if self._serving is not None:  # a child's copy would keep the parent's thread going
             self._serving[1].close()
         self._lock, self._serving, self._hears = threading.Lock(), None, False
-        self._waiters: dict[str, set[_Waiter]] = {}
+        self._waiters: dict[str, set[Sleeper]] = {}
 
     @contextmanager
     def news(self, subject: str) -> Iterator[Callable[[], Awaitable[None]]]:
-        key, waiter, waiters = topic(escape(subject)), _Waiter(), self._waiters
+        key, waiter, waiters = topic(escape(subject)), Sleeper(), self._waiters
         with self._lock:
             waiters.setdefault(key, set()).add(waiter)
         try:
@@ -77,7 +67,7 @@ class Listener:
                 while thread.is_alive():
                     await anyio.sleep(0.002)
 
-    async def _wait(self, waiter: _Waiter) -> None:
+    async def _wait(self, waiter: Sleeper) -> None:
         with self._lock, suppress(RuntimeError, OSError):  # without a thread, there is polling
             if self._serving is None:
                 self._start()

@@ -2,11 +2,13 @@
 
 import os
 import struct
+from operator import attrgetter
 from typing import NamedTuple
 
 from checkrein_adapters._sql.file_locks import FileLocks
 
 _INDEX = struct.Struct("=14xHI12x8s56xI28xI")
+_IDENTITY = attrgetter("st_dev", "st_ino")
 _LOG_HEADER, _FRAME_HEADER = 32, 24
 _FIRST_PAGES = 3 * 4096
 """They hold the ledger's head, so they differ between any two states of a store."""
@@ -33,7 +35,7 @@ class OpenFiles:
     def __init__(self, path: str, database: FileLocks, index: FileLocks) -> None:
         self._paths = path, f"{path}-wal", f"{path}-shm"
         self._database, self._index = database, index
-        self._opened = [os.stat(each) for each in self._paths]
+        self._opened = [_IDENTITY(os.stat(each)) for each in self._paths]
         self._checkpoint: tuple[bytes, int] | None = None
         self._pages, self._pages_time = b"", 0
         self._overwritten: str | None = None
@@ -74,7 +76,7 @@ class OpenFiles:
 
     def _first_moved(self, stats: list[os.stat_result | None]) -> str | None:
         for path, opened, found in zip(self._paths, self._opened, stats, strict=True):
-            if found is None or not os.path.samestat(opened, found):
+            if found is None or _IDENTITY(found) != opened:
                 return path
         return None
 

@@ -7,7 +7,7 @@ that cannot: on SQLite's bytes where a shared lock will do, and otherwise on byt
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from checkrein.stores import StoreError, StoreUnavailable
 from checkrein_adapters._sql import limits
@@ -69,16 +69,12 @@ class Guard:
     def keep_log(self) -> None:
         _take(self._database, _KEEP_LOG, shared=True)
 
-    @contextmanager
-    def reading(self) -> Iterator[None]:
+    def reading(self) -> AbstractContextManager[None]:
         assert self._index is not None
-        with _holding(self._index, _KEEP_PAGES, shared=True):
-            yield
+        return _holding(self._index, _KEEP_PAGES, shared=True)
 
-    @contextmanager
-    def writing(self, seconds: float | None = None) -> Iterator[None]:
-        with _holding(self._database, _WRITING, seconds=seconds):
-            yield
+    def writing(self, seconds: float | None = None) -> AbstractContextManager[None]:
+        return _holding(self._database, _WRITING, seconds=seconds)
 
     def sees_sqlite_writing(self) -> bool:
         assert self._index is not None
@@ -121,6 +117,8 @@ def _holding(
 
 
 def _take(locks: FileLocks, span: Span, *, shared: bool, seconds: float | None = None) -> None:
+    if locks.take(span, shared=shared):
+        return
     seconds = limits.LOCK_SECONDS if seconds is None else seconds
     if not _soon(lambda: locks.take(span, shared=shared), seconds):
         raise StoreUnavailable(f"another process has kept it locked for {seconds:g} s")
