@@ -50,6 +50,8 @@ async def start(world, host, job):
     options["images"] = [_PICTURE] * 2 if world.has("images") else []
     prompt, job.began = world.text(f"Go, {job.plan.name}", job.plan), world.now()
     OPENING.set(job.began)
+    if world.erasure and erasure.may_refuse(world, job):
+        job.excuses.add("crashed")
     world.say("start", job.plan.name)
     try:
         if world.has("enqueue") and world.store and job.plan.durable:

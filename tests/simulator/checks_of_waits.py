@@ -63,6 +63,9 @@ def not_run_again(world, job):
         made = {call_of(call.id) for call in stretch.outcome.pending if call.kind == "input"}
         for run in job.tool_runs:
             is_again = run.began > stretch.stopped and call_of(run.call_id) in made
+            is_stale = run.stretch.host in job.losers and run.stretch.asked < stretch.stopped
+            if is_stale and not run.tool.repeat:  # its host has yet to learn that it lost the run
+                continue
             if is_again and not run.agent.has_hook("after_tool"):  # which may ask for a retry
                 yield f"{run.tool.name} ran again after its pause was stored"
 
