@@ -15,6 +15,7 @@ async def get_conversation(visit: Visit, query: _wire.ConversationQuery) -> _wir
     owner = visit.owner(query.owner) or visit.identity.owner
     if not re.fullmatch(r"[0-9]{0,15}", query.cursor):
         raise Refusal("invalid", "The cursor is not the `next` of an earlier page")
+    visit.site.require_of_store("conversation")
     found, messages = await _read(visit, name, owner)
     end = min(int(query.cursor or len(messages)), len(messages))
     page: list[_wire.StoredMessage] = []

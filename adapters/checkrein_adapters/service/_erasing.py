@@ -14,6 +14,7 @@ async def erase(visit: Visit, body: _wire.NewErasure) -> _wire.Erasure:
         raise Refusal("forbidden", f"You may erase only within {me.owner!r}")
     if body.everybody == (body.requester is not UNSET):  # a lost field must not erase a tenant
         raise Refusal("invalid", "Give either `requester`, or `everybody` as true")
+    site.require_of_store("erase")
     try:
         erased = await site.runtime.erase(body.owner, body.requester or None, by=me.name)
     except ValueError as error:

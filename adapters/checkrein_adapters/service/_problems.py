@@ -37,6 +37,7 @@ STATUSES = {
     "overloaded": 429,
     "too_many_streams": 429,
     "internal": 500,
+    "unsupported": 501,
     "store_unavailable": 503,
     "draining": 503,
     "full": 503,

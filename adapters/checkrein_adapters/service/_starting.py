@@ -20,6 +20,8 @@ async def start_run(visit: Visit, body: _wire.NewRun, headers: _wire.StartHeader
     site, caller = visit.site, visit.identity
     agent = await visit.agent(body.agent)
     budget = _narrowed(agent.budget, body.budget)
+    if body.conversation is not None:
+        site.require_of_store("conversation")
     run_id, reference = os.urandom(16).hex(), None
     if headers.key:
         # The run's id follows from the key, so that the store lets only one request create it.

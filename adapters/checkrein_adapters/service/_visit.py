@@ -12,7 +12,7 @@ from starlette.requests import Request
 
 from checkrein import Agent, Runtime
 from checkrein.events import RunStarted
-from checkrein.stores import Labels, RunRecord, StoredRun
+from checkrein.stores import Labels, RunRecord, Store, StoredRun
 from checkrein_adapters.service._identity import STAFF, Authenticate, Identity
 from checkrein_adapters.service._problems import Refusal, unknown_run
 from checkrein_adapters.service._views import Opening, Views
@@ -39,6 +39,11 @@ class Site:
     is_draining: bool = False
     streams: set[anyio.CancelScope] = field(default_factory=set)
     streams_of: Counter[Identity] = field(default_factory=Counter)
+
+    def require_of_store(self, method: str) -> None:
+        """Without the method a store raises `StoreError`, which would pass for an outage."""
+        if getattr(type(self.runtime.store), method, None) is getattr(Store, method):
+            raise Refusal("unsupported", f"This service's store lacks the method `{method}`")
 
     async def deps_for(self, owner: str | None, visit: "Visit | None" = None) -> object:
         if self.deps is None:

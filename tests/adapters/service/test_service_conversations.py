@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from checkrein import Agent, Runtime, tool
-from checkrein.stores import MemoryStore
+from checkrein.stores import MemoryStore, Store
 from checkrein.testing import ScriptedModel, call
 from checkrein_adapters.service import Identity
 from support.databases import open_store, postgres_url, store_address  # noqa: F401
@@ -271,3 +271,21 @@ async def test_an_open_stream_ends_when_its_run_is_erased(store_address, prompt,
                 await store.erase("acme", None, by="admin", at=0)
         assert len(ended) == 1
         assert problem(await client.get(f"/runs/{run_id}/events")) == (404, "unknown_run")
+
+
+async def test_a_store_that_lacks_a_feature_is_not_taken_for_one_that_is_down():
+    class Old(MemoryStore):
+        conversation, erase = Store.conversation, Store.erase
+
+    async with serving(service(store := Old())) as client:
+        refusals = [
+            ("conversation", await say(client, "ann", "hello")),
+            ("conversation", await read(client, "ann")),
+            ("erase", await erase(client, "admin", owner="acme", requester="ann")),
+        ]
+        for method, response in refusals:
+            assert problem(response) == (501, "unsupported")
+            assert f"`{method}`" in response.json()["detail"]
+            assert "Retry-After" not in response.headers
+        assert await store.runs() == []
+        assert (await turn(client, "ann", "hello", None))["outcome"]["output"] == "hello"
