@@ -280,3 +280,20 @@ async def test_a_value_is_seen_beside_its_key_at_any_depth(value, pattern):
     assert started.arguments == {"user": "ada", "accounts": [{"password": hidden, "n": 1}]}
     assert not re.search("made|7Value|73519264", repr(outcome))
     assert got == [[{"password": str(value) if isinstance(value, int) else value, "n": 1}]]
+
+
+@pytest.mark.parametrize("restore_for", [(), "login"])
+async def test_an_argument_named_password_is_nowhere_in_the_outcome(restore_for):
+    got = []
+
+    async def login(user: str, password: str) -> str:
+        got.append(password)
+        return "ok"
+
+    script = [call("login", user="ada", password="madeUp7Value"), "ok"]
+    redaction = hooks.redact(hooks.SECRETS, restore_for=restore_for)
+    outcome = await play(make(script, login, hooks=[redaction]))
+    replied = next(event for event in outcome.trace if isinstance(event, events.ModelReplied))
+    assert replied.calls[0].arguments == {"user": "ada", "password": "[redacted-1]"}
+    assert "madeUp7Value" not in repr((outcome, list(outcome.trace)))
+    assert got == (["madeUp7Value"] if restore_for else [])
