@@ -130,7 +130,7 @@ async def watch(world, host, job, stretch):
         and outcome.persisted
         and any(e.status == "unknown" for e in outcome.effects)
     ):
-        some_host(world).call(settle, job, outcome.effects)
+        (some_host(world) if world.store else host).call(settle, job, outcome.effects)
     if await stretch.handle.wait() != outcome:
         world.complaints.append(("G1", f"{job.plan.name} gave two outcomes for one stretch"))
 

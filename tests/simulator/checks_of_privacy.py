@@ -33,10 +33,10 @@ def new_redactions_apply(world):
 
 
 def _news(world, where, what):
-    """All but what is read back from the store, and the record of a run that had ended before."""
+    """All but what is read back from the store, and a record that the store had before."""
     if where in ("a stored outcome", "an approver rule"):
         return None
-    if where == "the store, after the ending":
+    if where == "the store, which had it":
         return msgspec.structs.replace(what, record=None)
     return _without_vault(world, what)
 

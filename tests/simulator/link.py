@@ -113,8 +113,14 @@ class Link(Store):
     def _note_write(self, write, receipt):
         world, record, intent = self._world, write.record, write.intent
         is_over = any(job.endings for job in world.jobs.values() if job.run_id == write.run_id)
-        is_amended = is_over and receipt.accepted
-        world.show("the store, after the ending" if is_amended else "the store", write, self._host)
+        is_kept = record and any(  # a pause that was claimed, and put back as it was
+            earlier.record and earlier.record.data == record.data
+            for job in world.jobs.values()
+            if job.run_id == write.run_id and record.status == "paused"
+            for _, _, earlier in job.writes
+        )
+        is_old = (is_over and receipt.accepted) or is_kept
+        world.show("the store, which had it" if is_old else "the store", write, self._host)
         world.say("store:", write, "accepted" if receipt.accepted else "REFUSED")
         if not receipt.accepted:
             return

@@ -41,7 +41,7 @@ Awaited = Question | Input | PendingCall
 """What a call can wait for: approval, input, or what its sub-agent waits for. See waits.py."""
 
 
-class Approval(Struct):
+class Approval(Struct, frozen=True):
     """A question that a person has said yes to."""
 
     question: Question

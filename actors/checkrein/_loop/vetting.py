@@ -133,7 +133,7 @@ def _adopt(m: Machine, call: Call, assessment: Assessment, traits: Traits) -> No
         change = approvals.what_changed(m, call, question, assessment)
     if call.approval is not None and call.approval.edit:
         call.edited = call.edited or not arguments.same(call.approval.edit, call.arguments)
-        call.approval.edit = None
+        call.approval = replace(call.approval, edit=None)
     if call.child and not (assessment.tool == call.tool and arguments.same(text, call.arguments)):
         call.child = None  # what it has begun is no longer what is asked of it
         waits.relay(call, [])

@@ -364,6 +364,24 @@ async def test_a_death_at_any_write_of_a_tree_repeats_nothing(durable):
     assert seen == expected if durable else seen == expected | {StopReason.CRASHED}
 
 
+async def test_a_death_at_any_write_keeps_what_an_approver_edited_in_a_sub_agent():
+    ran = set()
+    for fatal in range(40):
+        store, count, pay = MemoryStore(), iter(range(1000)), probe("pay", approval=True)
+        link = Link(store, lambda *_, count=count, fatal=fatal: next(count) == fatal)
+        child = helper(by_results(call("pay", n=1), "ok"), pay)
+        both = [call(child.name, task="one"), call(child.name, task="two")]
+        agent = make(by_results(both, "", "ok"), child.as_tool(), durable=True)
+        async with dying(agent, link) as first:
+            with anyio.move_on_after(5):
+                paused = await first.run(agent, "go")
+                edits = [Approve(each.id, by="sam", arguments={"n": 2}) for each in paused.pending]
+                await first.resume(paused.run_id, *edits)
+        await recovered(agent, store)
+        ran.update(pay.began)
+    assert ran == {2}
+
+
 async def test_a_durable_tree_left_at_shutdown_goes_on_inside_the_child():
     store, send, slow = MemoryStore(), probe("send", effect=True), probe("slow", takes=5)
     child = helper(by_results(call("send"), call("slow"), "ok"), send, slow)
