@@ -34,6 +34,18 @@ class WholeStore(MemoryStore):
         return await super().write([replace(each, parts=None, labels=None) for each in writes])
 
 
+class Wrapper(Store):
+    """Written for release 1, it passes on the methods that a store had then."""
+
+    def __init__(self, store):
+        self.store = store
+
+
+for method in Store.__abstractmethods__:
+    setattr(Wrapper, method, lambda self, *a, name=method, **k: getattr(self.store, name)(*a, **k))
+Wrapper.__abstractmethods__ = frozenset()
+
+
 class SlowStore(MemoryStore):
     """Awaits `before(operation, argument)` ahead of each operation: to delay, hang or fail it."""
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Literal
 
 import anyio
+import msgspec
 from msgspec import Struct
 
 from checkrein._outcome import EffectStatus
@@ -327,7 +328,12 @@ class Store(ABC):
 
         A store that has this method keeps `Write.parts` and `Write.labels`, and is sent only what
         each step added. Any other is sent whole checkpoints.
+
+        That other may wrap a store that keeps parts. So our stores also give them through `events`,
+        under an id that no run can have, and this default asks for that.
         """
+        for line in await self.events(f"parts\n{revision}\n{run_id}"):
+            return msgspec.msgpack.decode(line, type=dict[str, bytes] | None)
         raise StoreError(
             f"Run {run_id} is stored in parts, and {type(self).__name__} cannot read those: "
             "add the method parts(run_id, revision) to it"

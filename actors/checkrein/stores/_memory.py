@@ -3,12 +3,13 @@
 import heapq
 import itertools
 import math
+import re
 from collections import Counter, OrderedDict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import anyio
-from msgspec import Struct
+from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
 from checkrein._vocabulary.budget import require_amount
@@ -32,6 +33,8 @@ from checkrein.stores._interface import (
 )
 
 _ACCEPTED, _REFUSED = Receipt(True), Receipt(False)
+_FOR_PARTS = re.compile(r"parts\n(\d+)\n(.+)")
+"""See `Store.parts`."""
 _TELL_SECONDS = 60
 _NEWS_SECONDS = 5
 
@@ -254,6 +257,8 @@ class MemoryStore(Store):
         return heapq.nsmallest(limit, found)
 
     async def events(self, run_id: str, first: int = 0, limit: int | None = None) -> list[bytes]:
+        if asked := _FOR_PARTS.fullmatch(run_id):
+            return [msgpack.encode(await MemoryStore.parts(self, asked[2], int(asked[1])))]
         run = self._find(run_id)
         return run.events[first:][:limit] if run and run.events else []
 

@@ -1,9 +1,12 @@
 """The `Store` interface over a database: one connection writes, and others read."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar, cast
+
+from msgspec import msgpack
 
 from checkrein.stores import (
     Balance,
@@ -41,6 +44,8 @@ from checkrein_adapters._sql.writes import OVER
 from checkrein_adapters.ledger import Verification
 
 _Result = TypeVar("_Result")
+_FOR_PARTS = re.compile(r"parts\n(\d+)\n(.+)")
+"""See `Store.parts`."""
 
 
 class SQLStore(Store):
@@ -159,6 +164,8 @@ class SQLStore(Store):
         return await self._read(partial(reads.orphans, after, limit))
 
     async def events(self, run_id: str, first: int = 0, limit: int | None = None) -> list[bytes]:
+        if asked := _FOR_PARTS.fullmatch(run_id):
+            return [msgpack.encode(await SQLStore.parts(self, asked[2], int(asked[1])))]
         return await self._read(partial(reads.events, run_id, first, limit))
 
     async def effects(self, run_id: str) -> list[EffectRecord]:

@@ -7,7 +7,7 @@ import pytest
 
 from checkrein import Image, Runtime
 from checkrein.testing import call
-from support import approve_all, make, probe
+from support import Wrapper, approve_all, make, probe
 from support.databases import open_store, postgres_url, sql, store_address  # noqa: F401
 
 pytestmark = pytest.mark.anyio
@@ -34,6 +34,14 @@ async def test_runs_share_no_file_and_each_takes_its_own_along(store_address):
         assert (await runtime.outcome("b")).messages == second.messages
         assert (await store.verify()).problems == []
     assert sql(store_address, "SELECT DISTINCT holder FROM checkrein_parts") == [("b",)]
+
+
+async def test_a_wrapper_written_for_release_1_goes_on_with_a_run_in_parts(store_address):
+    paused = await pause(store := open_store(store_address))
+    async with aclosing(store), Runtime([agent()], store=Wrapper(store)) as runtime:
+        outcome = await approve_all(runtime, paused)
+        assert (outcome.output, outcome.messages[0].images) == ("done", (PICTURE,))
+        assert (await store.verify()).problems == []
 
 
 @pytest.mark.parametrize(

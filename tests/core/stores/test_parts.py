@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from checkrein import Agent, Budget, Image, Message, NotResumable, Runtime, hooks
 from checkrein.stores import Labels, MemoryStore, StoreError
 from checkrein.testing import call
-from support import VIRTUAL, Recording, SlowStore, WholeStore, approve_all, make, probe
+from support import VIRTUAL, Recording, SlowStore, WholeStore, Wrapper, approve_all, make, probe
 
 pytestmark = VIRTUAL
 PNG = b"\x89PNG\r\n\x1a\n"
@@ -142,12 +142,16 @@ async def test_a_store_written_for_release_1_gets_whole_checkpoints(kind):
         assert (await approve_all(runtime, paused)).output == "done"
 
 
-async def test_a_store_without_parts_names_the_method_that_it_lacks():
+async def test_a_store_that_cannot_reach_parts_names_the_method_that_it_lacks():
+    class Strict(Wrapper):
+        async def events(self, run_id, *rest):
+            return await self.store.events(run_id, *rest) if run_id.isprintable() else []
+
     async with Runtime(store=(store := MemoryStore())) as runtime:
         paused = await runtime.run(reader(0), "go")
-    store.__class__ = WholeStore
+    assert await Runtime(store=Wrapper(store)).outcome(paused.run_id) == paused
     with pytest.raises(StoreError, match=r"add the method parts\(run_id, revision\)"):
-        await Runtime(store=store).outcome(paused.run_id)
+        await Runtime(store=Strict(store)).outcome(paused.run_id)
 
 
 @pytest.mark.parametrize(
