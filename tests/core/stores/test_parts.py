@@ -183,7 +183,9 @@ async def test_a_run_is_labelled_as_it_is_created(begin):
 
 
 @pytest.mark.parametrize("rules", [[], [hooks.redact(r"tok-\d+")]], ids=["plain", "redacted"])
-async def test_a_long_history_is_taken_in_stored_and_read_back_a_slice_at_a_time(rules):
+async def test_a_long_history_is_taken_in_stored_and_read_back_a_slice_at_a_time(
+    rules, anyio_backend_name
+):
     """Counts, for each pass of the event loop, the calls that the runtime makes in Python."""
     history = [Message(("user", "assistant")[n % 2], f"tok-{n} " * 20) for n in range(8_000)]
     agent, calls = reader(0, hooks=rules), [0]
@@ -205,4 +207,5 @@ async def test_a_long_history_is_taken_in_stored_and_read_back_a_slice_at_a_time
             sys.setprofile(None)
             group.cancel_scope.cancel()
     assert (done.output, len(done.messages) > len(history)) == ("done", True)
-    assert max(calls) < 2 * len(history)
+    passes = 2 if anyio_backend_name == "trio" else 1  # it shuffles, so a count can span two
+    assert max(calls) < passes * 2 * len(history)
