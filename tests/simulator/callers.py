@@ -156,8 +156,14 @@ async def decide(world, host, job, pending):
             (by, roles), entitled = world.rng.choice(outsiders), False
         else:
             owner, entitled = other, False
+    may_answer = owner == job.plan.owner  # approver rules never see an answer
     answers = [
-        Answer(call, _decision(world, job, call, by, roles), entitled, world.now())
+        Answer(
+            call,
+            _decision(world, job, call, by, roles),
+            may_answer if call.kind == "input" else entitled,
+            world.now(),
+        )
         for call in chosen
     ]
     if len(job.answers) > len({a.pending.id for a in job.answers}):

@@ -77,4 +77,5 @@ def _without(items: tuple[str, ...], item: str) -> tuple[str, ...]:
 
 
 def _counts(m: Machine, call: Call) -> bool:
-    return m.plan.tools[call.tool].repeat != "never"
+    traits = m.plan.tools.get(call.tool)  # a deploy may have removed it
+    return traits is not None and traits.repeat != "never"

@@ -193,3 +193,14 @@ async def test_a_declined_call_stays_declined():
         no = Decline(paused.pending[0].id, by="sam", stop=False)
         outcome = await (await runtime.resume(paused.run_id, no)).wait()
     assert (outcome.reason, done) == ("completed", [])
+
+
+async def test_an_edited_repeat_of_a_tool_that_a_deploy_removed_is_put_to_the_person_again():
+    store, script = MemoryStore(), [call("read", n=1), call("read", n=1), "done"]
+    async with Runtime(store=store) as runtime:
+        paused = await runtime.run(make(script, probe("read", approval=True)), "go")
+        paused = await approve_all(runtime, paused)
+    async with Runtime([make(script)], store=store) as runtime:
+        edit = Approve(paused.pending[0].id, by="sam", arguments={"n": 2})
+        again = await (await runtime.resume(paused.run_id, edit)).wait()
+    assert "there is no tool 'read'" in again.pending[0].reason
