@@ -5,10 +5,11 @@ what it added becomes the parent's and its answer ends the run. If not, the pare
 """
 
 from collections.abc import Iterable
+from functools import partial
 
 from msgspec.structs import replace
 
-from checkrein._loop import answers, budgets, notices, transcript
+from checkrein._loop import answers, arguments, budgets, notices, transcript
 from checkrein._loop.machine import Machine
 from checkrein._loop.moves import TURN
 from checkrein._loop.protocol import Handback, Start
@@ -27,7 +28,7 @@ def opening(m: Machine, call: Call) -> Start:
         results.append(other.result or Message("tool", _handed_over(m, call), call_id=call.id))
     first, last = state.task
     prompt, history = state.messages[first], _portable(state.messages[:first])
-    sequel = _portable(state.messages[last:] + results)
+    sequel = _portable([_as_vetted(each, call) for each in state.messages[last:]] + results)
     return Start(
         prompt.content, tuple(history), prompt.images, None, prompt.documents, sequel=tuple(sequel)
     )
@@ -58,6 +59,15 @@ def completed(m: Machine, call: Call, end: Ending, back: Handback) -> None:
         answers.finish(m, end.output or "", end.detail)
     if state.ending is not None and state.ending.reason is StopReason.COMPLETED:
         state.answered_by = back.agent
+
+
+def _as_vetted(message: Message, call: Call) -> Message:
+    """The child reads its note from the call, so that must be as hooks and approvers left it."""
+    if all(made.id != call.id for made in message.calls):
+        return message
+    vetted = partial(replace, tool=call.tool, arguments=arguments.as_dict(call.arguments))
+    calls = tuple(vetted(made) if made.id == call.id else made for made in message.calls)
+    return replace(message, calls=calls)
 
 
 def _handed_over(m: Machine, call: Call) -> str:

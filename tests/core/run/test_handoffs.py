@@ -8,6 +8,7 @@ import pytest
 from checkrein import (
     Agent,
     Answer,
+    Approve,
     Budget,
     Document,
     Image,
@@ -187,3 +188,25 @@ async def test_only_a_child_that_has_the_conversation_streams_its_text(handoff):
     pieces = [event.text for event in inner if isinstance(event, events.TextDelta)]
     assert "".join(pieces) == ("Call [redacted-1] about the second charge." if handoff else "")
     assert len(pieces) != 1
+
+
+@pytest.mark.parametrize("by", ["approver", "rewrite", "replace"])
+async def test_the_specialist_gets_the_note_as_it_was_changed(by):
+    wanted = {"task": "Refund 5"}
+
+    @hooks.before_tool
+    async def change(made, ctx):
+        if by != "approver" and made.arguments != wanted:
+            return hooks.Rewrite(wanted) if by == "rewrite" else hooks.Replace("billing", wanted)
+        return None
+
+    desk = billing(["Refunded"])
+    first = call("sales" if by == "replace" else "billing", task="Refund 500")
+    tools = desk.as_tool(handoff=True, approval=True), desk.as_tool(name="sales", handoff=True)
+    async with Runtime() as runtime:
+        paused = await runtime.run(make([first], *tools, hooks=[change]), "Refund me")
+        edit = wanted if by == "approver" else None
+        approval = Approve(paused.pending[0].id, by="ann", arguments=edit)
+        outcome = await (await runtime.resume(paused.run_id, approval)).wait()
+    (seen,) = (made for message in desk.model.requests[0].messages for made in message.calls)
+    assert (seen.tool, seen.arguments, outcome.output) == ("billing", wanted, "Refunded")
