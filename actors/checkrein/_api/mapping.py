@@ -11,11 +11,12 @@ from collections.abc import (
     Iterable,
     Iterator,
 )
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, nullcontext
 from typing import Any
 
 import anyio
 import anyio.lowlevel
+from anyio.abc import TaskGroup
 
 from checkrein._api.handle import Run
 from checkrein._host.host import Host
@@ -47,6 +48,7 @@ async def results(
             if is_deliberate := isinstance(error, Exception | None):  # else as in `Runtime.run`
                 for run in batch.unread.values():
                     run.cancel(reason="its caller left Runtime.map")
+            batch.stop_reading(at_once=not is_deliberate)  # a delay would cancel durable runs
             group.cancel_scope.cancel()
     if is_deliberate:
         for run in batch.unread.values():
@@ -61,7 +63,8 @@ class _Batch(AsyncIterator[_Result]):
     def __init__(self, host: Host, start: _Start, concurrency: int) -> None:
         self._host, self._start = host, start
         self._places = anyio.Semaphore(concurrency, fast_acquire=True)
-        self._reading = anyio.CancelScope()
+        self._reading = anyio.CancelScope(shield=True)
+        self._is_in_source = self._is_stopped = False
         self._next_in_line = anyio.Lock()
         self._one_stopped = anyio.Event()
         self._error: Exception | None = None
@@ -81,20 +84,36 @@ class _Batch(AsyncIterator[_Result]):
         raise error or StopAsyncIteration
 
     async def feed(self, source: Iterator[str] | AsyncIterator[str]) -> None:
+        closing = aclosing(source) if isinstance(source, AsyncGenerator) else nullcontext()
         with self.outbox:
             async with anyio.create_task_group() as runs:
                 try:
-                    with self._reading:
-                        for index in itertools.count():
-                            await self._places.acquire()
-                            if (prompt := await _next_of(source)) is _END:
-                                break
-                            runs.start_soon(self._run, index, prompt)
+                    with self._reading:  # a generator may hold scopes, so it closes in this one
+                        async with closing:
+                            await self._read(source, runs)
                 except Exception as error:
                     self._fail(error)
-                finally:
-                    if isinstance(source, AsyncGenerator):
-                        await source.aclose()
+
+    async def _read(self, source: Iterator[str] | AsyncIterator[str], runs: TaskGroup) -> None:
+        for index in itertools.count():
+            await self._places.acquire()
+            if self._is_stopped:
+                return
+            self._is_in_source = True
+            prompt = await _next_of(source)
+            self._is_in_source = False
+            if prompt is _END:
+                return
+            runs.start_soon(self._run, index, prompt)
+
+    def stop_reading(self, *, at_once: bool = False) -> None:
+        """A read is cancelled. A generator that stands at a `yield` has time to clean up."""
+        if at_once or self._is_in_source:
+            self._reading.cancel()
+        elif not self._is_stopped:
+            self._reading.deadline = anyio.current_time() + self._host.kernel.cleanup
+        self._is_stopped = True
+        self._places.release()
 
     async def _run(self, index: int, prompt: str) -> None:
         try:
@@ -130,7 +149,7 @@ class _Batch(AsyncIterator[_Result]):
 
     def _fail(self, error: Exception) -> None:
         self._error = self._error or error
-        self._reading.cancel()
+        self.stop_reading()
 
 
 async def _next_of(source: Iterator[str] | AsyncIterator[str]) -> Any:

@@ -1,6 +1,6 @@
 """`Runtime`: the host of many runs."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from types import MappingProxyType, TracebackType
@@ -267,7 +267,11 @@ class Runtime:
             raise TypeError("map takes no run_id, since each of its runs needs its own")
         if options.get("conversation") is not None:
             raise TypeError("map takes no conversation, which has only one run at a time")
-        start = partial(self.start, agent, deps=deps, **options)
+        shared: dict[str, Any] = {  # an iterator would be used up by the first run
+            name: tuple(value) if isinstance(value, Iterator) else value
+            for name, value in options.items()
+        }
+        start = partial(self.start, agent, deps=deps, **shared)
         return mapping.results(self._host, start, prompts, concurrency)
 
     async def resume(

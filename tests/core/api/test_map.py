@@ -6,7 +6,7 @@ import itertools
 import anyio
 import pytest
 
-from checkrein import Agent, Outcome, Overloaded, Runtime
+from checkrein import Agent, Document, Outcome, Overloaded, Runtime
 from checkrein.stores import MemoryStore
 from checkrein.testing import ScriptedModel, call
 from support import VIRTUAL, make, probe
@@ -123,3 +123,46 @@ async def test_misuse_is_refused(prompts, options, words):
         with pytest.raises((TypeError, ValueError), match=words):
             async with runtime.map(sleeper(), prompts, **options):
                 pass
+
+
+@pytest.mark.parametrize("how", ["break", "bad prompt", "timeout"])
+@pytest.mark.parametrize("seconds", [1, 1000])
+async def test_a_generator_that_is_left_has_the_cleanup_time(how, seconds):
+    released = []
+
+    async def rows():
+        try:
+            while True:
+                yield None if how == "bad prompt" else "50"
+        finally:
+            await anyio.sleep(seconds)
+            released.append(True)
+
+    async with Runtime(cleanup=2) as runtime:
+        began = anyio.current_time()
+        with anyio.move_on_after(5):
+            async with runtime.map(sleeper(), rows(), concurrency=2):
+                await anyio.sleep(20 if how == "timeout" else 1)
+        assert anyio.current_time() - began < 8
+    assert released == [True] * (seconds == 1 and how != "timeout")
+
+
+@pytest.mark.parametrize("first", ["0", "50"])
+async def test_one_map_feeds_another_and_both_are_left_early(first):
+    async def drafts():
+        async with runtime.map(sleeper(), ["1", first, first, first, "50"]) as results:
+            async for _, outcome in results:
+                yield outcome.output
+
+    async with Runtime() as runtime:
+        async with runtime.map(sleeper(), drafts(), concurrency=2) as results:
+            await anext(results)
+            await anyio.sleep(2)
+        await anyio.sleep(1)
+        assert runtime.live_runs() == []
+
+
+async def test_every_run_gets_the_files_of_an_iterator():
+    documents = (Document(b"%PDF-1.7", name=name) for name in ("a.pdf", "b.pdf"))
+    async with Runtime() as runtime, runtime.map(sleeper(), ["0"] * 3, documents=documents) as runs:
+        assert [len(outcome.messages[0].documents) async for _, outcome in runs] == [2, 2, 2]
