@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import io
+import itertools
 import math
 import re
 from collections import UserString
@@ -45,6 +46,10 @@ def _form(value: Any, shown: dict[int, object]) -> object:
         return value.value
     if isinstance(value, str | UserString) or _is_unreadable_file(value):
         return str(value)
+    if isinstance(value, io.StringIO | io.BytesIO):  # once written, it has nothing left to read
+        return value.getvalue()
+    if hasattr(kind, "raise_for_status") and isinstance(getattr(kind, "text", None), property):
+        return {"status_code": value.status_code, "text": value.text}
     if isinstance(value, re.Pattern):  # its display, like that of a match, is cut without a mark
         return value.pattern
     if isinstance(value, re.Match):
@@ -58,8 +63,10 @@ def _form(value: Any, shown: dict[int, object]) -> object:
         return float(value) if isinstance(value, float) else int(value)
     if (fields := _fields(value)) is not None:
         return fields
-    if isinstance(value, Mapping) or (isinstance(value, Sequence) and hasattr(kind, "keys")):
-        return dict(value)  # the second is a row from a database
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Sequence) and hasattr(kind, "keys"):
+        return _database_row(value)
     if isinstance(value, Sequence | Set | MappingView):
         return list(value)  # type: ignore[arg-type]
     return value if isinstance(value, Iterator) else _by_display(value, shown)
@@ -67,6 +74,17 @@ def _form(value: Any, shown: dict[int, object]) -> object:
 
 def _is_unreadable_file(value: object) -> bool:
     return isinstance(value, io.IOBase) and (value.closed or not value.readable())
+
+
+def _database_row(row: Any) -> object:
+    """A join may give two columns one name. Each value stays beside its name, for redaction."""
+    names, found = list(row.keys()), dict[str, object]()
+    for name, value in zip(names, row, strict=True):
+        if name in found:
+            numbered = (f"{name}_{number}" for number in itertools.count(2))
+            name = next(new for new in numbered if new not in found and new not in names)
+        found[name] = value
+    return found
 
 
 def _fields(value: Any) -> dict[str, object] | None:
@@ -143,8 +161,10 @@ def _rows(count: int, width: int, read: Callable[[int, int], list[Any]]) -> obje
 def _by_display(value: Any, shown: dict[int, object]) -> object:
     """Its `str`, unless that gives only an address or abbreviates."""
     text = str(value)
+    if isinstance(value, BaseException):
+        return text or type(value).__name__
     is_address = bool(_ADDRESS.search(text))
-    if isinstance(value, BaseException | type) or not (is_address or _ELLIPSIS.search(text)):
+    if isinstance(value, type) or not (is_address or _ELLIPSIS.search(text)):
         return text
     if id(value) in shown:
         return f"[the same {type(value).__name__} as above]"

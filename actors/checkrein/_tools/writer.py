@@ -4,7 +4,7 @@ import concurrent.futures
 import inspect
 import math
 import re
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import AsyncIterable, Callable, Generator, Iterable, Iterator
 from itertools import islice
 from typing import Any
@@ -52,10 +52,14 @@ def as_json(value: object) -> str | None:
 def _size(value: Any, depth: int) -> int:
     """A guess at how many values it holds. A long container is judged by its first."""
     parts: Any
-    if isinstance(value, dict):
+    if type(value) is dict:
         parts, few = value.values(), 64
     elif isinstance(value, _ARRAYS):
         parts, few = value, 8
+    elif isinstance(value, dict):
+        if isinstance(value, OrderedDict):  # msgspec would undo its `move_to_end`
+            return _AT_ONCE + 1
+        parts, few = value.values(), 64
     elif isinstance(value, msgspec.Struct):
         parts, few = msgspec.structs.astuple(value), 64
     elif names := getattr(value, "__dataclass_fields__", None):

@@ -3,6 +3,7 @@
 import collections
 import concurrent.futures
 import dataclasses
+import io
 import itertools
 import json
 import math
@@ -14,6 +15,7 @@ from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import anyio
+import httpx2
 import numpy
 import pandas
 import polars
@@ -93,12 +95,17 @@ class Page:
         return "<Page [0, 1, ...]>"
 
 
-def database_row():
+def database_row(columns):
     connection = sqlite3.connect(":memory:")
     connection.row_factory = sqlite3.Row
-    row = connection.execute("select 1 as a").fetchone()
+    row = connection.execute(f"select {columns}").fetchone()
     connection.close()
     return row
+
+
+def written(buffer, data):
+    buffer.write(data)
+    return buffer
 
 
 COLUMNS = {"n": list(range(200)), "street": [f"s{n}" for n in range(200)]}
@@ -145,7 +152,11 @@ VALUES = {
         {'[1,"a"]': 1, "null": 2, "7": 3, "1.5": 4},
     ),
     "views": ([{"a": 1}.values(), collections.deque([2]), range(2)], [[1], [2], [0, 1]]),
-    "row": (database_row(), {"a": 1}),
+    "row": (database_row("1 as a, 2 as A"), {"a": 1, "A": 2}),
+    "joined row": (database_row("1 as a, 2 as a, 3 as a_2"), {"a": 1, "a_3": 2, "a_2": 3}),
+    "buffers": ([written(io.StringIO(), "a\nb"), written(io.BytesIO(), b"abc")], ["a\nb", "YWJj"]),
+    "response": (httpx2.Response(404, text="Gone"), {"status_code": 404, "text": "Gone"}),
+    "silent error": ([1, TimeoutError()], [1, "TimeoutError"]),
     "default repr": (Account(), {"name": "Ada", "balance": 5, "[not shown]": ["_pin"]}),
     "abbreviated": (Abbreviated("all of it"), {"text": "all of it"}),
     "abbreviated items": (Page(), [0, 1, 2, 3, 4]),
@@ -176,6 +187,13 @@ async def test_a_table_far_over_the_limit_gives_its_length_and_both_ends(wrap):
     text = await shown(wrap(numpy.arange(1_000_000)), "thread")
     assert '{"length":1000000,"first":[' in text[:60]
     assert text.rstrip("]}").endswith("999999")
+
+
+async def test_an_ordered_dict_keeps_its_order():
+    recent = collections.OrderedDict(a=1, b=2)
+    recent.move_to_end("a")
+    assert await shown(recent) == '{"b":2,"a":1}'
+    assert await shown({"recent": [recent]}) == '{"recent":[{"b":2,"a":1}]}'
 
 
 async def test_bytes_that_are_not_text_are_marked_and_kept():
