@@ -160,6 +160,18 @@ password: “«made up»”
 password:⏎  «madeUp7Value»
 tool --password «pw12» --client-secret «madeUpValue» run
 Authorization: Bearer «abc.def.ghi»
+DB_PASSWORD_RO=«changeme»
+API_KEY_STAGING=«0a1b2c3d4e5f»
+API_KEY_BILLING="«madeUp7Value»"
+{"password_admin": "«madeUp7Value»"}
+{'user': ['ada'], 'password': ['«madeUp7Value»']}
+{"X-Api-Key":["«madeUp7Value»"]}
+The password for the admin account is «madeUp7Value».
+Password for ada: «madeUp7Value»
+Password (temporary): «madeUp7Value»
+My password's «madeUp7Value»
+get(url, auth=("ada", "«madeUp7Value»"))
+HTTPBasicAuth(user, '«madeUp7Value»')
 """)
 
 PHONES = lines("""
@@ -184,6 +196,12 @@ Call «404 555 0123» or «201 555 0147»
 फ़ोन «९८७६५ ४३२१०»
 โทร«๐๘๑-๕๕๕-๐๑๔๗»
 «415‐555‐0123»
+{"note": "Ada\\n«415-555-0123»\\t«020 7946 0958»"}
+«415-555-0123»/«415-555-0124»
+«+49 30/23125000» or «+49 (0) 30 / 2312 5000»
+«+1 415 555 0123» / «415 555 0124»
+«415/555-0123», «(415) 5550123», «(415) 555 - 0123»
+8 «(495) 555-01-47»
 """)
 
 EMAILS = lines("""
@@ -203,6 +221,7 @@ Write to «nguyễn@example.com»
 «o’neil@example.org»
 ?to=«ada%40example.com»&a=1
 +«ada@example.com»
+«ada@np.edu.example», «ada@self.co.example»
 <«ada@2x.com»>, «_ada@163.com»...«b-c@example.com»
 """)
 
@@ -305,4 +324,11 @@ Authorization: Basic authentication is required
 usage: login <user> <password> [host]
 failed to read secret: permission denied
 The password is incorrect
+{"password": ["This field is required."], "secret": ["required", "min:8"]}
+The password for ada is incorrect
+SECRET_NAME=prodDb2Credentials
+password_changed=2026-03-04T10:00:00Z
+get(url, auth=(user, password))
+oauth("github", "read:user")
++10 200/300
 ''')

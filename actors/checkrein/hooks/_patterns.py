@@ -30,12 +30,15 @@ _PLUS, _OPEN, _CLOSE = r"[+\uff0b]", r"[(\uff08]", r"[)\uff09]"
 _GAPS = r" .\-\u00a0\u2009\u2010-\u2015\u202f\u2212\u3000\u30fc\uff0d\uff0e"
 _GAP = f"[{_GAPS}]"
 _WORD = r"[A-Za-z_\d]"
+_START = rf"(?:(?<!{_WORD})|(?<=\\[nrt]))"
+"""No word runs into the number. An escaped line break, as in JSON, is not a word."""
 _INTERNATIONAL = rf"""
-    (?: (?<!{_WORD}){_OPEN}{_PLUS} | (?<![\dU])(?<!\d[Ee]){_PLUS}
-      | (?<!{_WORD})(?<![.\-])(?<!\d[ ]){_0}{{2}}(?=\d{{0,3}}[ ]) [ ]? )
+    (?: {_START}{_OPEN}{_PLUS} | (?<![\dU])(?<!\d[Ee]){_PLUS}
+      | {_START}(?<![.\-])(?<!\d[ ]){_0}{{2}}(?=\d{{0,3}}[ ]) [ ]? )
     (?! \d{{1,3}}\.\d{{1,8}}(?!{_WORD}|\.\d) | [\d ]{{1,15}}\.\d\d(?!{_WORD}|\.\d)  # amounts
       | \d{{4}}-\d\d-\d\d(?![\d\-]) )  # a date on an added line of a diff
-    {_1_9} (?: {_CLOSE}?{_GAP}?{_OPEN}?\d ){{6,14}} \d (?!\.\d)
+    {_1_9} (?: (?: {_CLOSE}?{_GAP}?{_OPEN}?\d ){{6,14}}
+      | \d{{0,2}}[ ] (?:\(0\)[ ]?)? \d{{1,5}} [ ]?/[ ]? \d(?:{_GAP}?\d){{3,8}} ) \d (?!\.\d)
 """
 _LOG_COLUMNS = r"""
     (?: (?<=HTTP[ ]) | (?<=HTTP/\d[ ]) | (?<=/\d\.\d[ ]) | (?<=/\d\.\d"[ ])
@@ -43,18 +46,20 @@ _LOG_COLUMNS = r"""
   | [2-7]00[ ]\d{3}[ ] | \d{3}[ ](?:256|512)[ ](?:1024|2048|4096)
 """
 _NATIONAL = rf"""
-    (?<![\-\#$€£]) (?<!\d[./:]) (?!{_LOG_COLUMNS})
-    (?: (?: (?<!{_WORD}){_1}{_GAP}? )?
-        (?: {_OPEN}{_2_9}\d\d{_CLOSE}{_GAP}? | (?<!{_WORD}){_2_9}\d\d{_GAP} ) \d{{3}}{_GAP}\d{{4}}
+    (?<![\-\#$€£]) (?: (?<!\d[./:]) | (?<=\d{{3}}{_GAP}\d{{4}}/) ) (?!{_LOG_COLUMNS})
+    (?: (?: {_START}{_1}{_GAP}? )?
+        (?: {_OPEN}{_2_9}\d\d{_CLOSE}{_GAP}? | {_START}{_2_9}\d\d{_GAP} ) \d{{3}}{_GAP}\d{{4}}
+      | {_START}{_2_9}\d\d/{_2_9}\d\d-\d{{4}}
+      | {_OPEN}{_2_9}\d\d{_CLOSE}[ ]? (?: {_2_9}\d\d(?:[ ]-[ ])?\d{{4}} | \d{{3}}-\d\d-\d\d )
       | {_OPEN}\d{{2,3}}{_CLOSE}[ ]? \d{{3,5}}{_GAP}\d{{4}}
-      | (?<!{_WORD}) {_6_9}\d{{4}}[ ]\d{{5}}  # India
-      | (?<!{_WORD}) {_1}{_3_9}\d{_GAP}\d{{4}}{_GAP}\d{{4}}  # China
-      | (?<!{_WORD}) {_0}{_1_9}\d{{0,3}} {_OPEN}\d{{1,4}}{_CLOSE} \d{{4}}  # Japan
+      | {_START} {_6_9}\d{{4}}[ ]\d{{5}}  # India
+      | {_START} {_1}{_3_9}\d{_GAP}\d{{4}}{_GAP}\d{{4}}  # China
+      | {_START} {_0}{_1_9}\d{{0,3}} {_OPEN}\d{{1,4}}{_CLOSE} \d{{4}}  # Japan
       | (?! \d\d[./\-]\d\d?[./\-](?:\d{{4}}|\d\d[ ]) | \d\d[ ]\d\d[ ]\d{{4}}(?!{_WORD}) )  # dates
         (?! (?<=\d{{4}}[ ])\d{{4}}[ ]\d{{4}} | \d{{4}}(?:[ ]\d{{4}}){{3}} )  # bank accounts
         (?! (?<=["'/])(?<!:")(?<!:[ ]")0123456789 | \d++\.\d++(?![\d.\-]) )  # the digits; a decimal
         (?: {_OPEN}{_0}{_1_9}\d{{0,3}}{_CLOSE}[ ]? \d(?:{_GAP}?\d){{4,7}}
-          | (?<!{_WORD}) {_0}{_1_9} (?: (?:{_GAP}|/|[ ][/\-][ ])?\d ){{7,9}}
+          | {_START} {_0}{_1_9} (?: (?:{_GAP}|/|[ ][/\-][ ])?\d ){{7,9}}
         ) \d
     ) (?! -{_WORD} | \.\d )
 """
@@ -110,7 +115,8 @@ EMAILS: Final = re.compile(
         (?: [._\-] (?:{_MAILBOX}|[{_UNSPACED}]){{1,63}}+
           | {_MAILBOX}{{1,63}}+ (?={_AT}[{_UNSPACED}]) )?
     ) (?<! (?<!{_MAILBOX})git | \\[nrt][+\-] ) (?<!\\[nrt]) {_AT}
-    (?! v?\d++\.\d | (?:self|np|torch)\. | {_LABELS}{{1,8}}+ (?ai:{_FILE})(?![{_ALNUM}]) )
+    (?! v?\d++\.\d | (?:self|np|torch)\. (?!(?:com|org|edu|gov|ac|co|ai|io)(?![{_ALNUM}_]))
+      | {_LABELS}{{1,8}}+ (?ai:{_FILE})(?![{_ALNUM}]) )
     (?: {_LABELS}{{1,8}} (?: xn--[a-z0-9\-]{{2,59}} | [{_SPACED}]{{2,63}} )
       | {_LABELS}{{1,8}} [{_UNSPACED}]{{2,6}} )
     """,

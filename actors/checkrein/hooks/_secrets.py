@@ -212,9 +212,8 @@ _SHORT_LEAD = "|".join(
 _SIGN = rf"{_SPACE}*+ (?: => | [:?]= | [=:\uff1a\uff1d](?![=:]) ) {_SPACE}*+"
 _NOT_SHORT = r"""(?! ["']?[ ]?[=:][ ]?+["']?+ (?![bru]["']|Secret) [^\s\\"'`=>“] )"""
 _ASSIGNMENT = rf"(?:{_QUOTE}\]?|\]|\*\*)? {_SIGN}"
-_SUFFIX = (
-    r"(?i: [_\-]? (?: \d\d? | confirm(?:ation)? | base | value | string | pem | prod | dev ) )"
-)
+_SUFFIX = r"""(?i: [_\-]? (?: \d\d? | confirm(?:ation)? | base | value | string | pem
+    | prod(?:uction)? | dev | staging | test | live | new | old | r[ow] ) )"""
 _OTHER_GAP = rf"""
     {_QUOTE} (?=[ :]*+[\r\n]) \s*+ : \s++ (?={_QUOTE})
   | : [ ]?[\w&\[\]|. ]{{1,30}}+ = [ ]? (?={_QUOTE}|Secret)  # a type, and then a default
@@ -224,6 +223,13 @@ _OTHER_GAP = rf"""
   | [ ](?:is|was) (?: :[ ] | [ ](?={_QUOTE}) ) | [是为は] {_SPACE}?
 """
 _LOOSE_GAP = rf"(?: {_QUOTE}? (?:[ ][|\-][ ]|[,(= \t]++) | :\r?\n[ ]++ ) {_QUOTE}?+ (?<!=)"
+_ABOUT_IT = "(?i:id|name|file|path|dir|ur[il]|arn|ref|type|version|prefix|hint|hasher|alg|policy)"
+_WORDY_GAP = rf"""(?:
+    _ (?!{_ABOUT_IT}) [A-Za-z]{{2,12}}+ {_ASSIGNMENT} | {_ASSIGNMENT} \[ (?={_QUOTE})
+  | [ ](?:for|of|to)[ ] [^\n:]{{1,40}}? (?:[ ]is:?|:) [ ] | [ ]\( [^()\n]{{1,30}}+ \):[ ] | 's[ ]
+) {_QUOTE}?+"""
+"""Much else is written so, such as `"password": ["required"]`: the value must be `_MIXED`."""
+_USER_FIRST = r"""(?<=[Aa]uth) [ ]?=?[ ]? \( [^,()\n]{1,40}+ ,[ ]? ["']"""
 _MIXED = r"(?=[\w!@\#$%^&*+/=]{8}) (?=\w{0,40}[^\s(.]{0,9}\d) (?=\S{0,40}[a-z]) (?=\S{0,40}[A-Z])"
 _AFTER_A_FLAG = rf"""(?: [ \t]++ (?:\\\n\s*+)? {_QUOTE}?+ | ["'],\s*+["'] ) (?!-)"""
 _ELEMENT = r"""
@@ -257,9 +263,10 @@ _FROM_A_LABELS_END = rf"""
     (?: {_LABEL}
         (?: (?: (?: (?:{_SUFFIX}|{_NOT_SHORT}) {_ASSIGNMENT} | {_SUFFIX}? (?:{_OTHER_GAP}) )
                 {_OPENING}
-              | (?:{_SUFFIX}|{_NOT_SHORT}) {_LOOSE_GAP} {_MIXED} ) {_IS_SECRET}
+              | (?:{_SUFFIX}|{_NOT_SHORT}) {_LOOSE_GAP} {_MIXED}
+              | {_WORDY_GAP} {_MIXED} ) {_IS_SECRET}
           | {_SUFFIX}? {_ELEMENT} {_IS_CONTENT} )
-      | {_SCHEME} {_IS_CREDENTIAL} )
+      | {_USER_FIRST} {_MIXED} {_IS_SECRET} | {_SCHEME} {_IS_CREDENTIAL} )
 """
 _FROM_A_WORDS_START = rf"""
     (?<! [A-Za-z0-9] (?<!\\[nt]) ) (?=[\S])
@@ -283,7 +290,7 @@ _UNFINISHED = re.compile(
     (?: (?i: {"|".join(_LAST_WORDS)} | bearer ) {_SUFFIX}?
         (?: (?:\s*+\S){{0,50}}+
           | (?: (?: {_ASSIGNMENT} | {_OTHER_GAP} ) {_OPENING} | {_LOOSE_GAP} | {_AFTER_A_FLAG}
-              | {_SCHEME} | [ ]is[ ] )
+              | {_WORDY_GAP} | {_USER_FIRST} | {_SCHEME} | [ ]is[ ] )
             (?: {_quoted(closed=False)} | (?<![A-Za-z][ ]) [^\n]{{0,220}}+ | {_WORD} )
             (?:\s*+\S){{0,24}}+
           | ["']?[ ]\w++= [^<>\n]{{0,200}}+

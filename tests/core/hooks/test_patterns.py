@@ -178,6 +178,7 @@ HOSTILE = {
     "secrets": [
         *("a", " ", "sk-", "eyJ-", "://a:", "bearer ", "password:", "password: a", "\\neyJ"),
         *('token="', "<password>", "--a", "curl ", "  a", "password\\", "password=a" + "." * 9999),
+        *("password for ", "auth(", "secret_a="),
         "password" + " " * 99_999,
         pem("PRIVATE KEY")[:28] + "a " * 500,
     ],
