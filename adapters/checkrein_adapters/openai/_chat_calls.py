@@ -70,6 +70,8 @@ class Calls:
             if len(call.name) > limits.NAME_CHARS:
                 raise ModelError(f"a tool's name is over {limits.NAME_CHARS:,} characters long")
         if text:
+            if text[0] == "{" and call.parts == ["{}"]:  # It only stood in for the arguments.
+                call.parts.clear()
             call.parts.append(text)
         if piece.extra_content is not None:
             call.extra_content = piece.extra_content

@@ -148,6 +148,12 @@ async def test_a_structured_call_runs_whatever_the_normal_finish_reason(pieces):
     assert executed(outcome) == [{"city": "Paris"}]
 
 
+async def test_empty_arguments_give_way_to_those_that_follow():
+    pieces = piece("get_weather", "{}", index=0, id="a"), piece(None, PARIS, index=0)
+    outcome, _ = await converse(calls(*pieces), ANSWER)
+    assert executed(outcome) == [{"city": "Paris"}]
+
+
 async def test_call_shaped_text_is_flagged_and_not_run():
     outcome, _ = await converse(says(f'{{"name": "get_weather", "arguments": {PARIS}}}'))
     assert executed(outcome) == []
