@@ -1,6 +1,7 @@
 """`Agent`: a model, its tools and its policy. It holds no conversation."""
 
 import os
+import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -246,6 +247,8 @@ class Agent(Generic[Output]):
         if not all(map(callable, self.approvers)):
             raise TypeError("approvers must be rules, such as approvers.role('supervisor')")
         for hook in self.hooks:
+            if isinstance(hook, re.Pattern):
+                raise TypeError("A pattern is not a hook; write hooks.redact(pattern)")
             if not isinstance(hook, Mode | Redaction | FunctionHook):
                 raise TypeError(f"{hook!r} is not a hook; mark it, as with @hooks.before_tool")
 

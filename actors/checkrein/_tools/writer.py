@@ -6,6 +6,7 @@ import math
 import re
 from collections import OrderedDict, deque
 from collections.abc import AsyncIterable, Callable, Generator, Iterable, Iterator
+from decimal import Decimal
 from itertools import islice
 from typing import Any
 
@@ -30,6 +31,8 @@ _AWAITED = (AsyncIterable, concurrent.futures.Future)
 _AT_ONCE = 20_000
 """About how many values are encoded in one step."""
 _DEPTH = 100
+_INTEGER_BITS = 100_000
+"""Writing an integer takes quadratic time."""
 
 
 def as_json(value: object) -> str | None:
@@ -104,6 +107,9 @@ class Writer:
         elif type(value) is float:
             word = "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
             self._put(f'"{word}"', out)
+        elif type(value) is int:  # more digits than `str` allows
+            is_small = (bits := value.bit_length()) <= _INTEGER_BITS
+            self._put(str(Decimal(value)) if is_small else f'"[left out: {bits} bits]"', out)
         elif isinstance(value, Image):
             self.images.append(value)
             self._put(f'"[image {len(self.images)}]"', out)

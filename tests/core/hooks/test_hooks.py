@@ -219,6 +219,8 @@ async def test_sync_hooks_run_in_threads_and_async_ones_do_not():
 
 
 def test_a_function_must_be_marked_as_a_hook():
+    with pytest.raises(TypeError, match=r"^A pattern is not a hook; write hooks\.redact"):
+        make(["done"], hooks=[hooks.SECRETS])
     with pytest.raises(TypeError, match="is not a hook"):
         make(["done"], hooks=[lambda call, ctx: None])
 

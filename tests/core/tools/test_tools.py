@@ -257,8 +257,10 @@ def circular():
         (ValueError("odd"), '"odd"'),
         (["caf\udce9"], '["caf?"]'),
         (circular(), '["[circular reference]"]'),
+        ([-(10**5000)], f"[-1{'0' * 5000}]"),
+        ([2**200_000], '["[left out: 200001 bits]"]'),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 async def test_any_result_becomes_text_and_its_effect_stays_applied(value, text):
     outcome = await play(make([call("w"), "done"], probe("w", effect=True, returns=value)))
