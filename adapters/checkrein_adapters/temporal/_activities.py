@@ -142,7 +142,7 @@ def _discreetly() -> Iterator[None]:
     try:
         yield
     except UnknownRun:
-        message = "The run is not in this worker's store: it was pruned or erased, or is in another"
+        message = "This worker cannot find the run: it was pruned or erased, or is in another store"
         raise ApplicationError(message, type="UnknownRun", non_retryable=True) from None
     except ApplicationError:
         raise
