@@ -81,8 +81,15 @@ def ids(read):
 class Caller(httpx2.Client):
     def __init__(self, url, token):
         headers = {"Authorization": f"Bearer {token}"} if token else {}
+        # Hypercorn drops a connection, unannounced, if a refusal overtakes the request's body.
+        limits = httpx2.Limits(max_keepalive_connections=0)
         super().__init__(
-            base_url=url, headers=headers, timeout=PATIENCE, trust_env=False, verify=False
+            base_url=url,
+            headers=headers,
+            timeout=PATIENCE,
+            limits=limits,
+            trust_env=False,
+            verify=False,
         )
 
     def ok(self, method, path, **options):

@@ -108,7 +108,7 @@ def test_a_real_model_needs_a_yes():
     Path("plain.py").write_text(
         "from checkrein import Agent\n"
         "from checkrein_adapters.openai import OpenAIChat\n"
-        f"agent = Agent('plain', model=OpenAIChat('any', base_url={url!r}, max_tokens=200))"
+        f"agent = Agent('plain', model=OpenAIChat('any', base_url={url!r}, max_tokens=30))"
     )
     command = "load", "plain:agent", "--own-model", "--prompt", "Say yes.", "--runs", "1", "--json"
     refused = cli(*command)

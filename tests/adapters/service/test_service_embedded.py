@@ -165,18 +165,17 @@ async def test_a_body_is_limited_in_size_and_time():
     sent = []
 
     async def endless():
-        while True:
-            yield b" " * 60
+        return {"type": "http.request", "body": b" " * 60, "more_body": True}
 
     async def keep(message):
         sent.append(message)
 
     service = make(napper(0), max_body=100)
     async with serving(service) as client:
-        for content in b" " * 101, endless():
-            assert problem(await client.post("/runs", content=content)) == (413, "too_large")
+        assert problem(await client.post("/runs", content=b" " * 101)) == (413, "too_large")
+        await connect(service, "POST", "/runs", keep, endless)
         await connect(service, "POST", "/runs", keep)
-    assert json.loads(sent[1]["body"])["code"] == "too_slow"
+    assert [json.loads(body["body"])["code"] for body in sent[1::2]] == ["too_large", "too_slow"]
 
 
 @pytest.mark.virtual_time
