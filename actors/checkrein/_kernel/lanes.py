@@ -117,7 +117,7 @@ class Lane:
                 errand.stalled(blocked)
             self.errand, pool.free = None, self
             errand.finish(report)
-            pool.free, self._since = None, perf_counter()
+            pool.free, report, self._since = None, None, perf_counter()
 
     @types.coroutine
     def _watch(self, leash: Leash) -> Generator[Any, Any, None]:

@@ -59,7 +59,16 @@ def request(m: Machine, instead: ModelRequest) -> ModelRequest:
     most = min(_SUMMARY_TOKENS, instead.max_tokens or _SUMMARY_TOKENS)
     most = min(most, (m.model.context_window or 4 * most) // 4)
     attempt = instead.turn, instead.attempt
-    return ModelRequest([m.excerpt], _INSTRUCTIONS, (), (), most, *attempt, summarising=True)
+    return ModelRequest(
+        [m.excerpt],
+        _INSTRUCTIONS,
+        (),
+        (),
+        most,
+        *attempt,
+        summarising=True,
+        on_reasoning=instead.on_reasoning,
+    )
 
 
 def summarised(m: Machine, summary: str) -> None:

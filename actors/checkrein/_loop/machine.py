@@ -153,7 +153,7 @@ class Machine(Struct):
 
     # The opening
     change: StateChange | None = None
-    """The start or resume that this stretch makes, if it makes one."""
+    """For hooks: the start or resume that this stretch makes, if it makes one."""
     instructions: str = ""
     past: Past = Past()
 

@@ -71,7 +71,8 @@ def start(m: Machine, message: Start) -> None:
     for later in message.sequel:
         transcript.append(state, _cleaned(m, later), weight(str(later.calls or "")))
     state.structured = m.plan.output_schema is not None
-    m.change = StateChange("start", None, prompt)
+    if m.plan.hooks:
+        m.change = StateChange("start", None, prompt)
     if m.store_is_shared or message.conversation is not None:
         writes.begin(m, checkpointed=m.store_is_shared and m.plan.durable)
 

@@ -16,6 +16,7 @@ from checkrein._loop.protocol import (
 )
 from checkrein._loop.redaction import clean
 from checkrein._vocabulary import limits
+from checkrein._vocabulary.listener import Listener
 from checkrein._vocabulary.reasons import StopReason
 from checkrein.hooks._verdicts import Deny, HandOver
 from checkrein.models import ModelRequest, Tokens
@@ -86,6 +87,7 @@ def ask(m: Machine) -> None:
         None if state.exhausted else plan.output_schema,
         False,
         m.scratch,
+        Listener(),
     )
     if m.phase == "summarising":
         request = compaction.request(m, request)

@@ -12,7 +12,7 @@ from checkrein._loop import budgets
 from checkrein._loop import protocol as p
 from checkrein._vocabulary.budget import SpendLimit
 from checkrein._vocabulary.errors import describe
-from checkrein._vocabulary.listener import listener
+from checkrein._vocabulary.listener import HEARERS
 from checkrein._workers.model_queue import QUEUES, Ticket, new_queue, seconds_in
 from checkrein._workers.spending import Reservation
 from checkrein._workers.worker import Action, Worker
@@ -34,7 +34,7 @@ class ModelCaller(Worker[p.CallModel | p.BackOff]):
         queue = QUEUES.get(id(model)) or new_queue(model)
         ticket = Ticket(queue, run.kernel.backend, run.owner, job.input_tokens)
         action.on_give_up = ticket.leave
-        request = replace(job.request, on_reasoning=(hearing := listener(action.on_reasoning)))
+        HEARERS[id(job.request.on_reasoning)] = action
         try:
             must_wait = not queue.enter(ticket)
             while True:
@@ -42,11 +42,9 @@ class ModelCaller(Worker[p.CallModel | p.BackOff]):
                     await _wait(ticket, job, action, refused=ticket.refusal is not None)
                 try:
                     if limit is None:
-                        reply = _checked(await _ask(model, request, action))
+                        reply = _checked(await _ask(model, job.request, action))
                     else:
-                        reply = await _ask_within(
-                            limit, model, replace(job, request=request), action, ticket
-                        )
+                        reply = await _ask_within(limit, model, job, action, ticket)
                     break
                 except ModelError as error:
                     has_streamed = action.streamed_chars or action.reasoning
@@ -59,7 +57,7 @@ class ModelCaller(Worker[p.CallModel | p.BackOff]):
             ticket.leave()
             raise
         finally:
-            hearing.close()
+            del HEARERS[id(job.request.on_reasoning)]
             ticket.refusal = None  # its traceback leads back here
         if action.reasoning is not None:
             action.show_reasoning()

@@ -206,7 +206,9 @@ class Action(Struct, eq=False):
 
     def finish(self, report: p.Report) -> None:
         """The job is over, so nothing can reach this action any more."""
-        del self.worker.actions[self.job.id]
+        del (actions := self.worker.actions)[self.job.id]
+        if not actions:
+            actions.clear()  # which frees its table
         if self._timer is not None:
             self.run.kernel.timers.cancel(self._timer)
         if self.place is not None:
