@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import signal
 import subprocess
 import time
@@ -33,7 +34,8 @@ class Job:
             while not (ids.exists() and ids.read_text()):
                 await anyio.sleep(0.01)
         self.ids = [int(word) for word in ids.read_text().split()]
-        await anyio.wait_all_tasks_blocked()  # until the call that starts it has returned
+        for _ in range(20):  # until the call that starts it has returned
+            await anyio.wait_all_tasks_blocked()
 
     def is_running(self):
         for pid in self.ids:
@@ -156,6 +158,12 @@ WAYS = {
 }
 
 
+def has_open_transport():
+    """asyncio closes one a little after its process ends, and needs its loop for that."""
+    found = (each for each in gc.get_objects() if asyncio.SubprocessTransport in type(each).__mro__)
+    return any(not (each.is_closing() or each._loop.is_closed()) for each in found)
+
+
 def agent_of(work, **options):
     return make([call("work"), "done"], tool(work, name="work", **options))
 
@@ -188,6 +196,8 @@ async def test_a_cancel_kills_the_command_and_its_children_and_clean_up_may_awai
         assert not await job.ended()
         with anyio.fail_after(10):
             await tidied.wait()
+            while way in (asyncio_wait, asyncio_communicate) and has_open_transport():
+                await anyio.sleep(0.01)
 
 
 @pytest.mark.parametrize("how", ["timeout", "deadline", "shutdown"])
