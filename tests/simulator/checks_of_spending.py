@@ -38,8 +38,15 @@ def _is_first_sent(job, call):
     return may_queue and not any(
         (other.agent, other.request.turn) == (call.agent, call.request.turn)
         and (other.error or other.request.summarising)
+        and not _are_siblings(other, call)
         for other in earlier
     )
+
+
+def _are_siblings(one, other):
+    """Two runs of one sub-agent, which number their turns alike."""
+    conversations = {one.conversation, other.conversation} - {None}
+    return one.stretch is other.stretch and len(conversations) == 2
 
 
 def spend_limit_holds(world):
