@@ -108,7 +108,9 @@ def test_a_real_model_needs_a_yes():
     Path("plain.py").write_text(
         "from checkrein import Agent\n"
         "from checkrein_adapters.openai import OpenAIChat\n"
-        f"agent = Agent('plain', model=OpenAIChat('any', base_url={url!r}, max_tokens=30))"
+        "brief = {'temperature': 0, 'stop': ['.']}\n"
+        f"model = OpenAIChat('any', base_url={url!r}, max_tokens=200, extra_body=brief)\n"
+        "agent = Agent('plain', model=model)"
     )
     command = "load", "plain:agent", "--own-model", "--prompt", "Say yes.", "--runs", "1", "--json"
     refused = cli(*command)
