@@ -20,7 +20,10 @@ _KEEP_LOG = (0x4000_0002, 510)
 _KEEP_INDEX = (128, 1)
 """Whoever opens and can lock this empties the -shm file."""
 _KEEP_PAGES = (123, 1)
-"""A checkpoint locks this to copy the log into the database, and only then is the log reused."""
+"""A checkpoint locks this to copy the log into the database."""
+_KEEP_FRAMES = (127, 1)
+"""A writer locks this to start the log afresh. A reader needs it too, since it may have begun in
+the middle of a checkpoint that had lost its lock."""
 _SQLITE_WRITING = (120, 1)
 
 # Ours. A lock does not keep anybody from reading or writing the byte.
@@ -69,9 +72,14 @@ class Guard:
     def keep_log(self) -> None:
         _take(self._database, _KEEP_LOG, shared=True)
 
-    def reading(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def reading(self) -> Iterator[None]:
         assert self._index is not None
-        return _holding(self._index, _KEEP_PAGES, shared=True)
+        with (
+            _holding(self._index, _KEEP_PAGES, shared=True),
+            _holding(self._index, _KEEP_FRAMES, shared=True),
+        ):
+            yield
 
     def writing(self, seconds: float | None = None) -> AbstractContextManager[None]:
         return _holding(self._database, _WRITING, seconds=seconds)
