@@ -10,7 +10,8 @@ from starlette.routing import compile_path
 
 from checkrein import events
 from checkrein_adapters.service import _problems, _wire
-from checkrein_adapters.service._routes import ENDPOINTS, Endpoint
+from checkrein_adapters.service._endpoint import Endpoint
+from checkrein_adapters.service._routes import ENDPOINTS
 
 _Json = dict[str, Any]
 _REFERENCE = "#/components/schemas/{name}"

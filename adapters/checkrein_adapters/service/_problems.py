@@ -28,6 +28,7 @@ STATUSES = {
     "incompatible": 409,
     "not_running": 409,
     "conversation_busy": 409,
+    "halted": 409,
     "erased": 410,
     "too_large": 413,
     "not_json": 415,

@@ -1,84 +1,18 @@
-"""The table of routes, and the steps that every request goes through."""
+"""The table of routes."""
 
-import inspect
-import logging
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, get_type_hints
-
-import anyio
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from checkrein import NotResumable, NotRunning, Overloaded, UnknownRun
-from checkrein.stores import StoreError
-from checkrein_adapters.service import _limits, _reading, _requests, _steering, _wire
+from checkrein_adapters.service import _chat, _limits, _reading, _steering
 from checkrein_adapters.service._conversations import get_conversation
+from checkrein_adapters.service._endpoint import Endpoint
 from checkrein_adapters.service._erasing import erase
-from checkrein_adapters.service._identity import CANCELLERS, ROLES, Identity
-from checkrein_adapters.service._problems import Refusal, unknown_run
+from checkrein_adapters.service._identity import CANCELLERS
 from checkrein_adapters.service._starting import start_run
 from checkrein_adapters.service._streams import stream_events
-from checkrein_adapters.service._visit import Site, Visit
-
-_log = logging.getLogger("checkrein")
-
-
-@dataclass(frozen=True)
-class Endpoint:
-    """A handler's `body`, `query` and `headers` are read into the types that it declares."""
-
-    method: str
-    path: str
-    handler: Callable[..., Awaitable[Any]]
-    roles: tuple[str, ...] | None = ROLES
-    """The caller needs one of these: with `()` only an identity, with `None` not even that."""
-    statuses: tuple[int, ...] = (200,)
-    seconds: float = _limits.ANSWER_SECONDS
-
-    @cached_property
-    def types(self) -> dict[str, Any]:
-        return get_type_hints(self.handler)
-
-    async def answer(self, site: Site, request: Request) -> Response:
-        try:
-            return await self._answer(site, request)
-        except Refusal as refusal:
-            return refusal.response()
-        except ClientDisconnect:
-            return Refusal("malformed", "The body was cut short").response()
-        except (NotResumable, NotRunning, Overloaded, UnknownRun, StoreError) as error:
-            return _refusal(site, request, error).response()
-        except RuntimeError:
-            if site.is_draining and not site.is_open:  # the runtime closed under this request
-                return Refusal("draining", "The service has shut down").response()
-            raise
-
-    async def _answer(self, site: Site, request: Request) -> Response:
-        if self.roles is None:
-            return _json(await self.handler(site), 200)
-        if self.method == "POST":
-            _requests.require_own_site(request, site.trusted_origins)
-        visit = Visit(site, request, await _identify(site, request), self.statuses[0])
-        if self.roles:
-            visit.require_role(self.roles)
-        parts = {}
-        if "query" in self.types:
-            parts["query"] = _requests.read_query(request, self.types["query"])
-        if "headers" in self.types:
-            parts["headers"] = _requests.read_headers(request, self.types["headers"])
-        if "body" in self.types:
-            parts["body"] = await _requests.read_body(request, self.types["body"], site.max_body)
-        if not site.is_open:
-            raise RuntimeError("The service is not open: give service.lifespan to your app")
-        with anyio.move_on_after(self.seconds):
-            result = await self.handler(visit, **parts)
-            return result if isinstance(result, Response) else _json(result, visit.status)
-        raise StoreError(f"No answer within {self.seconds:g} seconds")
-
+from checkrein_adapters.service._visit import Site
 
 ENDPOINTS = [
     Endpoint("POST", "/runs", start_run, ("start",), (201, 200)),
@@ -102,6 +36,7 @@ ENDPOINTS = [
     Endpoint(
         "POST", "/agents/{name:path}/cancel", _steering.cancel_agent, ("operate",), seconds=300
     ),
+    *_chat.ENDPOINTS,
     Endpoint("GET", "/stops", _reading.count_stops),
     Endpoint("GET", "/me", _reading.get_identity, ()),
     Endpoint("GET", "/healthz", _reading.get_health, None),
@@ -126,32 +61,3 @@ def routes(site: Site) -> list[Route]:
         return found
 
     return [route(path) for path in dict.fromkeys(endpoint.path for endpoint in ENDPOINTS)]
-
-
-async def _identify(site: Site, request: Request) -> Identity:
-    found = site.authenticate(request)
-    identity = await found if inspect.isawaitable(found) else found
-    if identity is None:
-        raise Refusal("unauthenticated", "The request has no valid credentials")
-    if not isinstance(identity, Identity):
-        raise TypeError(
-            f"authenticate must give an Identity or None, not {type(identity).__name__}"
-        )
-    return identity
-
-
-def _json(result: object, status: int) -> Response:
-    return Response(_wire.encode(result), status, _wire.HEADERS, "application/json")
-
-
-def _refusal(site: Site, request: Request, error: Exception) -> Refusal:
-    if isinstance(error, StoreError):  # its text can name the database's host
-        _log.error("The store failed a request: %s", error)
-        return Refusal("store_unavailable", "The store is not answering. Try again")
-    if isinstance(error, Overloaded):
-        return Refusal("draining" if site.is_draining else "overloaded", str(error))
-    if isinstance(error, NotRunning):
-        return Refusal("not_running", str(error))
-    if isinstance(error, NotResumable) and error.why not in ("unknown", "wrong_owner"):
-        return Refusal(error.why, str(error))
-    return unknown_run(request.path_params["run_id"])
