@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from checkrein import approvers, events, hooks
 from checkrein._agent import Agent
-from checkrein._outcome import Effect, Outcome, PendingCall
+from checkrein._outcome import Effect, Outcome, PendingCall, UnsettledEffect
 from checkrein._tools.tool import Tool, tool
 from checkrein._vocabulary.budget import Budget, LoopGuard, SpendLimit, Usage
 from checkrein._vocabulary.context import Context
@@ -20,6 +20,7 @@ from checkrein._vocabulary.errors import (
     RunExists,
     UnknownRun,
 )
+from checkrein._vocabulary.halts import Halt, Halted
 from checkrein._vocabulary.reasons import StopReason
 from checkrein._vocabulary.waiting import Answer, Wait
 from checkrein.models import Model
@@ -51,6 +52,8 @@ __all__ = [
     "Decline",
     "Document",
     "Effect",
+    "Halt",
+    "Halted",
     "Image",
     "LoopGuard",
     "Message",
@@ -71,6 +74,7 @@ __all__ = [
     "Tool",
     "ToolCall",
     "UnknownRun",
+    "UnsettledEffect",
     "Usage",
     "Wait",
     "approvers",

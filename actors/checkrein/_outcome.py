@@ -32,6 +32,19 @@ class Effect(Struct, frozen=True):
     """The attempt's key in the store's effect journal."""
 
 
+class UnsettledEffect(Struct, frozen=True):
+    """An effect that an ended run left unknown. `Runtime.settle` records what became of it."""
+
+    run_id: str
+    call_id: str
+    tool: str
+    arguments: dict[str, Any]
+    agent: str
+    owner: str | None
+    started_at: float
+    """That of its run."""
+
+
 class PendingCall(Struct, frozen=True):
     """A call that waits. A decision or an answer names it by `id`."""
 
@@ -45,6 +58,8 @@ class PendingCall(Struct, frozen=True):
     """An approval takes `Approve` or `Decline`, and an input takes `Answer`."""
     due_at: float | None = None
     """When an input's timer runs out, in Unix time."""
+    preview: str | None = None
+    """For an approval: what the call would do, if its tool has a `preview` function."""
 
 
 class Outcome(Struct, Generic[Output], frozen=True):

@@ -57,14 +57,24 @@ class RunStarted(_Event, frozen=True):
     requester: str | None
     reference: str | None = None
     conversation: str | None = None
+    agent_digest: str = ""
+    """`Agent.digest`, which tells one deploy from another. Runs of 0.1 have none."""
+    fingerprint: str | None = None
+    """Tells a repeat of the request that began the run from another with the same `run_id`."""
+    call: ToolCall | None = None
+    """The one call of a run that `Runtime.call` began."""
 
 
 class RunResumed(_Event, frozen=True):
     """Every pending call has a decision or an answer, and the run goes on."""
 
+    agent_digest: str = ""
+
 
 class RunRecovered(_Event, frozen=True):
     """The run's host was lost, and another has taken it over: to go on with it, or to end it."""
+
+    agent_digest: str = ""
 
 
 class BudgetExceeded(_Event, frozen=True):
@@ -191,6 +201,7 @@ class ApprovalRequested(_Event, frozen=True):
     tool: str
     arguments: dict[str, Any]
     reason: str
+    preview: str | None = None
 
 
 class ApprovalDecided(_Event, frozen=True):

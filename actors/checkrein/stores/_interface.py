@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from checkrein._outcome import EffectStatus
 from checkrein._vocabulary import limits
+from checkrein._vocabulary.halts import Halt
 
 RunStatus = Literal["running", "paused", "ended", "expired"]
 
@@ -162,7 +163,8 @@ class Write(Struct, frozen=True):
     """The run's events from number `first_event` on, counted from 0, each one line of JSON.
     Those that the ledger has already are skipped."""
     intent: EffectRecord | None = None
-    """Written only if no cancel is requested and its key has no entry, or a `failed` one."""
+    """Written only if no cancel is requested, no halt refuses it, and its key has no entry or a
+    `failed` one."""
     results: Sequence[EffectRecord] = ()
     """Each sets `status` and `result` of the entry with its key, run and call, if there is one."""
     twin: str | None = None
@@ -176,6 +178,8 @@ class Write(Struct, frozen=True):
     """They count only in the write that creates the run, as `follows` does."""
     follows: int = 0
     """The revision of the conversation in `labels`, or 0 if there is none."""
+    sub_agents: Sequence[str] = ()
+    """The names of those through which the intent is made. A halt of one of them refuses it."""
 
 
 class Receipt(Struct, frozen=True, gc=False):
@@ -186,6 +190,8 @@ class Receipt(Struct, frozen=True, gc=False):
     """The entry that kept an intent from being written: under its own key, or else its twin."""
     twin_checked: bool = False
     """The write was accepted and has a `twin`, and this store honours those."""
+    halt: Halt | None = None
+    """One that refused the intent, if no cancel did. The rest of the write was made."""
 
 
 class Store(ABC):
@@ -360,6 +366,43 @@ class Store(ABC):
         a second call finishes what the first left.
         """
         raise StoreError(f"{type(self).__name__} cannot erase: add the method erase to it")
+
+    async def halt(self, halt: Halt) -> None:
+        """Keep a halt until it is lifted. With an id that it has had before, do nothing.
+
+        In the same step, leave `CancelRequest(run_id, halt.by, f"halt {halt.id}", "effects")` on
+        each running run that the halt `stops` and that has none. From then on, `write` writes no
+        intent that the halt `refuses`.
+        """
+        raise StoreError(
+            f"{type(self).__name__} keeps no halts: add the methods halt, lift and halts to it, "
+            "and have write honour them and set Receipt.halt"
+        )
+
+    async def lift(self, halt_id: str, *, by: str, at: float) -> bool:
+        """End a halt. Say if it was in force."""
+        return False
+
+    async def halts(self) -> list[Halt]:
+        """Those in force, by `(at, id)`. Polled often."""
+        return []
+
+    async def unsettled(
+        self,
+        *,
+        agent: str | None = None,
+        owner: str | None = None,
+        before: tuple[float, str, str] | None = None,
+        limit: int = 100,
+    ) -> list[tuple[RunRecord, EffectRecord]]:
+        """The `unknown` entries of runs that are over, by `(started_at, run_id, call_id)` falling.
+
+        Each comes with its run's record, whose `data` is left empty, and each call comes once.
+        For the next page, pass those three of the last as `before`.
+        """
+        raise StoreError(
+            f"{type(self).__name__} cannot list unknown effects: add the method unsettled to it"
+        )
 
     @property
     def is_migrating(self) -> bool:

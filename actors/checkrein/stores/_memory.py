@@ -13,6 +13,7 @@ from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
 from checkrein._vocabulary.budget import require_amount
+from checkrein._vocabulary.halts import Halt
 from checkrein.stores._accounts import Account
 from checkrein.stores._conversations import Conversations, change_parts
 from checkrein.stores._interface import (
@@ -93,6 +94,8 @@ class MemoryStore(Store):
         self._accounts: dict[str, Account] = {}
         self._waiters: dict[str, set[_Waiter]] = {}
         self._conversations = Conversations()
+        self._halts: dict[str, Halt] = {}
+        self._lifted: set[str] = set()
         self._erased_runs: set[str] = set()
         self._erased_at: dict[tuple[str | None, str | None], float] = {}
 
@@ -207,6 +210,44 @@ class MemoryStore(Store):
             if tell.request and tell.request.run_id in theirs:
                 tell.request = None
         return Erasure(len(theirs), len(names), unknown)
+
+    async def halt(self, halt: Halt) -> None:
+        if halt.id in self._halts or halt.id in self._lifted:
+            return
+        self._halts[halt.id] = halt
+        for run_id, run in self._open.items():
+            record = run.record
+            if record.status == "running" and halt.stops(record.agent, record.owner):
+                run.cancel = run.cancel or CancelRequest(
+                    run_id, halt.by, f"halt {halt.id}", "effects"
+                )
+                self._announce(run.host)
+
+    async def lift(self, halt_id: str, *, by: str, at: float) -> bool:
+        if was_in_force := self._halts.pop(halt_id, None) is not None:
+            self._lifted.add(halt_id)
+        return was_in_force
+
+    async def halts(self) -> list[Halt]:
+        return sorted(self._halts.values(), key=lambda halt: (halt.at, halt.id))
+
+    async def unsettled(
+        self,
+        *,
+        agent: str | None = None,
+        owner: str | None = None,
+        before: tuple[float, str, str] | None = None,
+        limit: int = 100,
+    ) -> list[tuple[RunRecord, EffectRecord]]:
+        found = {
+            (record.started_at, record.run_id, entry.call_id): (replace(record, data=b""), entry)
+            for record in self._records(None, agent, owner, None, None)
+            if record.is_over
+            for entry in self._entries(self._ended[record.run_id])
+            if entry.status == "unknown"
+        }
+        places = (place for place in found if before is None or place < before)
+        return [found[place] for place in heapq.nlargest(limit, places)]
 
     async def runs(
         self,
@@ -342,7 +383,8 @@ class MemoryStore(Store):
                     entry, status=result.status, result=result.result
                 )
         intent = None if run.cancel else write.intent
-        earlier = self._intend(run, intent, write.twin) if intent else None
+        halt = self._refusing(write, run.record) if self._halts and intent else None
+        earlier = self._intend(run, intent, write.twin) if intent and not halt else None
         if record is not None:
             run.record = record
             if record.is_over:
@@ -353,9 +395,14 @@ class MemoryStore(Store):
                 run.parts = change_parts(run.parts or {}, write.parts)
         if self._waiters:
             self._announce(write.run_id)
-        if run.cancel or earlier or write.twin:
-            return Receipt(True, run.cancel, earlier, bool(write.twin))
+        if run.cancel or earlier or write.twin or halt:
+            return Receipt(True, run.cancel, earlier, bool(write.twin), halt)
         return _ACCEPTED
+
+    def _refusing(self, write: Write, record: RunRecord) -> Halt | None:
+        assert write.intent is not None
+        call = (record.agent, *write.sub_agents), record.owner, write.intent.tool
+        return next((halt for halt in self._halts.values() if halt.refuses(*call)), None)
 
     def _intend(self, run: _Run, intent: EffectRecord, twin: str | None) -> EffectRecord | None:
         earlier = self._effects.get(intent.key)
