@@ -220,7 +220,8 @@ class _Connection(Connection):
         self.query("SET statement_timeout = 0")
         self.query(
             """VACUUM (SKIP_LOCKED) checkrein_ledger, checkrein_runs, checkrein_parts,
-            checkrein_effects, checkrein_conversations, checkrein_tells, checkrein_accounts"""
+            checkrein_effects, checkrein_conversations, checkrein_tells, checkrein_accounts,
+            checkrein_halts"""
         )
 
     def close(self) -> None:

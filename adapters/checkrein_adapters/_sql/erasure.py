@@ -7,7 +7,7 @@ from contextlib import closing
 import msgspec
 
 from checkrein.stores import EffectRecord, Erasure, Write
-from checkrein_adapters._sql import conversations, pruning, rows
+from checkrein_adapters._sql import conversations, halts, pruning, rows
 from checkrein_adapters._sql.chain import Record, digest
 from checkrein_adapters._sql.connection import Connection, Row, chunks, marks
 from checkrein_adapters._sql.text import escape
@@ -107,6 +107,17 @@ def remove_runs(owner: str, run_ids: Sequence[str], transaction: Transaction) ->
     connection.insert("checkrein_erased", fences, _LATEST)
     transaction.news.update(run_ids)
     return Erasure(len(run_ids), 0, [*map(rows.effect_from, found)])
+
+
+def remove_lifted_halts(owner: str, transaction: Transaction) -> None:
+    """Those in force stay, and so does one that only an edit of its row says was lifted."""
+    connection = transaction.connection
+    found = connection.query(
+        f"{halts.WITH_NOTES} WHERE status = ? AND owner = ?", (halts.LIFTED, escape(owner))
+    )
+    for holders in chunks([row[0] for row in found if halts.is_sound(row)]):
+        halts.remove(holders, connection)
+        _stub(holders, transaction)
 
 
 def total(pages: Sequence[Erasure]) -> Erasure:

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import msgspec
 
-from checkrein_adapters._sql import conversations, limits, rows
+from checkrein_adapters._sql import conversations, halts, limits, rows
 from checkrein_adapters._sql.chain import Record
 from checkrein_adapters._sql.connection import Connection, Row, marks
 from checkrein_adapters._sql.transaction import Transaction
@@ -81,6 +81,25 @@ def remove_erasures(before: float, subjects: Sequence[str], transaction: Transac
         (*subjects, before),
     )
     _remove_records(transaction, {key: (None, float.hex(at)) for key, at in found})
+
+
+def old_halts(before: float, after: str, connection: Connection) -> list[str]:
+    found = connection.query(
+        """SELECT holder FROM checkrein_halts WHERE status = ? AND holder > ? AND updated_at < ?
+        ORDER BY holder LIMIT ?""",
+        (halts.LIFTED, after, before, limits.PRUNED_RUNS),
+    )
+    return [holder for (holder,) in found]
+
+
+def remove_halts(before: float, holders: Sequence[str], transaction: Transaction) -> None:
+    found = transaction.connection.query(
+        f"{halts.WITH_NOTES} WHERE holder IN {marks(holders)} AND updated_at < ?",
+        (*holders, before),
+    )
+    states = {row[0]: (halts.LIFTED, float.hex(row[4])) for row in found if halts.is_sound(row)}
+    if holders := _remove_records(transaction, states):
+        halts.remove(holders, transaction.connection)
 
 
 def leave_stubs(holders: Sequence[str], stubs: Sequence[Record], connection: Connection) -> None:

@@ -42,7 +42,7 @@ def runs(
     if before is not None and until is not None:  # an index is entered at only one upper bound
         before, until = min(before, (until, "")), None
     where, values = _matching(reason, agent, owner, since, until, before)
-    columns = rows.RECORD if data else rows.RECORD.replace("data", "NULL")
+    columns = rows.RECORD if data else f"{rows.RECORD_WITHOUT_DATA}, NULL"
     newest, limit = "ORDER BY started_at DESC, run_id DESC LIMIT ?", _count(limit)
     page = f"SELECT run_id, {columns} FROM checkrein_runs WHERE {where} {newest}"
     if status is not None:
@@ -97,9 +97,14 @@ def _matching(
         "started_at < ?": (until,),
         "(started_at, run_id) < (?, ?)": (before[0], escape(before[1])) if before else (None,),
     }
+    return _given(filters, "status = ?")
+
+
+def _given(filters: dict[str, tuple[Any, ...]], last: str) -> tuple[str, list[Any]]:
+    """Those of the conditions that have a value, and then `last`."""
     filters = {sql: values for sql, values in filters.items() if values[0] is not None}
     values = [value for group in filters.values() for value in group]
-    return " AND ".join([*filters, "status = ?"]), values
+    return " AND ".join([*filters, last]), values
 
 
 def cancels(host: str, connection: Connection) -> list[CancelRequest]:
@@ -152,6 +157,39 @@ def effects(run_id: str, connection: Connection) -> list[EffectRecord]:
         (escape(run_id),),
     )
     return [rows.effect_from(row) for row in found]
+
+
+def unsettled(
+    agent: str | None,
+    owner: str | None,
+    before: tuple[float, str, str] | None,
+    limit: int,
+    connection: Connection,
+) -> list[tuple[RunRecord, EffectRecord]]:
+    """The cross join has SQLite start from the index of unknown entries, which are few."""
+    place = (before[0], escape(before[1]), escape(before[2])) if before else (None,)
+    where, values = _given(
+        {
+            "r.agent = ?": (escape(agent),),
+            "r.owner = ?": (escape(owner),),
+            "(r.started_at, r.run_id, e.call_id) < (?, ?, ?)": place,
+        },
+        "r.status IN ('ended', 'expired')",
+    )
+    found = connection.query(
+        f"""SELECT {_of("e", rows.EFFECT)}, {_of("r", rows.RECORD_WITHOUT_DATA)}
+        FROM checkrein_effects e CROSS JOIN checkrein_runs r
+        WHERE e.status = 'unknown' AND e.seq IS NOT NULL AND r.run_id = e.run_id AND {where}
+        AND NOT EXISTS (SELECT 1 FROM checkrein_effects l WHERE l.run_id = e.run_id
+            AND l.seq > e.seq AND l.call_id = e.call_id AND l.status = 'unknown')
+        ORDER BY r.started_at DESC, r.run_id DESC, e.call_id DESC LIMIT ?""",
+        (*values, _count(limit)),
+    )
+    return [(rows.record_from(row[1], (*row[8:], b"")), rows.effect_from(row[:8])) for row in found]
+
+
+def _of(table: str, columns: str) -> str:
+    return ", ".join(f"{table}.{column}" for column in columns.split(", "))
 
 
 def _count(number: int) -> int:

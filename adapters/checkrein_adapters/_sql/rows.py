@@ -10,7 +10,8 @@ from checkrein_adapters._sql.chain import digest
 from checkrein_adapters._sql.connection import Row
 from checkrein_adapters._sql.text import escape, unescape
 
-RECORD = "revision, status, agent, owner, started_at, updated_at, reason, expires_at, data"
+RECORD_WITHOUT_DATA = "revision, status, agent, owner, started_at, updated_at, reason, expires_at"
+RECORD = f"{RECORD_WITHOUT_DATA}, data"
 LABELS = "requester, reference, conversation"
 NO_LABELS = (None, None, None)
 EFFECT = "key, run_id, call_id, tool, arguments, status, result, shared"

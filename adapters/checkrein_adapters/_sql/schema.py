@@ -129,7 +129,16 @@ CREATE INDEX checkrein_conversations_owner ON checkrein_conversations (owner);
 CREATE TABLE checkrein_erased (
     id {text} NOT NULL PRIMARY KEY,
     at {real} NOT NULL
-)
+);
+CREATE TABLE checkrein_halts (
+    holder {text} NOT NULL PRIMARY KEY,
+    owner {text},
+    halt {text} NOT NULL,
+    status {text} NOT NULL,
+    updated_at {real} NOT NULL
+);
+CREATE INDEX checkrein_halts_status ON checkrein_halts (status, holder);
+CREATE INDEX checkrein_effects_unknown ON checkrein_effects (run_id) WHERE status = 'unknown'
 """
 """What version 2 adds, to a new store and to one that is migrated alike."""
 

@@ -8,6 +8,7 @@ from typing import TypeVar, cast
 
 from msgspec import msgpack
 
+from checkrein import Halt
 from checkrein.stores import (
     Balance,
     CancelRequest,
@@ -26,6 +27,7 @@ from checkrein_adapters._sql import (
     commits,
     conversations,
     erasure,
+    halts,
     holding,
     limits,
     parts,
@@ -125,9 +127,30 @@ class SQLStore(Store):
                 keys = found[first : first + limits.PRUNED_RUNS]
                 page = await self._change(partial(remove, owner, keys))
                 self._unreported.setdefault((owner, requester), []).append(page)
+        if requester is None:
+            await self._change(partial(erasure.remove_lifted_halts, owner))
         await self._in_pages(pruning.left_with_text, pruning.blank)
         await self._chores.call(lambda _, connection: connection.scrub(), patient=True)
         return erasure.total(self._unreported.pop((owner, requester), []))
+
+    async def halt(self, halt: Halt) -> None:
+        await self._change(partial(halts.make, halt))
+
+    async def lift(self, halt_id: str, *, by: str, at: float) -> bool:
+        return await self._change(partial(halts.lift, halt_id, by, at))
+
+    async def halts(self) -> list[Halt]:
+        return await self._read(halts.read)
+
+    async def unsettled(
+        self,
+        *,
+        agent: str | None = None,
+        owner: str | None = None,
+        before: tuple[float, str, str] | None = None,
+        limit: int = 100,
+    ) -> list[tuple[RunRecord, EffectRecord]]:
+        return await self._read(partial(reads.unsettled, agent, owner, before, limit))
 
     async def runs(
         self,
@@ -183,9 +206,9 @@ class SQLStore(Store):
     async def prune(self, before: float) -> int:
         """Remove the runs that are over and were last updated before this Unix time. Say how many.
 
-        Conversations whose last run ended before it go too. Business keys stay, without their
-        arguments and results. So do spend accounts, and runs with an unknown effect or altered
-        records.
+        Conversations whose last run ended before it go too, and halts lifted before it. Business
+        keys stay, without their arguments and results. So do spend accounts, and runs with an
+        unknown effect or altered records.
         """
         if math.isnan(before):
             raise ValueError("before must be a Unix time, not NaN")
@@ -199,6 +222,7 @@ class SQLStore(Store):
         for find, remove in (
             (pruning.old_conversations, pruning.remove_conversations),
             (pruning.old_erasures, pruning.remove_erasures),
+            (pruning.old_halts, pruning.remove_halts),
         ):
             await self._in_pages(partial(find, before), partial(remove, before))
         while await self._change(pruning.shorten):

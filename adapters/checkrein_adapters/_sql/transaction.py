@@ -39,6 +39,9 @@ class LookUp(NamedTuple):
             return [row for found in answers for row in found]
         return [row for ((found,),) in answers for row in msgspec.json.decode(found or "[]")]
 
+    def fetch(self, connection: Connection) -> list[Row]:
+        return self.rows(connection.query(*each) for each in self.statements(connection))
+
 
 class Transaction:
     def __init__(self, connection: Connection, chain: Chain, head: Head) -> None:
@@ -74,12 +77,7 @@ class Transaction:
             self.head = Head(*self.head[:4], last.seq, last.hash)
 
     def look_up(self, columns: str, table: str, key: str, values: Sequence[str]) -> list[Row]:
-        return self.fetch(LookUp(columns, table, key, values))
-
-    def fetch(self, wanted: LookUp) -> list[Row]:
-        return wanted.rows(
-            self.connection.query(*each) for each in wanted.statements(self.connection)
-        )
+        return LookUp(columns, table, key, values).fetch(self.connection)
 
 
 def read_head(connection: Connection) -> Head:

@@ -7,7 +7,7 @@ from contextlib import closing
 import msgspec
 
 from checkrein.stores import StoreError
-from checkrein_adapters._sql import conversations, limits, parts, rows
+from checkrein_adapters._sql import conversations, halts, limits, parts, rows
 from checkrein_adapters._sql.chain import Chain, Head, Record
 from checkrein_adapters._sql.connection import Connection, Row
 from checkrein_adapters._sql.text import unescape
@@ -15,6 +15,8 @@ from checkrein_adapters._sql.transaction import read_head
 from checkrein_adapters.ledger import Verification
 
 _EXPORTED = re.compile(r"checkrein-1:([0-9a-f]{16}):([0-9]{1,18}):([0-9a-f]{64})")
+_KINDS = {"\x01c": "conversation", "\x01e": "erasure", "\x01h": "halt"}
+"""What else has records, by how its stand-in for a run's id begins."""
 _LAST = """(SELECT l.{} FROM checkrein_ledger l WHERE l.run_id = r.run_id AND l.kind IN ({})
     ORDER BY l.seq DESC LIMIT 1)"""
 _RUNS = f"""SELECT run_id, host, token, {_LAST.format("seq", "'record', 'claim'")},
@@ -26,6 +28,7 @@ _MISSING_RUNS = """SELECT run_id, MIN(seq) FROM checkrein_ledger l
     WHERE run_id IS NOT NULL AND kind <> 'erasure'
     AND NOT EXISTS (SELECT 1 FROM checkrein_runs r WHERE r.run_id = l.run_id)
     AND NOT EXISTS (SELECT 1 FROM checkrein_conversations c WHERE c.holder = l.run_id)
+    AND NOT EXISTS (SELECT 1 FROM checkrein_halts h WHERE h.holder = l.run_id)
     GROUP BY run_id"""
 _CONVERSATIONS = f"""SELECT holder,
     (SELECT MAX(l.seq) FROM checkrein_ledger l WHERE l.run_id = c.holder),
@@ -50,6 +53,7 @@ def verify(
         records, runs = audit.check_chain(), audit.check_runs()
         audit.check_conversations()
         audit.check_parts()
+        audit.check_halts()
     if audit.unlisted:
         audit.problems.append(f"and {audit.unlisted} more problems")
     return Verification(audit.problems, records, runs, head.export())
@@ -139,6 +143,11 @@ class _Audit:
         for holder in parts.unsound(self._stream):
             self._report(f"{_run(holder)} has parts that are edited, missing or added")
 
+    def check_halts(self) -> None:
+        for row in self._stream(halts.WITH_NOTES):
+            if not halts.is_sound(row):
+                self._report(f"{_run(row[0])} in the halts table differs from the ledger")
+
     def _stream(self, sql: str) -> Iterator[Row]:
         with closing(self._connection.stream(sql)) as found:
             for row in found:
@@ -185,11 +194,11 @@ def _has_state(holder: str, row: Row, note: str | None) -> bool:
 
 
 def _table(holder: object) -> str:
-    return "the conversations table" if str(holder).startswith("\x01c") else "the runs table"
+    return f"the {_KINDS.get(str(holder)[:2], 'run')}s table"
 
 
 def _run(run_id: object) -> str:
-    if kind := {"\x01c": "conversation", "\x01e": "erasure"}.get(str(run_id)[:2]):
+    if kind := _KINDS.get(str(run_id)[:2]):
         return f"{kind} {str(run_id)[2:66]!r}"
     return f"run {unescape(str(run_id))[:200]!r}"
 

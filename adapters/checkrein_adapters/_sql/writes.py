@@ -5,16 +5,18 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from checkrein import Halt
 from checkrein.stores import EffectRecord, Receipt, RunRecord, Write
-from checkrein_adapters._sql import conversations, erasure, parts, rows
+from checkrein_adapters._sql import conversations, erasure, halts, parts, rows
 from checkrein_adapters._sql.connection import Row
-from checkrein_adapters._sql.text import escape
+from checkrein_adapters._sql.text import escape, unescape
 from checkrein_adapters._sql.transaction import LookUp, Transaction
 
 OVER = ("ended", "expired")
 REFUSED = Receipt(False)
-_RUN = f"""run_id, host, token, revision, status, owner, conversation, cancel, {rows.EVENT_COUNT},
-    reason, indexed, EXISTS (SELECT 1 FROM checkrein_parts p WHERE p.holder = r.run_id)"""
+_RUN = f"""run_id, host, token, revision, status, agent, owner, conversation, cancel,
+    {rows.EVENT_COUNT}, reason, indexed,
+    EXISTS (SELECT 1 FROM checkrein_parts p WHERE p.holder = r.run_id)"""
 _RUNS = f"checkrein_runs (run_id, host, token, indexed, {rows.RECORD}, {rows.LABELS})"
 _REPLACING_RUN = rows.replacing("run_id", f"indexed, {rows.RECORD}")
 _ADVANCING_RUN = rows.replacing("run_id", "revision, updated_at, data")
@@ -28,6 +30,7 @@ class _Run:
     token: int
     revision: int
     status: str
+    agent: str
     owner: str | None
     conversation: str | None
     cancel: str | None = None
@@ -55,6 +58,7 @@ def look_ups(writes: Sequence[Write]) -> tuple[LookUp, ...]:
         LookUp(f"seq, {rows.EFFECT}", "checkrein_effects", "id", [*map(rows.effect_id, keys)]),
         LookUp(_RUN, "checkrein_runs r", "run_id", [*{escape(write.run_id) for write in writes}]),
         erasure.look_up([*filter(_is_first, writes)]),
+        halts.look_up(is_needed=any(write.intent for write in writes)),
     )
 
 
@@ -71,7 +75,8 @@ class _Batch:
         self._transaction = transaction
         self._records: dict[str, Row] = {}
         self._parts = parts.Changes()
-        effects, runs, erased = transaction.found
+        effects, runs, erased, in_force = transaction.found
+        self._halts = halts.from_rows(in_force)
         entries = (_Entry(row[0], rows.effect_from(row[1:])) for row in effects)
         self._journal = {entry.effect.key: entry for entry in entries}
         twins = (self._journal.get(write.twin) for write in writes if write.twin)
@@ -80,7 +85,8 @@ class _Batch:
         self._runs = {row[0]: _Run(*row[1:]) for row in runs}
         with_records = [(w, w.record, self._runs.get(escape(w.run_id))) for w in writes if w.record]
         creating = [write for write, _, run in with_records if not run]
-        erased += transaction.fetch(erasure.look_up([w for w in creating if not _is_first(w)]))
+        unforeseen = erasure.look_up([write for write in creating if not _is_first(write)])
+        erased += unforeseen.fetch(transaction.connection)
         self._erased = erasure.ruled_out(erased, creating)
         wanted = [
             (name, escape(record.owner))
@@ -104,7 +110,8 @@ class _Batch:
         for result in write.results:
             self._settle(result)
         intent, earlier = None if run.cancel else write.intent, None
-        if intent and (earlier := self._in_the_way(run, intent.key, write.twin)):
+        halt = self._refusing(run, write.sub_agents, intent.tool) if intent else None
+        if halt or (intent and (earlier := self._in_the_way(run, intent.key, write.twin))):
             intent = None
         events = write.events[run.events - write.first_event :] if write.events else ()
         note = rows.Note(host, run.token, intent=rows.effect_id(intent.key) if intent else None)
@@ -123,7 +130,7 @@ class _Batch:
             if intent:
                 self._journal[intent.key] = _Entry(seq, intent, changed=True)
         cancel = rows.cancel_from(run_id, run.cancel) if run.cancel else None
-        return Receipt(True, cancel, earlier, bool(write.twin))
+        return Receipt(True, cancel, earlier, bool(write.twin), halt)
 
     def store(self) -> None:
         insert = self._transaction.connection.insert
@@ -144,12 +151,18 @@ class _Batch:
 
     def _create(self, write: Write, record: RunRecord) -> _Run | None:
         requester, _, name = labels = rows.labels_row(write.labels)
-        origin = escape(write.host), 1, record.revision - 1, record.status, escape(record.owner)
-        run = _Run(*origin, name, labels=labels, is_new=True)
+        origin = escape(write.host), 1, record.revision - 1, record.status
+        run = _Run(
+            *origin, escape(record.agent), escape(record.owner), name, labels=labels, is_new=True
+        )
         if write.run_id in self._erased or not _is_allowed(write, run):
             return None
         is_free = name is None or self._conversations.take(name, requester, record, write.follows)
         return run if is_free else None
+
+    def _refusing(self, run: _Run, sub_agents: Sequence[str], tool: str) -> Halt | None:
+        call = (unescape(run.agent), *sub_agents), unescape(run.owner), tool
+        return next((halt for halt in self._halts if halt.refuses(*call)), None)
 
     def _in_the_way(self, run: _Run, key: str, twin: str | None) -> EffectRecord | None:
         if (entry := self._journal.get(key)) and entry.effect.status != "failed":
