@@ -19,6 +19,7 @@ from checkrein.stores._interface import (
     Write,
 )
 from checkrein.stores._memory import MemoryStore
+from checkrein.stores._search import Search
 
 __all__ = [
     "Balance",
@@ -31,6 +32,7 @@ __all__ = [
     "RunCount",
     "RunRecord",
     "RunStatus",
+    "Search",
     "Store",
     "StoreError",
     "StoreUnavailable",

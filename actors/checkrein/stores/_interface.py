@@ -8,13 +8,18 @@ from typing import Literal
 
 import anyio
 import msgspec
+from anyio.lowlevel import checkpoint
 from msgspec import Struct
 
 from checkrein._outcome import EffectStatus
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.halts import Halt
+from checkrein.stores._search import Search
 
 RunStatus = Literal["running", "paused", "ended", "expired"]
+_SEARCHED_RUNS = 500
+_SEARCHED_BYTES = 500_000
+"""What a search reads before it lets other tasks run."""
 
 
 class StoreError(Exception):
@@ -403,6 +408,56 @@ class Store(ABC):
         raise StoreError(
             f"{type(self).__name__} cannot list unknown effects: add the method unsettled to it"
         )
+
+    async def search(
+        self,
+        text: str,
+        *,
+        status: RunStatus | None = None,
+        reason: str | None = None,
+        agent: str | None = None,
+        owner: str | None = None,
+        since: float | None = None,
+        until: float | None = None,
+        before: tuple[float, str] | None = None,
+        limit: int = 100,
+        words: bool = True,
+    ) -> list[RunRecord]:
+        """The runs that `text` finds, filtered, ordered and paged as by `runs(data=False)`.
+
+        It finds a run if it is its reference, its conversation, or its id or the first 4 or more
+        characters of that. It also does if each of its words occurs in the run's prompt, whatever
+        the case, and the run is among the newest 10,000 that match the filters other than `before`.
+        Space around the text is ignored, and an empty one finds every run. More than 1,000
+        characters raise `ValueError`. With `words=False` no event is read.
+
+        This default has no index. It looks only among those 10,000, and takes the reference and the
+        conversation from a run's first event.
+        """
+        search = Search(text)
+        newest = partial(self.runs, status=status, reason=reason, agent=agent, owner=owner)
+        newest = partial(newest, since=since, until=until, data=False)
+        if not search.text:
+            return await newest(before=before, limit=limit)
+        found: list[RunRecord] = []
+        place, read = None, 0
+        for _ in range(Search.RECENT_RUNS // _SEARCHED_RUNS):
+            page = await newest(before=place, limit=_SEARCHED_RUNS)
+            for record in page:
+                place = record.started_at, record.run_id
+                if len(found) >= limit or (before is not None and place >= before):
+                    continue
+                if search.matches_id(record.run_id):
+                    found.append(record)
+                elif words and (first := await self.events(record.run_id, 0, 1)):
+                    found += [record] if search.matches_event(first[0]) else []
+                    if (read := read + len(first[0])) > _SEARCHED_BYTES:
+                        read = 0
+                        await checkpoint()
+            if len(found) >= limit or len(page) < _SEARCHED_RUNS:
+                break
+            await checkpoint()
+        return found
 
     @property
     def is_migrating(self) -> bool:

@@ -7,6 +7,7 @@ import re
 from collections import Counter, OrderedDict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import anyio
 from msgspec import Struct, msgpack
@@ -32,6 +33,7 @@ from checkrein.stores._interface import (
     TellRequest,
     Write,
 )
+from checkrein.stores._search import Search
 
 _ACCEPTED, _REFUSED = Receipt(True), Receipt(False)
 _FOR_PARTS = re.compile(r"parts\n(\d+)\n(.+)")
@@ -57,6 +59,10 @@ class _Run(Struct, gc=False):
     @property
     def conversation(self) -> str | None:
         return self.labels.conversation if self.labels else None
+
+    def is_named_by(self, search: Search) -> bool:
+        names = (self.labels.reference, self.labels.conversation) if self.labels else ()
+        return search.text in names or search.matches_id(self.record.run_id)
 
 
 class _Tell(Struct, gc=False):
@@ -265,11 +271,37 @@ class MemoryStore(Store):
         matching = (
             record
             for record in self._records(status, agent, owner, since, until)
-            if reason in (None, record.reason)
-            and (before is None or (record.started_at, record.run_id) < before)
+            if reason in (None, record.reason) and (before is None or _place(record) < before)
         )
-        page = heapq.nlargest(limit, matching, key=lambda r: (r.started_at, r.run_id))
+        page = heapq.nlargest(limit, matching, key=_place)
         return page if data else [replace(record, data=b"") for record in page]
+
+    async def search(
+        self,
+        text: str,
+        *,
+        status: RunStatus | None = None,
+        reason: str | None = None,
+        agent: str | None = None,
+        owner: str | None = None,
+        since: float | None = None,
+        until: float | None = None,
+        before: tuple[float, str] | None = None,
+        limit: int = 100,
+        words: bool = True,
+    ) -> list[RunRecord]:
+        search = Search(text)
+        filters: dict[str, Any] = {"status": status, "reason": reason, "agent": agent}
+        filters |= {"owner": owner, "since": since, "until": until, "before": before}
+        is_scanned = words or not search.text
+        found = await super().search(text, **filters, limit=limit) if is_scanned else []
+        found += (
+            replace(record, data=b"")
+            for record in self._records(status, agent, owner, since, until)
+            if reason in (None, record.reason) and (before is None or _place(record) < before)
+            if (run := self._find(record.run_id)) and run.is_named_by(search)
+        )
+        return heapq.nlargest(limit, {each.run_id: each for each in found}.values(), key=_place)
 
     async def count(
         self,
@@ -431,6 +463,10 @@ class MemoryStore(Store):
                 self._effects[entry.key] = replace(entry, arguments="", result="")
             else:
                 del self._effects[entry.key]
+
+
+def _place(record: RunRecord) -> tuple[float, str]:
+    return record.started_at, record.run_id
 
 
 def _is_allowed(write: Write, run: _Run) -> bool:
