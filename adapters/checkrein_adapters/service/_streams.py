@@ -1,8 +1,7 @@
 """`GET /runs/{id}/events`: one connection's server-sent events, heartbeats and ending."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import anyio
 from msgspec import UNSET
@@ -48,11 +47,12 @@ class _EventStream(Response):
         self._is_gone = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if self._site.streams_of[self._identity] >= self._site.max_streams:
-            detail = f"You have {self._site.max_streams:,} streams open already"
-            return await Refusal("too_many_streams", detail).response()(scope, receive, send)
+        try:
+            self._site.require_room_for_stream(self._identity)
+        except Refusal as refusal:
+            return await refusal.response()(scope, receive, send)
         self._send = send
-        with self._counted():
+        with self._site.counting(self._identity, self._scope):
             await self._say(
                 {"type": "http.response.start", "status": 200, "headers": self.raw_headers}
             )
@@ -68,21 +68,6 @@ class _EventStream(Response):
             elif self._cancels and not self._follower.is_done:
                 await self._cancel_run()
         return None
-
-    @contextmanager
-    def _counted(self) -> Iterator[None]:
-        site = self._site
-        site.streams.add(self._scope)
-        site.streams_of[self._identity] += 1
-        if not site.is_open:
-            self._scope.cancel()
-        try:
-            yield
-        finally:
-            site.streams.remove(self._scope)
-            site.streams_of[self._identity] -= 1
-            if not site.streams_of[self._identity]:
-                del site.streams_of[self._identity]
 
     async def _follow(self) -> None:
         try:

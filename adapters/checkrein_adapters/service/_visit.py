@@ -2,7 +2,8 @@
 
 import inspect
 from collections import Counter
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,6 +45,25 @@ class Site:
         """Without the method a store raises `StoreError`, which would pass for an outage."""
         if getattr(type(self.runtime.store), method, None) is getattr(Store, method):
             raise Refusal("unsupported", f"This service's store lacks the method `{method}`")
+
+    def require_room_for_stream(self, identity: Identity) -> None:
+        if self.streams_of[identity] >= self.max_streams:
+            raise Refusal("too_many_streams", f"You have {self.max_streams:,} streams open already")
+
+    @contextmanager
+    def counting(self, identity: Identity, scope: anyio.CancelScope) -> Iterator[None]:
+        """Count an open stream. Its scope is cancelled when the service closes."""
+        self.streams.add(scope)
+        self.streams_of[identity] += 1
+        if not self.is_open:
+            scope.cancel()
+        try:
+            yield
+        finally:
+            self.streams.remove(scope)
+            self.streams_of[identity] -= 1
+            if not self.streams_of[identity]:
+                del self.streams_of[identity]
 
     async def deps_for(self, owner: str | None, visit: "Visit | None" = None) -> object:
         if self.deps is None:
