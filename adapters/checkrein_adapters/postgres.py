@@ -57,11 +57,12 @@ class PostgresStore(SQLStore):
     """Keeps runs, their ledger and the effect journal in tables that it makes on first use.
 
     `url` is any libpq connection string. With a `key` of 16 bytes or more, the ledger cannot be
-    rewritten unnoticed without that key.
+    rewritten unnoticed without that key. With `migrate=False`, a store that 0.1 wrote is left as
+    it is, and can be read only by `runs`, `count`, `events` and `effects`.
     """
 
-    def __init__(self, url: str, *, key: str | bytes | None = None) -> None:
-        super().__init__(_Server(url), key)
+    def __init__(self, url: str, *, key: str | bytes | None = None, migrate: bool = True) -> None:
+        super().__init__(_Server(url, migrates=migrate), key)
         self._listener = Listener(self._new_link, _listen)
 
     def news(self, subject: str) -> AbstractContextManager[Callable[[], Awaitable[None]]]:
@@ -75,8 +76,8 @@ class PostgresStore(SQLStore):
 
 
 class _Server(Database):
-    def __init__(self, url: str) -> None:
-        super().__init__()
+    def __init__(self, url: str, *, migrates: bool = True) -> None:
+        super().__init__(migrates=migrates)
         given = _parse(url)
         if given is None:
             raise ValueError(
@@ -132,6 +133,7 @@ class _Connection(Connection):
     }
     NOW = "date_part('epoch', statement_timestamp())"
     ROWS_AS_JSON = "json_agg(json_build_array({}))::text"
+    JOINED = "string_agg({}, '')"
     FLOOR = "floor({})"
     BEGIN_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
     BEGIN_SNAPSHOT = """BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;

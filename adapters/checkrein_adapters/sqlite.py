@@ -43,12 +43,16 @@ class SQLiteStore(SQLStore):
     """Keeps runs, their ledger and the effect journal in the file at `path`, made on first use.
 
     With a `key` of 16 bytes or more, the ledger cannot be rewritten unnoticed without that key.
+    With `migrate=False`, a store that 0.1 wrote is left as it is, and can be read only by `runs`,
+    `count`, `events` and `effects`.
     """
 
-    def __init__(self, path: str | os.PathLike[str], *, key: str | bytes | None = None) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], *, key: str | bytes | None = None, migrate: bool = True
+    ) -> None:
         if os.fspath(path) in ("", ":memory:"):
             raise ValueError("SQLiteStore needs the path of a file; MemoryStore needs none")
-        super().__init__(_File(os.path.abspath(path)), key)
+        super().__init__(_File(os.path.abspath(path), migrates=migrate), key)
         if _log.hasHandlers():  # most systems have such a version, so no script's stderr gets it
             _warn_of_faults(sqlite3.sqlite_version_info)
 
@@ -67,8 +71,8 @@ def _warn_of_faults(version: tuple[int, int, int]) -> None:
 
 
 class _File(Database):
-    def __init__(self, path: str) -> None:
-        super().__init__()
+    def __init__(self, path: str, *, migrates: bool = True) -> None:
+        super().__init__(migrates=migrates)
         self.name = f"SQLite store {path}"
         self._path = path
 
@@ -109,6 +113,7 @@ class _Connection(Connection):
     TYPES: ClassVar = {"int": "INTEGER", "real": "REAL", "text": "TEXT", "bytes": "BLOB"}
     NOW = "((julianday('now') - 2440587.5) * 86400.0)"
     ROWS_AS_JSON = "json_group_array(json_array({}))"
+    JOINED = "CAST(group_concat({}, '') AS BLOB)"
     FLOOR = "CAST({} AS INTEGER)"
     BEGIN_WRITE = "BEGIN IMMEDIATE"
     BEGIN_SNAPSHOT = "BEGIN"

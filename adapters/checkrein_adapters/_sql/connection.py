@@ -24,6 +24,8 @@ class Connection(ABC):
     """An expression for the Unix time."""
     ROWS_AS_JSON: ClassVar[str]
     """An aggregate of the columns `{}` into the text of a JSON array of arrays."""
+    JOINED: ClassVar[str]
+    """An aggregate of the bytes `{}`, end to end."""
     FLOOR: ClassVar[str]
     """The whole part of `{}`, which is not negative."""
     BEGIN_WRITE: ClassVar[str]
@@ -113,7 +115,9 @@ class Database(ABC):
     """This process writes to it, and so must read what it wrote."""
     migrated_at = -math.inf
 
-    def __init__(self) -> None:
+    def __init__(self, *, migrates: bool = True) -> None:
+        self.migrates = migrates
+        """Otherwise it is left at version 1, if it has that."""
         self.migrations: set[Connection] = set()
         """The connections that are migrating it, or waiting for one that is."""
 

@@ -33,6 +33,9 @@ STATEMENT_ROWS = 1_000
 PRUNED_RUNS = 200
 """Runs pruned in one transaction, so that hosts can write in between."""
 
+SEARCHED_BYTES = 2_000_000
+"""About how much of the ledger a search reads at a time."""
+
 MIGRATED_RUNS = 500
 """Runs that a migration reads at a time."""
 

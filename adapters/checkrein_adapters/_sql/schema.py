@@ -154,6 +154,8 @@ def prepare(connection: Connection, chain: Chain, database: Database) -> None:
     connection.set_up(statements)
     for (version,) in connection.query("SELECT version FROM checkrein_meta"):
         if version == 1:
+            if not database.migrates:
+                return
             version = migration.migrate(connection, added, database)
         require_version(version)
 
@@ -168,5 +170,7 @@ def require_version(version: object) -> None:
             f"it has format version {version}, from a newer checkrein, and this one knows only "
             f"version {VERSION}: upgrade checkrein"
         )
+    if version == 1:
+        raise StoreError("it has format version 1, and was opened with migrate=False")
     if version != VERSION:
         raise StoreError(f"it has the unknown format version {version!r}")

@@ -17,6 +17,7 @@ from checkrein.stores import (
     Receipt,
     RunCount,
     RunRecord,
+    Search,
     Store,
     StoredConversation,
     StoredRun,
@@ -33,6 +34,7 @@ from checkrein_adapters._sql import (
     parts,
     pruning,
     reads,
+    searching,
     spending,
     tells,
     verification,
@@ -41,6 +43,7 @@ from checkrein_adapters._sql.chain import Chain
 from checkrein_adapters._sql.connection import Connection, Database, Row
 from checkrein_adapters._sql.lane import Call, Lane
 from checkrein_adapters._sql.link import Link
+from checkrein_adapters._sql.text import escape
 from checkrein_adapters._sql.transaction import Transaction, read_head
 from checkrein_adapters._sql.writes import OVER
 from checkrein_adapters.ledger import Verification
@@ -165,8 +168,37 @@ class SQLStore(Store):
         limit: int = 100,
         data: bool = True,
     ) -> list[RunRecord]:
-        query = partial(reads.runs, status, reason, agent, since, until, before, limit)
-        return await self._read(partial(query, owner=owner, data=data))
+        filters = reads.Filters(status, reason, agent, owner, since, until, before)
+        return await self._read(partial(reads.runs, filters, limit, data))
+
+    async def search(
+        self,
+        text: str,
+        *,
+        status: str | None = None,
+        reason: str | None = None,
+        agent: str | None = None,
+        owner: str | None = None,
+        since: float | None = None,
+        until: float | None = None,
+        before: tuple[float, str] | None = None,
+        limit: int = 100,
+        words: bool = True,
+    ) -> list[RunRecord]:
+        """Each batch of prompts is a read of its own, so that hosts' reads go in between."""
+        search, run_ids = Search(text), list[str]()
+        filters = reads.Filters(status, reason, agent, owner, since, until, before)
+        if not search.text:
+            return await self.runs(**filters._asdict(), limit=limit, data=False)
+        if words and type(self).events is not SQLStore.events:  # it may be decrypting them
+            found = await super().search(text, **filters._asdict(), limit=limit)
+            run_ids = [escape(record.run_id) for record in found]
+        elif words:
+            for batch in await self._read(partial(searching.recent, filters)):
+                run_ids += await self._read(partial(searching.with_words, search, batch))
+                if len(run_ids) >= limit:
+                    break
+        return await self._read(partial(searching.records, search, run_ids, filters, limit))
 
     async def count(
         self,
@@ -178,7 +210,8 @@ class SQLStore(Store):
         until: float | None = None,
         bucket: float | None = None,
     ) -> list[RunCount]:
-        return await self._read(partial(reads.count, status, agent, owner, since, until, bucket))
+        filters = reads.Filters(status, None, agent, owner, since, until)
+        return await self._read(partial(reads.count, filters, bucket))
 
     async def expiring(self, limit: int) -> list[tuple[float, str]]:
         return await self._read(partial(reads.expiring, limit))

@@ -17,11 +17,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from checkrein.stores import RunRecord, StoreError, StoreUnavailable, Write
+from checkrein.stores import RunRecord, Search, StoreError, StoreUnavailable, Write
 from checkrein_adapters import postgres, sqlite
-from checkrein_adapters._sql import holding, limits, reads, text
+from checkrein_adapters._sql import holding, limits, reads, searching, text
 from checkrein_adapters._sql.chain import Chain
 from checkrein_adapters._sql.link import Link
+from checkrein_adapters._sql.reads import Filters
 from checkrein_adapters._sql.transaction import writing
 from checkrein_adapters.postgres import PostgresStore
 from checkrein_adapters.sqlite import SQLiteStore
@@ -228,7 +229,7 @@ async def test_no_query_reads_the_paused_runs_it_does_not_return(store, store_ad
     count = 6000
     await store.write([new(f"run{n}", "paused", at=n // 3) for n in range(count)])
     queries = [
-        partial(reads.runs, status, reason, agent, since, until, before, 5)
+        partial(reads.runs, Filters(status, reason, agent, None, since, until, before), 5, True)
         for status in (None, "paused", "ended")
         for reason in (None, "rare")
         for agent in (None, "agent", "rare")
@@ -236,9 +237,14 @@ async def test_no_query_reads_the_paused_runs_it_does_not_return(store, store_ad
     ]
     queries += [partial(reads.expiring, 5), partial(reads.orphans, "", 5)]
     queries += [partial(reads.cancels, "host"), partial(reads.load, "run7")]
-    queries += [partial(reads.runs, *[None] * 6, 5, owner="rare", data=False)]
-    queries += [partial(reads.count, "running", *[None] * 5)]
-    queries += [partial(reads.count, None, None, "rare", 0, 1e9, 60)]
+    queries += [partial(reads.runs, Filters(owner="rare"), 5, False)]
+    queries += [partial(reads.count, Filters("running"), None)]
+    queries += [partial(reads.count, Filters(owner="rare", since=0, until=1e9), 60)]
+    queries += [partial(reads.unsettled, agent, None, None, 5) for agent in (None, "agent")]
+    queries += [
+        partial(searching.records, Search("run123"), ["run7"], filters, 5)
+        for filters in (Filters(), Filters("paused", agent="agent", since=0, before=(1e9, "")))
+    ]
     on_postgres = is_postgres(store_address)
     link = Link((postgres._Server if on_postgres else sqlite._File)(store_address), Chain(None))
     try:
