@@ -57,11 +57,11 @@ async def create(store: Store) -> None:
 
 
 async def measure(store: Store, runs: int) -> None:
-    async def timed(name: str, text: Callable[[int], str], first: int, **options: object) -> None:
+    async def timed(name: str, text: Callable[[int], str], first: int) -> None:
         times = []
         for number in range(first, runs + 1, max(1, (runs - first) // SAMPLES))[:SAMPLES]:
             began = time.perf_counter()
-            found = await store.search(text(number), **options)
+            found = await store.search(text(number))
             times.append(1000 * (time.perf_counter() - began))
             assert short_id(number) in [record.run_id[:8] for record in found]
         print(f"  {name}: median {statistics.median(times):.1f} ms, slowest {max(times):.1f} ms")
@@ -74,7 +74,6 @@ async def measure(store: Store, runs: int) -> None:
             ("conversation", "chat-{}".format),
         ):
             await timed(name, text, 1)
-            await timed(f"{name}, with words=False", text, 1, words=False)
         await timed("words", "ORDER no{}.".format, max(1, runs - Search.RECENT_RUNS + 1))
 
 

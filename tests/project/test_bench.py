@@ -77,3 +77,9 @@ def test_the_transport_benchmark_runs():
     done = python("-m", "bench.transport", 2)
     assert done.returncode == 0, done.stderr
     assert all(part in done.stdout for part in ("direct_us", "httpx2_us"))
+
+
+def test_the_search_benchmark_runs():
+    done = python("-m", "bench.search", "--runs", 100)
+    assert done.returncode == 0, done.stderr
+    assert all(f"{name}: median" in done.stdout for name in ("reference", "short id", "words"))

@@ -87,5 +87,5 @@ def everything(address):
     """
     if not is_postgres(address):
         return subprocess.check_output(["cat", *Path(address).parent.iterdir()])
-    names = "ledger runs parts effects tells accounts holds conversations erased leases meta"
+    names = "ledger runs parts effects tells accounts holds conversations erased halts leases meta"
     return repr([sql(address, f"SELECT * FROM checkrein_{n}") for n in names.split()]).encode()

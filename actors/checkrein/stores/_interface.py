@@ -8,18 +8,14 @@ from typing import Literal
 
 import anyio
 import msgspec
-from anyio.lowlevel import checkpoint
 from msgspec import Struct
 
 from checkrein._outcome import EffectStatus
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.halts import Halt
-from checkrein.stores._search import Search
+from checkrein.stores._search import Search, scan
 
 RunStatus = Literal["running", "paused", "ended", "expired"]
-_SEARCHED_RUNS = 500
-_SEARCHED_BYTES = 500_000
-"""What a search reads before it lets other tasks run."""
 
 
 class StoreError(Exception):
@@ -368,7 +364,7 @@ class Store(ABC):
         A conversation in which the requester has had a run goes whole, with all of its runs. Of a
         business key only `key`, `tool` and `status` stay. No run can be created again with one of
         those ids, nor one of theirs whose `started_at` is before `at`. This need not be atomic, but
-        a second call finishes what the first left.
+        a second call finishes what the first left. It lifts no halt.
         """
         raise StoreError(f"{type(self).__name__} cannot erase: add the method erase to it")
 
@@ -425,9 +421,11 @@ class Store(ABC):
     ) -> list[RunRecord]:
         """The runs that `text` finds, filtered, ordered and paged as by `runs(data=False)`.
 
-        It finds a run if it is its reference, its conversation, or its id or the first 4 or more
-        characters of that. It also does if each of its words occurs in the run's prompt, whatever
-        the case, and the run is among the newest 10,000 that match the filters other than `before`.
+        It finds a run by name: by its reference, its conversation, its id, or the first 4 or more
+        characters of that. It also finds one whose prompt has each of its words, whatever the case,
+        among the newest 10,000 that match the filters other than `before`. But a code such as
+        `T-17` that names a run finds only those that it names: see `Search.is_code`.
+
         Space around the text is ignored, and an empty one finds every run. More than 1,000
         characters raise `ValueError`. With `words=False` no event is read.
 
@@ -439,25 +437,8 @@ class Store(ABC):
         newest = partial(newest, since=since, until=until, data=False)
         if not search.text:
             return await newest(before=before, limit=limit)
-        found: list[RunRecord] = []
-        place, read = None, 0
-        for _ in range(Search.RECENT_RUNS // _SEARCHED_RUNS):
-            page = await newest(before=place, limit=_SEARCHED_RUNS)
-            for record in page:
-                place = record.started_at, record.run_id
-                if len(found) >= limit or (before is not None and place >= before):
-                    continue
-                if search.matches_id(record.run_id):
-                    found.append(record)
-                elif words and (first := await self.events(record.run_id, 0, 1)):
-                    found += [record] if search.matches_event(first[0]) else []
-                    if (read := read + len(first[0])) > _SEARCHED_BYTES:
-                        read = 0
-                        await checkpoint()
-            if len(found) >= limit or len(page) < _SEARCHED_RUNS:
-                break
-            await checkpoint()
-        return found
+        events = self.events if words else None
+        return await scan(search, newest, events, before, limit)
 
     @property
     def is_migrating(self) -> bool:

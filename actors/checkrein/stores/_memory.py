@@ -291,16 +291,17 @@ class MemoryStore(Store):
         words: bool = True,
     ) -> list[RunRecord]:
         search = Search(text)
-        filters: dict[str, Any] = {"status": status, "reason": reason, "agent": agent}
-        filters |= {"owner": owner, "since": since, "until": until, "before": before}
-        is_scanned = words or not search.text
-        found = await super().search(text, **filters, limit=limit) if is_scanned else []
-        found += (
+        named = [
             replace(record, data=b"")
             for record in self._records(status, agent, owner, since, until)
-            if reason in (None, record.reason) and (before is None or _place(record) < before)
+            if reason in (None, record.reason)
             if (run := self._find(record.run_id)) and run.is_named_by(search)
-        )
+        ]
+        found = [record for record in named if before is None or _place(record) < before]
+        if not search.text or (words and not (named and search.is_code)):
+            filters: dict[str, Any] = {"status": status, "reason": reason, "agent": agent}
+            filters |= {"owner": owner, "since": since, "until": until, "before": before}
+            found += await super().search(text, **filters, limit=limit)
         return heapq.nlargest(limit, {each.run_id: each for each in found}.values(), key=_place)
 
     async def count(

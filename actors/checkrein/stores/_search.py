@@ -1,9 +1,12 @@
-"""What a search's text matches."""
+"""What a search's text matches, and how a store without indexes is searched."""
 
+import re
 import unicodedata
-from typing import Final
+from collections.abc import Awaitable, Callable
+from typing import Final, Literal, Protocol, TypeVar
 
 import msgspec
+from anyio.lowlevel import checkpoint
 
 
 class _Opening(msgspec.Struct, gc=False):
@@ -14,7 +17,20 @@ class _Opening(msgspec.Struct, gc=False):
     conversation: str | None = None
 
 
+class _Listed(Protocol):
+    @property
+    def run_id(self) -> str: ...
+    @property
+    def started_at(self) -> float: ...
+
+
+_Record = TypeVar("_Record", bound=_Listed)
 _decode = msgspec.json.Decoder(_Opening).decode
+_PAGE_RUNS, _PAGE_BYTES = 500, 500_000
+"""What a scan reads before it lets other tasks run."""
+_SHORTEST_PREFIX = 4
+_SHORT_NUMBER = re.compile("[0-9a-f]{1,7}")
+"""Among many runs, it is likely to be some id's beginning or some label by chance."""
 
 
 class Search:
@@ -23,7 +39,6 @@ class Search:
     RECENT_RUNS: Final = 10_000
     """Among how many runs words are looked for."""
     LONGEST: Final = 1_000
-    SHORTEST_PREFIX: Final = 4
 
     def __init__(self, text: str) -> None:
         if not isinstance(text, str):
@@ -33,22 +48,56 @@ class Search:
                 f"the text to search for has {len(text):,} characters; the most is {self.LONGEST:,}"
             )
         self.text = text.strip()
-        self.is_prefix = len(self.text) >= self.SHORTEST_PREFIX
+        self.is_prefix = len(self.text) >= _SHORTEST_PREFIX
         """Otherwise only a whole id matches."""
+        self.is_code = bool(re.search("[0-9]", text)) and not _SHORT_NUMBER.fullmatch(self.text)
+        """If it is the name of a run that matches the filters, then no prompt is searched."""
         self._words = set(_folded(text).split())
 
     def matches_id(self, run_id: str) -> bool:
         return run_id.startswith(self.text) if self.is_prefix else run_id == self.text
 
-    def matches_event(self, line: bytes) -> bool:
-        """Whether a run's first event has the reference, the conversation or the words."""
+    def match_event(self, line: bytes) -> Literal["name", "words"] | None:
+        """What a run's first event has: the text as its reference or conversation, or the words."""
         try:
             opening = _decode(line)
         except (ValueError, RecursionError):
-            return False
+            return None
         if self.text in (opening.reference, opening.conversation):
-            return True
-        return all(map(_folded(opening.prompt).__contains__, self._words))
+            return "name"
+        return "words" if all(map(_folded(opening.prompt).__contains__, self._words)) else None
+
+
+async def scan(
+    search: Search,
+    runs: Callable[..., Awaitable[list[_Record]]],
+    events: Callable[[str, int, int], Awaitable[list[bytes]]] | None,
+    before: tuple[float, str] | None,
+    limit: int,
+) -> list[_Record]:
+    """It starts from the newest run whatever the page, so that all pages cover the same runs."""
+    found: list[_Record] = []
+    place, read, wants_words = None, 0, True
+    for _ in range(Search.RECENT_RUNS // _PAGE_RUNS):
+        page = await runs(before=place, limit=_PAGE_RUNS)
+        for record in page:
+            place = record.started_at, record.run_id
+            match = "name" if search.matches_id(record.run_id) else None
+            if not match and events and (first := await events(record.run_id, 0, 1)):
+                match, read = search.match_event(first[0]), read + len(first[0])
+            if match == "name" and search.is_code and wants_words:
+                found, wants_words = [], False
+            if (match == "name" or (match and wants_words)) and (not before or place < before):
+                found.append(record)
+            if len(found) >= limit and not (search.is_code and wants_words):
+                return found[: max(0, limit)]
+            if read > _PAGE_BYTES:
+                read = 0
+                await checkpoint()
+        if len(page) < _PAGE_RUNS:
+            break
+        await checkpoint()
+    return found[: max(0, limit)]
 
 
 def _folded(text: str) -> str:

@@ -1,6 +1,7 @@
 """What the store checks are written with."""
 
 from collections.abc import Awaitable, Callable
+from functools import wraps
 from typing import Any, TypeVar
 
 import anyio
@@ -12,6 +13,7 @@ HOST = "host"
 ACCEPTED, REFUSED = Receipt(True), Receipt(False)
 RACERS = 8
 
+Check = Callable[[Store], Awaitable[None]]
 _Result = TypeVar("_Result")
 
 
@@ -19,6 +21,20 @@ def expect(found: object, wanted: object, rule: str) -> None:
     """Unlike `assert`, it shows both values without pytest and survives `python -O`."""
     if found != wanted:
         raise AssertionError(f"{rule}: expected {wanted!r:.500}, found {found!r:.500}")
+
+
+def has(store: Store, *methods: str) -> bool:
+    """Whether it has its own of these optional methods."""
+    return all(getattr(type(store), name, None) is not getattr(Store, name) for name in methods)
+
+
+def only_if(check: Check, applies: Callable[[Store], bool]) -> Check:
+    @wraps(check)
+    async def checking(store: Store) -> None:
+        if applies(store):
+            await check(store)
+
+    return checking
 
 
 def record(

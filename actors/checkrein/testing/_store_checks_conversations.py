@@ -1,7 +1,5 @@
 """Checks of conversations and of erasure, for a store that has those methods and keeps parts."""
 
-from collections.abc import Awaitable, Callable
-from functools import wraps
 from typing import Any
 
 from checkrein._host.loading import keeps_parts
@@ -10,16 +8,18 @@ from checkrein.testing._store_checks_aids import (
     ACCEPTED,
     HOST,
     REFUSED,
+    Check,
     effect,
     everything,
     expect,
+    has,
     lines,
+    only_if,
     race,
     record,
     write,
 )
 
-_Check = Callable[[Store], Awaitable[None]]
 _CHAT = "\x00'?%s\ud800"
 
 
@@ -117,14 +117,8 @@ async def erasing_a_requester_takes_their_conversations_whole(store: Store) -> N
     expect(Erasure(again.runs, again.conversations), Erasure(0, 0), "a second erasure")
 
 
-def _if_it_has(check: _Check, *methods: str) -> _Check:
-    @wraps(check)
-    async def checking(store: Store) -> None:
-        own = (getattr(type(store), name, None) is not getattr(Store, name) for name in methods)
-        if keeps_parts(store) and all(own):
-            await check(store)
-
-    return checking
+def _if_it_has(check: Check, *methods: str) -> Check:
+    return only_if(check, lambda store: keeps_parts(store) and has(store, *methods))
 
 
 CHECKS = (

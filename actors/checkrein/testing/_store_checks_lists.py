@@ -7,7 +7,16 @@ from typing import Any
 from msgspec.structs import replace
 
 from checkrein.stores import RunCount, RunRecord, Store
-from checkrein.testing._store_checks_aids import create, expect, lines, record, write
+from checkrein.testing._store_checks_aids import (
+    create,
+    effect,
+    expect,
+    has,
+    lines,
+    only_if,
+    record,
+    write,
+)
 
 _IDS = sorted(
     [
@@ -126,6 +135,32 @@ async def orphans_are_paged_by_code_point(store: Store) -> None:
     expect(await store.claim("queued", 1, "alive"), 2, "a claim on a queued run")
 
 
+async def unknown_effects_of_ended_runs_are_listed(store: Store) -> None:
+    ends = {"a": "ended", "b\x00": "expired", "c": "running", "d": "paused", "e": "ended"}
+    wanted = []
+    for run_id, status in ends.items():
+        fields = {"agent": run_id, "owner": status, "started_at": 9.0 if run_id == "a" else 1 / 3}
+        await create(store, record(run_id, **fields))
+        calls = {"z": "2", "twice": "10", "again": "10", "done": "3", "failed": "4"}
+        entries = {key: effect(run_id + key, run_id, call_id=call) for key, call in calls.items()}
+        for entry in entries.values():
+            await write(store, run_id, intent=entry)
+        results = [replace(entries["done"], status="applied")]
+        results += [replace(entries["failed"], status="failed")]
+        last = record(run_id, 2, status, **fields)
+        await write(store, run_id, record=replace(last, data=b"outcome"), results=results)
+        wanted += [(last, entries["z"]), (last, entries["again"])] if last.is_over else []
+    wanted = [wanted[place] for place in (0, 1, 4, 5, 2, 3)]
+    expect(await store.unsettled(), wanted, "the unknown effects, each call once")
+    expect(await store.unsettled(agent="e"), wanted[2:4], "those of an agent")
+    expect(await store.unsettled(owner="expired"), wanted[4:], "those of an owner")
+    for place, (run, entry) in enumerate(wanted, 1):
+        page = await store.unsettled(before=(run.started_at, run.run_id, entry.call_id), limit=2)
+        expect(page, wanted[place : place + 2], f"the page after {place} of them")
+    await write(store, "a", results=[replace(wanted[0][1], status="applied")])
+    expect(await store.unsettled(), wanted[1:], "after one is settled")
+
+
 CHECKS = (
     runs_are_counted_in_groups,
     lists_leave_out_what_is_not_asked_for,
@@ -133,4 +168,5 @@ CHECKS = (
     runs_are_paged_by_code_point,
     paused_runs_expire_soonest_first,
     orphans_are_paged_by_code_point,
+    only_if(unknown_effects_of_ended_runs_are_listed, lambda store: has(store, "unsettled")),
 )

@@ -5,7 +5,7 @@ import anyio
 from checkrein.stores import CancelRequest, Store, TellRequest
 from checkrein.testing._store_checks_aids import HOST, create, expect, lines, race, record, write
 
-_SOON = 3
+SOON = 3
 """Below the longest wait without news of the stores here, so that a lost wake-up shows."""
 
 
@@ -45,7 +45,7 @@ async def news_before_a_wait_is_not_lost(store: Store) -> None:
     ]:
         with store.news(subject) as first, store.news(subject) as second:
             await change()  # type: ignore[no-untyped-call]
-            with anyio.move_on_after(_SOON) as scope:
+            with anyio.move_on_after(SOON) as scope:
                 await first()
                 await second()
         expect(scope.cancelled_caught, False, f"whether a waiter slept through {what}")

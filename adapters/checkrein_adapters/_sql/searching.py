@@ -40,7 +40,7 @@ def with_words(search: Search, batch: Sequence[int], connection: Connection) -> 
     return [
         run_id
         for run_id, size in msgspec.json.decode(found or "[]")
-        if search.matches_event(bodies.read(size).partition(b"\n")[0])
+        if search.match_event(bodies.read(size).partition(b"\n")[0])
     ]
 
 

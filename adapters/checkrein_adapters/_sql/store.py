@@ -185,11 +185,14 @@ class SQLStore(Store):
         limit: int = 100,
         words: bool = True,
     ) -> list[RunRecord]:
-        """Each batch of prompts is a read of its own, so that hosts' reads go in between."""
+        """Each batch of prompts is a read of its own, so that hosts' reads can go in between."""
         search, run_ids = Search(text), list[str]()
         filters = reads.Filters(status, reason, agent, owner, since, until, before)
         if not search.text:
             return await self.runs(**filters._asdict(), limit=limit, data=False)
+        if words and search.is_code:
+            unpaged = filters._replace(before=None)
+            words = not await self._read(partial(searching.records, search, [], unpaged, 1))
         if words and type(self).events is not SQLStore.events:  # it may be decrypting them
             found = await super().search(text, **filters._asdict(), limit=limit)
             run_ids = [escape(record.run_id) for record in found]

@@ -84,3 +84,15 @@ async def test_a_migration_outlasts_every_limit_on_a_call(store_address, monkeyp
             async with Runtime(store=store):
                 pass
     assert (version(store_address), len(begun)) == (2, 1)
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_store_can_be_read_without_being_migrated(store_address):
+    release_1.restore(store_address)
+    async with aclosing(open_store(store_address, key=history.KEY, migrate=False)) as store:
+        assert len(await store.runs()) == sum(each.runs for each in await store.count()) == 7
+        assert b"run_started" in (await store.events("unknown"))[0]
+        assert [entry.status for entry in await store.effects("unknown")] == ["unknown"]
+        with pytest.raises(StoreError, match="format version 1, and was opened with migrate=False"):
+            await store.renew("host", 30)
+    assert version(store_address) == 1

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from checkrein.stores import MemoryStore, Receipt
 from checkrein.testing import store_checks
-from support import WholeStore
+from support import WholeStore, Wrapper
 from support.databases import open_store, postgres_url, store_address  # noqa: F401
 
 pytestmark = pytest.mark.anyio
@@ -23,6 +23,13 @@ async def test_memory(check):
 @each_check
 async def test_a_store_without_parts(check):
     await check(WholeStore())
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_store_of_release_1():
+    for check in store_checks:
+        if not check.__name__.startswith("news"):  # it polls, which takes seconds
+            await check(Wrapper(MemoryStore()))
 
 
 @each_check
@@ -166,6 +173,38 @@ class DropsLabels(MemoryStore):
         return super()._apply(replace(write, labels=None))
 
 
+class ReadsHaltsEarly(MemoryStore):
+    async def write(self, writes):
+        seen = dict(self._halts)
+        await anyio.sleep(0.002)
+        current, self._halts = self._halts, seen
+        try:
+            return await super().write(writes)
+        finally:
+            self._halts = current
+
+
+class IgnoresSubAgents(MemoryStore):
+    def _apply(self, write):
+        return super()._apply(replace(write, sub_agents=()))
+
+
+class ForgetsLiftedHalts(MemoryStore):
+    async def halt(self, halt):
+        self._lifted.clear()
+        await super().halt(halt)
+
+
+class ListsEveryEntryAsUnsettled(MemoryStore):
+    def _entries(self, run):
+        return [replace(entry, status="unknown") for entry in super()._entries(run)]
+
+
+class SearchesOnlyTheFirstPage(MemoryStore):
+    async def search(self, text, *, before=None, **filters):
+        return await super().search(text, **filters)
+
+
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 @pytest.mark.parametrize(
     ("broken", "name"),
@@ -186,6 +225,11 @@ class DropsLabels(MemoryStore):
         (KeepsPartsForEver, "parts_go_when_their_run_is_over"),
         (ReadsPartsInTwoSteps, "parts_are_read_with_their_revision"),
         (DropsLabels, "labels_are_those_of_the_first_write"),
+        (ReadsHaltsEarly, "no_racing_intent_follows_a_halt"),
+        (IgnoresSubAgents, "a_halt_refuses_the_intents_that_it_matches"),
+        (ForgetsLiftedHalts, "a_halt_is_kept_until_it_is_lifted"),
+        (ListsEveryEntryAsUnsettled, "unknown_effects_of_ended_runs_are_listed"),
+        (SearchesOnlyTheFirstPage, "a_search_is_filtered_and_paged_as_a_list_is"),
     ],
 )
 async def test_a_broken_store_is_caught(broken, name):
