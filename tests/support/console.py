@@ -2,7 +2,7 @@
 
 import shutil
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
 import anyio
@@ -21,6 +21,7 @@ from checkrein_adapters.service import Identity, Service, bearer_tokens
 from support.service import until
 
 PREFIX = "/ops/agents"
+PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
 PEOPLE = {
     "lead": Identity("lead", ("approve", "operate"), every_owner=True),
     "approver": Identity("approver", ("approve",), every_owner=True),
@@ -37,18 +38,22 @@ expect.set_options(timeout=30_000)
 
 
 class Site(ExitStack):
-    """It listens on two ports, and so has two origins. `paid` is what its one effect has done."""
+    """It listens on two ports, and so has two origins. `paid` is what its effects have done."""
 
-    def __init__(self):
+    def __init__(self, more=(), store=None, **options):
         super().__init__()
         self.paid, self.scripts, self.answered = [], {}, []
-        self.store = MemoryStore()
+        self.store = store or MemoryStore()
         self.progress = self.reasoning = ""
 
         @tool(effect=True, approval=True)
         async def pay(payee: str, cents: int = 100) -> str:
             self.paid.append((payee, cents))
             return f"Paid {payee}"
+
+        @tool(effect=True, approval=True, timeout=0.05)
+        async def wire(payee: str) -> str:
+            await anyio.sleep_forever()
 
         @tool
         async def echo(text: str) -> str:
@@ -75,10 +80,11 @@ class Site(ExitStack):
 
         model = ScriptedModel(play)
         tools = [pay, echo, hang, report, Agent("teller", model=model, tools=[pay]).as_tool()]
-        tools += [ask, tool(ask, name="order", approval=True)]
+        tools += [wire, ask, tool(ask, name="order", approval=True)]
         agents = [
             Agent("clerk", model=model, tools=tools),
             Agent("porter", model=model, tools=tools, output=dict[str, int]),
+            *more,
         ]
         by_token = bearer_tokens({f"{name}-token": who for name, who in PEOPLE.items()})
         service = Service(
@@ -88,6 +94,7 @@ class Site(ExitStack):
                 by_token(request) or PEOPLE.get(request.cookies.get("who"))
             ),
             drain=0,
+            **options,
         )
         self.runtime = service.runtime
         self._serve(service)
@@ -118,6 +125,19 @@ class Site(ExitStack):
     def hang_up(self):
         connections = self._server.server_state.connections
         self.portal.call(lambda: [each.transport.abort() for each in list(connections)])
+
+    def meet(self, count):
+        """So many claims on runs wait for each other, so each has read the run before any wins."""
+        claim, arrived = self.store.claim, []
+
+        async def meeting(*arguments):
+            arrived.append(arguments)
+            with anyio.move_on_after(1):  # the runtime may make them take turns
+                while len(arrived) < count:
+                    await anyio.sleep(0.005)
+            return await claim(*arguments)
+
+        self.store.claim = meeting
 
     def do(self, function, *arguments, **options):
         return self.portal.call(partial(function, *arguments, **options))
@@ -153,33 +173,43 @@ def browser():
 
 
 @pytest.fixture
-def site():
-    with Site() as site:
+def site(request):
+    with Site(**getattr(request, "param", {})) as site:
         yield site
+
+
+@contextmanager
+def tabs(browser):
+    """Opens pages. The test fails if one raises, breaks its policy or leaves its `origins`."""
+    errors = []
+
+    def tab(*origins, **device):
+        context = stack.enter_context(browser.new_context(locale="en-GB", **device))
+        context.add_init_script(_PREPARE)
+        context.on("weberror", lambda error: errors.append(error.error))
+        context.on("request", lambda sent: sent.url.startswith(origins) or errors.append(sent.url))
+        return context.new_page()
+
+    with ExitStack() as stack:
+        yield tab
+    assert errors == []
 
 
 @pytest.fixture
 def visit(browser, site):
-    """Opens the console. The test fails if a page raises, breaks its policy or calls out."""
-    errors = []
+    """Opens the console of `site`."""
 
     def visit(view="", *, who="lead", by="token", **device):
-        context = stack.enter_context(browser.new_context(locale="en-GB", **device))
-        context.add_init_script(_PREPARE)
-        context.on("weberror", lambda error: errors.append(error.error))
-        ours = (site.url, site.elsewhere)
-        context.on("request", lambda sent: sent.url.startswith(ours) or errors.append(sent.url))
-        page = context.new_page()
+        page = tab(site.url, site.elsewhere, **device)
         if who and by == "cookie":
-            context.add_cookies([{"name": "who", "value": who, "url": site.elsewhere}])
+            page.context.add_cookies([{"name": "who", "value": who, "url": site.elsewhere}])
         page.goto(f"{site.url}#token={who}-token" if who and by == "token" else site.url)
         if view:
             page.goto(f"{site.url}/#{view}")
         return page
 
-    with ExitStack() as stack:
+    with tabs(browser) as tab:
         yield visit
-    assert errors == []
 
 
 def button(within, name):
@@ -188,3 +218,13 @@ def button(within, name):
 
 def row(page, text):
     return page.get_by_role("listitem").filter(has_text=text)
+
+
+def card(page, argument):
+    """That of the call with this text as an argument."""
+    return page.locator(f".call:has(> .arguments code:text-is('\"{argument}\"'))")
+
+
+def edit(within, arguments):
+    button(within, "Edit…").click()
+    within.get_by_label("Arguments").fill(arguments)

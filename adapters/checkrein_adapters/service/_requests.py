@@ -42,7 +42,7 @@ def read_headers(request: Request, kind: type[S]) -> S:
 
 async def read_body(request: Request, kind: type[S], limit: int) -> S:
     """No body at all is an empty object."""
-    data = await _receive(request, limit)
+    data = await read_bytes(request, limit)
     media_type = request.headers.get("Content-Type", "").partition(";")[0].strip().lower()
     if data and media_type != "application/json":
         raise Refusal("not_json", "Send the body as Content-Type: application/json")
@@ -56,7 +56,7 @@ async def read_body(request: Request, kind: type[S], limit: int) -> S:
         raise Refusal("malformed", "The body is nested too deeply") from None
 
 
-async def _receive(request: Request, limit: int) -> bytearray:
+async def read_bytes(request: Request, limit: int) -> bytearray:
     too_large = Refusal("too_large", f"A body may have at most {limit:,} bytes")
     declared = request.headers.get("Content-Length", "")
     if declared.isdecimal() and float(declared) > limit:

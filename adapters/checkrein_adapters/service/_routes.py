@@ -10,6 +10,7 @@ from checkrein_adapters.service._conversations import get_conversation
 from checkrein_adapters.service._endpoint import Endpoint
 from checkrein_adapters.service._erasing import erase
 from checkrein_adapters.service._identity import CANCELLERS
+from checkrein_adapters.service._questions import list_questions
 from checkrein_adapters.service._starting import start_run
 from checkrein_adapters.service._streams import stream_events
 from checkrein_adapters.service._visit import Site
@@ -32,6 +33,7 @@ ENDPOINTS = [
     Endpoint("GET", "/conversations/{conversation:path}", get_conversation),
     Endpoint("POST", "/erasures", erase, ("operate",), seconds=300),
     Endpoint("GET", "/approvals", _reading.list_approvals),
+    Endpoint("GET", "/approvals/{run_id:path}", list_questions),
     Endpoint("GET", "/agents", _reading.list_agents),
     Endpoint(
         "POST", "/agents/{name:path}/cancel", _steering.cancel_agent, ("operate",), seconds=300

@@ -6,12 +6,10 @@ from playwright.sync_api import expect
 from checkrein import Approve, StopReason, events
 from checkrein.testing import call
 from support import of
-from support.console import browser, button, row, site, visit  # noqa: F401
+from support.console import PHONE, browser, button, row, site, visit  # noqa: F401
 from support.service import until
 
 # ruff: noqa: F811
-
-PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
 
 
 def test_one_is_approved_one_declined_and_one_edited(site, visit):
@@ -46,7 +44,7 @@ def test_one_is_approved_one_declined_and_one_edited(site, visit):
     assert [e.by for e in of(site.ended(first.run_id), events.ApprovalDecided)] == ["lead"]
 
     page.get_by_role("link", name="Open the run").click()
-    expect(page.get_by_label("Decisions")).to_contain_text("pay by lead")
+    expect(page.get_by_label("Decisions")).to_contain_text("Edited and approved by lead")
     expect(page.get_by_label("Decisions")).to_contain_text('Edited topayee"cy"cents5')
     expect(page.get_by_label("Effects")).to_contain_text('appliedpay {"payee":"cy","cents":5}')
 
@@ -86,7 +84,9 @@ def test_a_bad_edit_is_explained_and_kept(site, visit):
     page.get_by_label("Arguments").fill('{"payee": "ana", "cents": "many"}')
     button(page, "Approve as edited").click()
     again = page.locator(".call").filter(has_text="were not accepted")
-    expect(again.get_by_label("Arguments")).to_have_value('{"payee": "ana", "cents": "many"}')
+    expect(again.get_by_label("Arguments")).to_have_value(
+        '{\n  "payee": "ana",\n  "cents": "many"\n}'
+    )
     again.get_by_label("Arguments").fill('{"payee": "ana", "cents": 7}')
     button(again, "Approve as edited").click()
     site.ended(paused.run_id)
@@ -236,7 +236,7 @@ def test_a_call_is_approved_and_then_answered_and_a_draft_outlasts_a_reload(site
     page.reload()
     expect(page.get_by_label("Your answer")).to_have_value("Large")
     button(page, "Answer").click()
-    expect(page.locator(".ending")).to_have_text("Answered by lead")
+    expect(page.locator(".ending")).to_contain_text(["Approved by lead", "Answered by lead"])
     expect(row(page, "Result")).to_contain_text("Large")
     assert [e.by for e in of(site.ended(paused.run_id), events.InputReceived)] == ["lead"]
 

@@ -1,38 +1,47 @@
 // The card on which a person approves, edits or declines one call, or answers it.
 
-import { post, runPath } from "./api.js";
-import { argumentList, callLine } from "./arguments.js";
+import { argumentList } from "./arguments.js";
+import { deliver, reconcile } from "./delivery.js";
 import { fill, h, refill } from "./dom.js";
-import { draftOf, dropDraft } from "./drafts.js";
+import { draftOf } from "./drafts.js";
 import { editor } from "./editor.js";
-import { moment } from "./format.js";
-import { failure } from "./notices.js";
+import { count, moment } from "./format.js";
+import { callPreview } from "./preview.js";
+import { account, cameBack } from "./questions.js";
 import { may, session } from "./session.js";
+import { visibleJson } from "./text.js";
 
-/** `done(call, [text, tone])` hears of a decision or an answer given here. */
-export function decisionCard(runId, call, done) {
-  // Not the call's id: if the tool refuses an edit, the same call is asked about under a new one.
+/**
+ * `earlier` is the question that this one takes the place of, if any.
+ * `sent(element, accepted)` hears of a decision or an answer given here.
+ */
+export function decisionCard(runId, { call }, earlier, sent) {
   const isInput = call.kind === "input";
-  const key = `${runId} ${isInput ? call.id : callLine(call.tool, call.arguments)}`;
-  const draft = draftOf(key);
-  const form = h("fieldset");
+  const draft = draftOf(runId, call);
+  const [form, dropped] = [h("fieldset"), h("p.caution")];
   const problem = h("p.problem", { role: "alert" });
-  const ending = h("p.ending", { role: "status" });
+  const [headline, details] = [h("summary", { role: "status" }), h(".stack")];
+  const ending = h("details.decided", { hidden: true }, headline, details);
+  const refused = earlier?.fate === "edit_refused";
   const element = h(
     ".panel.padded.call",
     { role: "group", tabindex: -1, "aria-label": call.tool },
     h("h3", call.path?.length > 0 && h("span.quiet", `${call.path.join(" › ")} › `), call.tool),
-    h(isInput ? "p" : "p.quiet", call.reason),
+    h(refused ? "p.problem" : earlier ? "p.caution" : isInput ? "p" : "p.quiet", call.reason),
     call.due_at && h("p.quiet", `The run goes on without an answer at ${moment(call.due_at)}.`),
     argumentList(call.arguments),
+    call.preview != null && callPreview(call.preview),
     form,
+    ending,
     problem,
   );
-  let open = true;
+  let [latest, shown, isUnfolded] = [null, "", false];
+
+  if (refused && earlier.decision.by === session.identity.name && draft.text === undefined)
+    Object.assign(draft, { mode: "edit", text: visibleJson(earlier.decision.edited, 2) });
 
   function show(mode) {
     draft.mode = mode;
-    fill(problem);
     const controls = { edit: editing, decline: declining }[mode] ?? choosing;
     if (isInput) fill(form, may("start", "approve") ? answering() : reading());
     else fill(form, may("approve") ? controls() : reading());
@@ -44,7 +53,7 @@ export function decisionCard(runId, call, done) {
   }
 
   function actions(...buttons) {
-    return h(".actions", buttons, ending);
+    return h(".actions", buttons);
   }
 
   function reading() {
@@ -53,9 +62,7 @@ export function decisionCard(runId, call, done) {
   }
 
   function answering() {
-    const answer = button(".solid", "Answer", () => {
-      send({ result: text.value }, "Answered", "good");
-    });
+    const answer = button(".solid", "Answer", () => send({ result: text.value }));
     const oninput = () => {
       Object.assign(draft, { text: text.value, mode: text.value && "answer" });
       answer.disabled = !text.value.trim();
@@ -68,7 +75,7 @@ export function decisionCard(runId, call, done) {
 
   function choosing() {
     return actions(
-      button(".solid", "Approve", () => send({ approve: true }, "Approved", "good")),
+      button(".solid", "Approve", () => send({ approve: true })),
       button("", "Edit…", () => turnTo("edit")),
       button(".danger", "Decline…", () => turnTo("decline")),
     );
@@ -76,11 +83,12 @@ export function decisionCard(runId, call, done) {
 
   function editing() {
     const approve = button(".solid", "Approve as edited", () => {
-      send({ approve: true, arguments: edit.value() }, "Edited and approved", "good");
+      send({ approve: true, arguments: edit.value() });
     });
     const edit = editor(call.arguments, draft, (ready) => (approve.disabled = !ready));
     return [
       edit.field,
+      call.preview != null && h("small", "You will see the preview of your edit before it runs."),
       actions(
         approve,
         button("", "Back", () => turnTo(null)),
@@ -90,7 +98,10 @@ export function decisionCard(runId, call, done) {
   }
 
   function declining() {
-    const oninput = () => Object.assign(draft, { reason: reason.value, goOn: goOn.checked });
+    const oninput = () => {
+      Object.assign(draft, { reason: reason.value, goOn: goOn.checked });
+      dropped.classList.toggle("moot", goOn.checked);
+    };
     const reason = h("input", {
       value: draft.reason,
       autocomplete: "off",
@@ -99,12 +110,14 @@ export function decisionCard(runId, call, done) {
     });
     const goOn = h("input", { type: "checkbox", checked: draft.goOn, oninput });
     const decline = () => {
-      send({ approve: false, reason: reason.value.trim(), stop: !goOn.checked }, "Declined", "bad");
+      send({ approve: false, reason: reason.value.trim(), stop: !goOn.checked });
     };
     reason.onkeydown = (e) => void (e.key === "Enter" && !e.repeat && !e.isComposing && decline());
+    oninput();
     return [
       h("label", "Reason (optional)", reason),
       h("label.check", goOn, "Tell the model and let the run go on, instead of ending it"),
+      dropped,
       actions(
         button(".danger.solid", "Decline", decline),
         button("", "Back", () => turnTo(null)),
@@ -112,34 +125,59 @@ export function decisionCard(runId, call, done) {
     ];
   }
 
-  async function send(given, word, tone) {
-    const what = isInput ? "answer" : "decision";
-    form.disabled = true;
-    fill(problem);
-    try {
-      await post(`${runPath(runId)}/${what}s`, { [`${what}s`]: [{ call_id: call.id, ...given }] });
-      if (!given.arguments) dropDraft(key);
-      done(call, [`${word} by ${session.identity.name}`, tone]);
-    } catch (error) {
-      form.disabled = !open;
-      fill(
-        problem,
-        error.status === 409 ? `Your ${what} was not recorded. ${error.message}` : failure(error),
-      );
-      element.focus();
-    }
+  async function send(given) {
+    element.focus({ preventScroll: true });
+    const delivery = deliver(runId, call, given);
+    showDelivery();
+    sent(element, await delivery);
+    showDelivery();
   }
 
-  /** The call waits no more. The card keeps its size. */
-  function close(text, tone) {
-    open = false;
-    form.disabled = true;
-    element.dataset.tone = tone;
-    refill(ending, text);
+  function showDelivery() {
+    reconcile(draft, latest);
+    form.disabled = Boolean(draft.sent) && draft.sent.state !== "failed";
+    if (draft.sent) refill(problem, draft.sent.problem);
+    if (draft.sent?.isKnown && element.isConnected) draft.sent = null; // it has been seen
+  }
+
+  /** `all` are the run's questions. With `keepsSize`, a button below the card must not move. */
+  function update(question, { all, runEnding, keepsSize }) {
+    latest = question;
+    if (question.fate === "waiting") refill(dropped, warning(all.filter((q) => q !== question)));
+    else close(question, runEnding, keepsSize);
+    showDelivery();
+  }
+
+  /** Only what is stored is shown. Whatever was typed here goes. */
+  function close(question, runEnding, keepsSize) {
+    if (form.isConnected && keepsSize)
+      element.style.minHeight = `${element.getBoundingClientRect().height}px`;
+    if (form.contains(document.activeElement)) element.focus({ preventScroll: true });
+    form.remove();
+    if (!keepsSize && !isUnfolded) {
+      ending.open = isUnfolded = true;
+      element.style.minHeight = "";
+    }
+    if (shown === (shown = JSON.stringify(question))) return;
+    const told = account(cameBack(question) ? { ...question, detail: "" } : question, runEnding);
+    [draft.mode, ending.hidden, element.dataset.tone] = [null, false, told.tone];
+    fill(headline, h("b.ending", told.verdict), h("span.fate", told.fate));
+    fill(details, told.details);
   }
 
   show(draft.mode);
-  return { element, close, isOpen: () => open };
+  return { element, update, isOpen: () => ending.hidden };
+}
+
+/** What else a decline that ends the run would drop. */
+function warning(others) {
+  const approved = others.filter(({ fate, decision }) => fate === "held" && decision.approved);
+  const waiting = others.filter(({ fate }) => fate === "waiting");
+  const lost = [
+    approved.length > 0 && count(approved.length, "approved call"),
+    waiting.length > 0 && count(waiting.length, "waiting call"),
+  ].filter(Boolean);
+  return lost.length > 0 && `Ending the run also drops ${lost.join(" and ")}, which will not run.`;
 }
 
 function button(classes, text, press) {

@@ -1,22 +1,29 @@
-// Edits and reasons that are not sent yet. They outlast a change of view, and a reload.
+// What one person has typed or sent about each waiting call. It outlasts a view, and a reload.
 
-import { remember, remembered } from "./session.js";
+import { remember, remembered, session } from "./session.js";
 
-const NAME = "drafts 1";
+const NAME = "drafts 2";
 const MOST = 50;
-const drafts = new Map(JSON.parse(remembered(NAME)));
+const kept = JSON.parse(remembered(NAME));
+const drafts = new Map(kept?.drafts);
+let author = kept?.author;
 
-addEventListener("pagehide", () => remember(NAME, JSON.stringify([...drafts])));
+addEventListener("pagehide", () => {
+  const used = [...drafts].filter(([, draft]) => draft.mode || draft.sent);
+  remember(NAME, JSON.stringify({ author, drafts: used.slice(-MOST) }));
+});
+
+// A call that was approved may then wait for input, under the same id.
+export const keyOf = ({ kind, id }) => `${kind} ${id}`;
 
 /** An object to write the draft in. */
-export function draftOf(key) {
-  if (!drafts.has(key)) drafts.set(key, {});
-  const untouched = [...drafts.keys()].find((old) => old !== key && !drafts.get(old).mode);
-  if (drafts.size > MOST) drafts.delete(untouched ?? drafts.keys().next().value);
+export function draftOf(runId, call) {
+  const key = `${runId} ${keyOf(call)}`;
+  if (!own().has(key)) drafts.set(key, {});
   return drafts.get(key);
 }
 
-export const dropDraft = (key) => drafts.delete(key);
+export const allDrafts = () => [...own().values()];
 
 export function dropDraftsOf(runId) {
   for (const key of drafts.keys()) if (key.startsWith(`${runId} `)) drafts.delete(key);
@@ -25,4 +32,13 @@ export function dropDraftsOf(runId) {
 export function dropDrafts() {
   drafts.clear();
   remember(NAME, null);
+}
+
+/** However another person came to be signed in, they get none of the last one's drafts. */
+function own() {
+  const { name, owner } = session.identity;
+  const me = JSON.stringify([name, owner]);
+  if (author !== me) dropDrafts();
+  author = me;
+  return drafts;
 }

@@ -2,6 +2,7 @@
 
 import { followAgents } from "./agents.js";
 import { get } from "./api.js";
+import { followDeliveries } from "./delivery.js";
 import { fill, h, placeholder, refill } from "./dom.js";
 import { dropDrafts } from "./drafts.js";
 import { supported } from "./exact.js";
@@ -51,6 +52,7 @@ async function enter(signal) {
   session.identity = await get("me", signal);
   showIdentity();
   if (may("start", "approve", "operate")) {
+    followDeliveries(signal);
     followAgents(signal, countWaiting).then(() => {
       nav.hidden = false;
       route();

@@ -1,34 +1,21 @@
-// One run under review: a card for each call that waits, above the steps that led to it.
+// One run under review: a card for each call that it asks about, above the steps that led to it.
 // Cards are only ever added below, so nothing that happens elsewhere moves a button.
 
 import { now } from "./api.js";
 import { decisionCard } from "./decision.js";
 import { fill, h, placeholder, refill } from "./dom.js";
-import { person } from "./entries.js";
-import { span } from "./format.js";
+import { keyOf } from "./drafts.js";
+import { count, span } from "./format.js";
 import { link } from "./links.js";
-import { isOver, label } from "./reasons.js";
+import { bearOnQuestions, followQuestions } from "./questions.js";
+import { label, stateOf } from "./reasons.js";
+import { touch } from "./steady.js";
 import { timeline } from "./timeline.js";
 import { watch } from "./watch.js";
 
-// A call that was approved may then wait for input, under the same id.
-const keyOf = ({ kind, id }) => `${kind} ${id}`;
-
-/** The key of the card that an event closes, and the words that it closes with. */
-function endingOf(e) {
-  if (e.type === "input_received") {
-    const ending = e.by === null ? ["The time is up", "warn"] : [`Answered by ${e.by}`, "good"];
-    return [keyOf({ kind: "input", id: e.call_id }), ending];
-  }
-  if (e.type !== "approval_decided") return null;
-  const word = e.approved ? (e.edited ? "Edited and approved" : "Approved") : "Declined";
-  const ending = [`${word} by ${person(e)}`, e.approved ? "good" : "bad"];
-  return [keyOf({ kind: "approval", id: e.call_id }), ending];
-}
-
-export function review(runId, signal, { next, decided }) {
+/** `list` is the address of the inbox. */
+export function review(runId, signal, { list, next, decided }) {
   const cards = new Map();
-  const endings = new Map();
   const [title, about, calls] = [h("h2.line"), h("small.line"), h(".stack")];
   const onward = h("button", { onclick: next }, "Next");
   const steps = timeline(14);
@@ -38,13 +25,18 @@ export function review(runId, signal, { next, decided }) {
     calls,
     h("section.panel.padded", h(".heading", h("h2", "What led to this"), whole), steps.element),
   ];
-  const back = h("a.back", { href: link("approvals") }, "‹ All approvals");
+  const back = h("a.back", { href: list }, "‹ All approvals");
   const element = h("article.stack", { tabindex: -1 }, back, placeholder("Loading…"));
   const absent = (why) => fill(element, back, why);
-  const refresh = watch(runId, signal, { changed, heard, absent });
+  const unread = (error) =>
+    cards.size || fill(calls, placeholder("The calls could not be loaded", error.message));
+  const refreshRun = watch(runId, signal, { changed, heard, absent });
+  const refresh = followQuestions(runId, signal, asked, unread);
+  let [all, state, guided] = [[], null, null];
 
   function changed(run) {
     if (!calls.isConnected) fill(element, back, content);
+    if (state !== (state = stateOf(run))) refresh();
     const expiry =
       run.status === "paused" && run.expires_at && `expires in ${span(run.expires_at - now())}`;
     const requester = run.requester && `started by ${run.requester}`;
@@ -53,40 +45,65 @@ export function review(runId, signal, { next, decided }) {
       about,
       [run.agent, run.owner && `for ${run.owner}`, requester, expiry].filter(Boolean).join(" · "),
     );
-    const pending = run.outcome?.pending ?? [];
-    for (const call of pending.filter((call) => !cards.has(keyOf(call)))) {
-      if (!cards.size) fill(calls);
-      cards.set(keyOf(call), decisionCard(runId, call, done));
-      calls.append(cards.get(keyOf(call)).element);
-    }
-    if (!cards.size)
-      refill(
-        calls,
-        h(".panel", placeholder("Nothing waits in this run", label(run.reason ?? run.status))),
-      );
-    for (const [key, card] of cards) {
-      if (endings.has(key)) card.close(...endings.get(key));
-      else if (isOver(run)) card.close(`The run has ended: ${label(run.reason)}`, "warn");
-      else if (run.outcome && !pending.some((call) => keyOf(call) === key))
-        card.close("No longer waiting", "warn");
-    }
   }
 
   function heard(events) {
     steps.add(events);
-    for (const [key, ending] of events.map(endingOf).filter(Boolean)) {
-      endings.set(key, ending);
-      cards.get(key)?.close(...ending);
+    if (bearOnQuestions(events)) refresh();
+  }
+
+  function asked(questions, runEnding) {
+    all = questions;
+    if (!all.length) {
+      const nothing = placeholder("Nothing waits in this run", state && label(state));
+      return refill(calls, h(".panel", nothing));
+    }
+    const lastAimedAt = all.findLastIndex(isAimedAt);
+    add();
+    all.forEach((question, index) => {
+      const keepsSize = index < lastAimedAt;
+      cards.get(keyOf(question.call)).update(question, { all, runEnding, keepsSize });
+    });
+    guide();
+  }
+
+  function isAimedAt({ call, fate }) {
+    const card = fate === "waiting" && cards.get(keyOf(call));
+    return card && (touch.matches || card.element.matches(":hover"));
+  }
+
+  /** On arrival, the calls of earlier turns are folded away. */
+  function add() {
+    const old = cards.size ? [] : all.filter(({ turn }) => turn < all.at(-1).turn);
+    const fold = h("details.earlier", h("summary", count(old.length, "earlier call")));
+    if (!cards.size) fill(calls, old.length > 0 && fold);
+    for (const question of all.filter(({ call }) => !cards.has(keyOf(call)))) {
+      const earlier = all.find(({ call }) => call.id === question.follows);
+      const card = decisionCard(runId, question, earlier, sent);
+      cards.set(keyOf(question.call), card);
+      (old.includes(question) ? fold : calls).append(card.element);
     }
   }
 
-  function done(call, ending) {
-    const key = keyOf(call);
-    if (!endings.has(key)) endings.set(key, ending);
-    cards.get(key).close(...endings.get(key));
-    ([...cards.values()].find((card) => card.isOpen())?.element ?? onward).focus();
+  function sent(card, accepted) {
+    guided = accepted ? card : null;
+    guide();
     refresh();
+    refreshRun();
     decided();
+  }
+
+  /** After a decision, the focus goes to what needs the person next, unless they have moved it. */
+  function guide() {
+    const open = [...cards.values()].filter((card) => card.isOpen()).map((card) => card.element);
+    if (document.activeElement !== guided || open.includes(guided)) return;
+    if (open.length) {
+      (guided = open[0]).focus({ preventScroll: true });
+      guided.scrollIntoView({ block: "nearest" });
+    } else if (guided !== onward && !all.some(({ fate }) => fate === "starting")) {
+      const byKeyboard = guided.matches(":focus-visible");
+      (guided = onward).focus({ preventScroll: !byKeyboard });
+    }
   }
 
   return element;

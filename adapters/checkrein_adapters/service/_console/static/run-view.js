@@ -1,12 +1,13 @@
 // One run: first how it stands and who decided what, then every step.
 
 import { refreshAgents } from "./agents.js";
-import { argumentList, callLine } from "./arguments.js";
+import { callLine } from "./arguments.js";
 import { gauges } from "./budget.js";
 import { clipped, facts, fill, h, placeholder, refill } from "./dom.js";
-import { person, stopRequest } from "./entries.js";
+import { stopRequest } from "./entries.js";
 import { clock, moment } from "./format.js";
 import { link } from "./links.js";
+import { decisionList } from "./questions.js";
 import { badge, meaning, stateOf } from "./reasons.js";
 import { stopButton } from "./stop.js";
 import { visibleJson } from "./text.js";
@@ -23,7 +24,8 @@ export function runView({ id = "" }, signal) {
     h("section.panel.padded.verdict"),
     h(".gauges"),
   ];
-  const [decisions, effects] = [h("ul.records"), h("ul.records")];
+  const [stops, effects] = [h("ul.records"), h("ul.records")];
+  const decisions = decisionList(id, signal);
   const steps = timeline(500);
   const stop = stopButton(id, () => (refresh(), refreshAgents()));
   const page = h(
@@ -31,7 +33,12 @@ export function runView({ id = "" }, signal) {
     h(".heading", title, stop.element),
     h(
       ".columns",
-      h(".stack", verdict, section("Decisions", decisions), section("Effects", effects)),
+      h(
+        ".stack",
+        verdict,
+        section("Decisions", [decisions.element, stops]),
+        section("Effects", effects),
+      ),
       h(".stack.aside", section("Budget", used), section("Run", about)),
       h(".stack", section("Timeline", steps.element)),
     ),
@@ -52,7 +59,8 @@ export function runView({ id = "" }, signal) {
 
   function heard(events) {
     steps.add(events);
-    decisions.append(...events.map(decision).filter(Boolean));
+    decisions.heard(events);
+    stops.append(...events.filter(({ type }) => type === "cancel_requested").map(stopRecord));
   }
 
   return { title: "Run", element };
@@ -97,17 +105,9 @@ function effect({ status, tool, call_id, arguments: values }) {
   return record(status, EFFECT_TONES[status], clipped("pre", callLine(tool, values)), id);
 }
 
-function decision(e) {
+function stopRecord(e) {
   const when = h("time.quiet", { title: moment(e.at) }, ` at ${clock(e.at)}`);
-  if (e.type === "cancel_requested") return record("stop", "warn", h("p", stopRequest(e), when));
-  if (e.type !== "approval_decided") return null;
-  return record(
-    ...(e.approved ? ["approved", "good"] : ["declined", "bad"]),
-    h("p", h("code", e.tool), " by ", h("strong", person(e)), when),
-    e.reason && clipped("p", e.reason),
-    clipped("pre.quiet", visibleJson(e.arguments)),
-    e.edited && [h("small", "Edited to"), argumentList(e.edited)],
-  );
+  return record("stop", "warn", h("p", stopRequest(e), when));
 }
 
 function record(word, tone, ...content) {

@@ -1,12 +1,14 @@
 // The form that asks for a token.
 
-import { h } from "./dom.js";
+import { fill, h } from "./dom.js";
 import { setToken } from "./session.js";
 
 export function signIn(problem, submitted) {
   const input = h("input", { type: "password", required: true, autocomplete: "current-password" });
+  const complaint = h("p.problem", { role: "alert" }, problem);
   const onsubmit = (event) => {
     event.preventDefault();
+    if (!input.value.trim()) return void fill(complaint, "That is only spaces. Enter a token.");
     setToken(input.value.trim());
     submitted();
   };
@@ -15,7 +17,7 @@ export function signIn(problem, submitted) {
     { onsubmit },
     h("h1", "Sign in"),
     h("label", "Access token", input),
-    h("p.problem", { role: "alert" }, problem),
+    complaint,
     h("button.solid", "Sign in"),
     h(
       "small",

@@ -5,32 +5,33 @@ import { get, runPath } from "./api.js";
 import { fill, h, placeholder, refill } from "./dom.js";
 import { dropDraftsOf } from "./drafts.js";
 import { number } from "./format.js";
+import { go, here } from "./links.js";
 import { poll } from "./poll.js";
 import { isOver } from "./reasons.js";
 
 const RECHECKS = 10;
-const touch = matchMedia("(hover: none)");
+export const touch = matchMedia("(hover: none)");
 
 /**
  * `load(cursor)` gives `{runs, next}`, and `makeRow(run)` gives `{element, update(run)}`.
- * `empty` stands in for no rows.
+ * `empty` stands in for no rows. The address's `page` holds the cursors that lead to the page.
  */
 export function steadyList(signal, { load, makeRow, empty }) {
   const list = h("ul.rows", { onpointerleave: settle, onkeydown: moveFocus });
   const note = h("div", placeholder("Loading…"));
   const catchUp = h("button.catch-up", { onclick: () => arrange() });
-  const newer = h("button", { disabled: true, onclick: () => turn(cursors.slice(0, -1)) }, "Newer");
-  const older = h(
-    "button",
-    { disabled: true, onclick: () => turn([...cursors, page.next]) },
-    "Older",
-  );
-  let cursors = [];
+  const pager = (name, to) =>
+    h("button", { disabled: true, onclick: () => page && turn(to()) }, name);
+  const newer = pager("Newer", () => cursors.slice(0, -1));
+  const older = pager("Older", () => [...cursors, page.next]);
+  const { view } = here();
+  let cursors = cursorsHere();
   let page = null;
   let rows = new Map();
 
   const failed = (error) => fill(note, placeholder("The list could not be loaded", error.message));
   const refresh = poll(signal, update, { failed });
+  addEventListener("hashchange", followAddress, { signal });
 
   async function update() {
     const asked = cursors;
@@ -93,8 +94,12 @@ export function steadyList(signal, { load, makeRow, empty }) {
   }
 
   function turn(to) {
-    if (!page) return;
-    [cursors, page, rows] = [to, null, new Map()];
+    go(view, { ...here().params, page: to.join(".") });
+  }
+
+  function followAddress() {
+    if (here().view !== view || String(cursorsHere()) === String(cursors)) return;
+    [cursors, page, rows] = [cursorsHere(), null, new Map()];
     fill(list);
     fill(catchUp);
     fill(note, placeholder("Loading…"));
@@ -104,10 +109,11 @@ export function steadyList(signal, { load, makeRow, empty }) {
   return {
     element: h("div", list, note),
     controls: h(".pager", catchUp, newer, older),
-    runs: () => page?.runs ?? [],
     refresh,
   };
 }
+
+const cursorsHere = () => here().params.page?.split(".").filter(Boolean) ?? [];
 
 function moveFocus(event) {
   const row = event.target.closest("li");
