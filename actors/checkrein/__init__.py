@@ -21,6 +21,7 @@ from checkrein._vocabulary.errors import (
     UnknownRun,
 )
 from checkrein._vocabulary.halts import Halt, Halted
+from checkrein._vocabulary.quotas import Quota
 from checkrein._vocabulary.reasons import StopReason
 from checkrein._vocabulary.waiting import Answer, Wait
 from checkrein.models import Model
@@ -64,6 +65,7 @@ __all__ = [
     "Outcome",
     "Overloaded",
     "PendingCall",
+    "Quota",
     "Run",
     "RunExists",
     "Runtime",

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
+from hashlib import blake2b
 from typing import Annotated, Any, Generic
 
 import anyio
@@ -26,10 +27,20 @@ from checkrein.approvers import Rule
 from checkrein.hooks._modes import Mode, verdicts_by_tool
 from checkrein.hooks._points import FunctionHook, Hook, Point
 from checkrein.hooks._redaction import Redaction
-from checkrein.models import Fallback, Model, ModelError, ModelRequest, Reply
+from checkrein.models import Fallback, Model, ModelError, ModelRequest, Price, Reply
 
 _BUDGET = Budget()
 _LOOP_GUARD = LoopGuard()
+
+
+class _NoModel(Model):
+    name, price = "none", Price(0, 0)
+
+    async def reply(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
+        raise ModelError("The run's agent has no model in this runtime")
+
+
+_NO_MODEL = _NoModel()
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +49,8 @@ class Agent(Generic[Output]):
 
     name: str
     _: KW_ONLY
-    model: Model
+    model: Model = _NO_MODEL
+    """An agent that is used only through `Runtime.call` needs none."""
     instructions: str | Callable[[Context[Any]], str | Awaitable[str]] = field(
         default="", repr=False
     )
@@ -85,6 +97,11 @@ class Agent(Generic[Output]):
         self._check_consistency()
         assign("_plan", self._as_plan(policy))
 
+    @property
+    def digest(self) -> str:
+        """Of its instructions and tools, and its sub-agents'. Each run records it."""
+        return self._plan.digest
+
     def as_tool(
         self,
         *,
@@ -106,6 +123,7 @@ class Agent(Generic[Output]):
         def take_over(task: Annotated[str, "A note for it. It sees the conversation."] = "") -> str:
             return delegate(task)
 
+        self._require_model()
         require_type("handoff", handoff, bool)
         function, what = (take_over, "the conversation over") if handoff else (delegate, "a task")
         function.__doc__ = description or f"Hand {what} to the {self.name} agent."
@@ -193,6 +211,7 @@ class Agent(Generic[Output]):
             if (traits := tool._traits).plain
             and not (traits.alone or traits.approval or traits.max_calls or traits.cost)
             and traits.needs_approval is None
+            and not traits.needs_clearance
             and not (tool._agent or name in modes or hides or "before_tool" in by_point)
         }
         given = self.instructions
@@ -201,6 +220,7 @@ class Agent(Generic[Output]):
         is_tailored = function is not None or enabled
         return Plan(
             name=self.name,
+            digest=self._digest(),
             budget=self.budget,
             instructions=text,
             tools={name: tool._traits for name, tool in self._tools.items()},
@@ -230,6 +250,24 @@ class Agent(Generic[Output]):
             children=children,
             tailoring=Tailoring(function, {**enabled}) if is_tailored else None,
         )
+
+    def _digest(self) -> str:
+        """A function counts by its name, since its code has no stable form."""
+        told = self.instructions
+        text = told if isinstance(told, str) else getattr(told, "__qualname__", "function")
+        tools = [
+            (tool.spec, tool._traits.repeat, tool._traits.approval, child and child.digest)
+            for name, tool in sorted(self._tools.items())
+            for child in [self._children.get(name)]
+        ]
+        data = msgspec.json.encode([ascii(text), tools], order="sorted")
+        return blake2b(data, digest_size=6).hexdigest()
+
+    def _require_model(self) -> None:
+        if self.model is _NO_MODEL:
+            raise ValueError(
+                f"Agent {self.name!r} has no model. Give it model=, or use only Runtime.call"
+            )
 
     def _check_types(self) -> None:
         require_id("An agent's name", self.name)
@@ -316,12 +354,7 @@ def require_id(name: str, value: str) -> None:
 
 def stand_in(name: str) -> Agent:
     """Enough of an agent to end a paused run in a runtime that lacks the real one."""
-    return Agent(name, model=_NoModel())
-
-
-class _NoModel(Model):
-    async def reply(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
-        raise ModelError("This runtime does not have the run's agent")
+    return Agent(name)
 
 
 def _index(functions: Iterable[Callable[..., Any]]) -> dict[str, Tool[..., Any]]:

@@ -63,6 +63,8 @@ class RunStarted(_Event, frozen=True):
     """Tells a repeat of the request that began the run from another with the same `run_id`."""
     call: ToolCall | None = None
     """The one call of a run that `Runtime.call` began."""
+    agent_budget: Budget | None = None
+    """The agent's own, if the run was started with a `budget` in its place."""
 
 
 class RunResumed(_Event, frozen=True):

@@ -19,6 +19,7 @@ from checkrein._tools.rendering import Rendering, render
 from checkrein._vocabulary.conversation import sorted_files
 from checkrein._vocabulary.decisions import Approve, Decline
 from checkrein._vocabulary.errors import NotResumable, Overloaded, UnknownRun
+from checkrein._vocabulary.halts import Halted
 from checkrein._vocabulary.waiting import Answer, Received, Wait
 from checkrein._workers.waiting import timely
 from checkrein.stores import StoreError
@@ -37,8 +38,7 @@ async def resume(
     answers = tuple([await _rendered(each) for each in decisions if isinstance(each, Answer)])
     wanted = p.Resume(verdicts, answers)
     claim = Claim(run_id, wanted, None, owner, deps, contextvars.copy_context())
-    attempt, ids = partial(_claimed, host, claim), {answer.call_id for answer in answers}
-    run = await (answering.once_paused(host, claim, ids, attempt) if ids else attempt())
+    run = await answering.once_paused(host, claim, wanted, partial(_claimed, host, claim))
     await run.let_go()
     return run
 
@@ -48,8 +48,7 @@ async def enqueue_answers(
 ) -> None:
     wanted = p.Resume((), tuple([await _rendered(answer) for answer in answers]))
     claim = Claim(run_id, wanted, None, owner, for_queue=True)
-    ids = {answer.call_id for answer in answers}
-    await answering.once_paused(host, claim, ids, partial(_claimed, host, claim))
+    await answering.once_paused(host, claim, wanted, partial(_claimed, host, claim))
 
 
 async def recover(
@@ -61,7 +60,7 @@ async def recover(
         host.gate.post(Claim(run_id, wanted, answer, None, deps, variables))
     taken = []
     for answer in answers:
-        with suppress(NotResumable, Overloaded, StoreError):
+        with suppress(Halted, NotResumable, Overloaded, StoreError):
             taken.append(await answer.take())
     return taken
 

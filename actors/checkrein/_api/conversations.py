@@ -23,6 +23,7 @@ from checkrein._loop.state import State
 from checkrein._run.actor import RunActor
 from checkrein._vocabulary.conversation import Message
 from checkrein._vocabulary.errors import ConversationBusy, NotResumable, RunExists
+from checkrein._vocabulary.halts import Halted
 from checkrein._workers.slices import in_slices
 from checkrein._workers.waiting import for_a_while, patiently, timely
 from checkrein.stores import Store, StoredConversation, StoredRun, StoreError
@@ -102,7 +103,7 @@ async def _is_ending(host: Host, run_id: str, deps: object) -> bool:
     may_go_on = deps is not ELSEWHERE or checkpoint.decode(record.data).state is None
     wanted, deps = None if may_go_on else Expire(), None if deps is ELSEWHERE else deps
     host.gate.post(Claim(run_id, wanted, answer, None, deps, contextvars.copy_context()))
-    with suppress(NotResumable):
+    with suppress(Halted, NotResumable):
         await answer.take()
     return await _if_open(host, run_id) is None
 

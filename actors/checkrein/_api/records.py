@@ -6,8 +6,8 @@ import msgspec
 from msgspec.structs import replace
 
 from checkrein._host import loading
-from checkrein._loop import checkpoint
-from checkrein._outcome import EffectStatus, Outcome
+from checkrein._loop import arguments, checkpoint
+from checkrein._outcome import EffectStatus, Outcome, UnsettledEffect
 from checkrein._tools.output import OutputType
 from checkrein._vocabulary.errors import UnknownRun
 from checkrein._workers.waiting import timely
@@ -45,6 +45,26 @@ def typed(outcome: Outcome[Any], kind: type[Any]) -> Outcome[Any]:
         return replace(outcome, output=output.decode(msgspec.json.encode(outcome.output).decode()))
     except ValueError as error:
         raise ValueError(f"The answer of run {outcome.run_id} is no {kind!r}: {error}") from None
+
+
+async def unsettled(
+    store: Store, agent: str | None, owner: str | None, limit: int, last: UnsettledEffect | None
+) -> list[UnsettledEffect]:
+    before = None if last is None else (last.started_at, last.run_id, last.call_id)
+    return [
+        UnsettledEffect(
+            run.run_id,
+            entry.call_id,
+            entry.tool,
+            arguments.parse(entry.arguments),
+            run.agent,
+            run.owner,
+            run.started_at,
+        )
+        for run, entry in await store.unsettled(
+            agent=agent, owner=owner, before=before, limit=limit
+        )
+    ]
 
 
 async def settle(

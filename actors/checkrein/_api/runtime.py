@@ -9,7 +9,16 @@ from typing import Any, Literal, Self, Unpack, overload
 import anyio
 
 from checkrein._agent import Agent, require_id, require_type
-from checkrein._api import claiming, conversations, erasure, mapping, records, starting
+from checkrein._api import (
+    calling,
+    claiming,
+    conversations,
+    erasure,
+    halting,
+    mapping,
+    records,
+    starting,
+)
 from checkrein._api.handle import Run, cancel_message, require_prompt
 from checkrein._api.starting import StartOptions
 from checkrein._host import telling
@@ -18,12 +27,13 @@ from checkrein._host.host import Host
 from checkrein._host.supervisor import Shutdown, Supervisor
 from checkrein._kernel.kernel import Kernel
 from checkrein._loop import checkpoint
-from checkrein._outcome import Outcome, Output
+from checkrein._outcome import Outcome, Output, UnsettledEffect
 from checkrein._run.actor import RunActor
 from checkrein._vocabulary.budget import SpendLimit, require_amount
 from checkrein._vocabulary.conversation import Message
 from checkrein._vocabulary.decisions import Approve, Decline, require_name
 from checkrein._vocabulary.errors import UnknownRun
+from checkrein._vocabulary.halts import Halt
 from checkrein._vocabulary.waiting import Answer
 from checkrein._workers.waiting import timely
 from checkrein.observers import Observer
@@ -183,7 +193,7 @@ class Runtime:
         deps: object = None,
         **options: Unpack[StartOptions],
     ) -> Run[Output]:
-        """Start a run, or raise `Overloaded`. The caller's context variables go with it.
+        """Start a run, with the caller's context variables, or raise `Overloaded` or `Halted`.
 
         Args:
             deps: Given to tools and hooks as `ctx.deps`. It is not stored.
@@ -199,11 +209,14 @@ class Runtime:
             conversation: The id of a stored conversation of that owner, which the run begins with
                 and adds to. Raises `ConversationBusy` while another run of it is open.
             private: Raises `PermissionError` if another requester began that conversation.
+            fingerprint: A digest of your request, kept in the `RunStarted` event, by which you can
+                tell a repeat of it from another that has the same `run_id`.
         """
         host = self._host
         state, start = await starting.prepare(host, agent, prompt, **options)
-        if is_named := options.get("run_id") is not None:
-            await starting.require_free(host, state.run_id)
+        is_named = options.get("run_id") is not None
+        agent._require_model()
+        await starting.require_startable(host, state, is_named)
         if start.conversation is None:
             return Run(await starting.launch(host, agent, state, deps, is_named, start))
         launch = partial(starting.launch, host, agent, state, deps, is_named)
@@ -219,7 +232,8 @@ class Runtime:
         state, start = await starting.prepare(host, agent, prompt, **options)
         if not (agent.durable and host.is_shared):
             raise ValueError("enqueue needs a Runtime with a store, and Agent(durable=True)")
-        await starting.require_free(host, state.run_id)
+        agent._require_model()
+        await starting.require_startable(host, state, is_named=True)
         store = partial(starting.enqueue, host, agent, state, options.get("run_id") is not None)
         if start.conversation is None:
             await store(start)
@@ -246,6 +260,45 @@ class Runtime:
         except BaseException:
             host.forsaken.add(run)
             raise
+
+    async def call(
+        self,
+        agent: Agent[Any],
+        tool: str,
+        arguments: dict[str, Any],
+        *,
+        deps: object = None,
+        **options: Unpack[calling.CallOptions],
+    ) -> Outcome[str]:
+        """A run of one call to one of the agent's tools, under all of its controls, with no model.
+
+        The outcome's `output` is the text that a model would get. The run is durable, and goes on
+        if its caller is cancelled. If the same call has taken `run_id`, nothing runs again: this
+        waits for that run, on any host, and gives its outcome. Any other raises `RunExists`.
+
+        Args:
+            options: `owner`, `requester`, `reference` and `run_id`, as for `start`.
+        """
+        host = self._host
+        state, start = await calling.prepare(host, agent, tool, arguments, options)
+        return await calling.call(
+            host, agent, state, start, deps, options.get("run_id") is not None
+        )
+
+    async def start_call(
+        self,
+        agent: Agent[Any],
+        tool: str,
+        arguments: dict[str, Any],
+        *,
+        deps: object = None,
+        **options: Unpack[calling.CallOptions],
+    ) -> Run[str]:
+        """Begin a `call` without waiting for it. Like `start`, it refuses any id that is taken."""
+        host = self._host
+        state, start = await calling.prepare(host, agent, tool, arguments, options)
+        is_named = options.get("run_id") is not None
+        return Run(await calling.begin(host, agent, state, start, deps, is_named))
 
     def map(
         self,
@@ -281,9 +334,10 @@ class Runtime:
         deps: object = None,
         owner: str | None = None,
     ) -> Run[Any]:
-        """Give a paused run its decisions and answers, or raise `NotResumable`.
+        """Give a paused run its decisions and answers, or raise `NotResumable` or `Halted`.
 
-        `owner` must be the run's. An answer waits up to 10 seconds for the run to pause.
+        `owner` must be the run's. If the run is busy with another call, this waits up to 10 seconds
+        for it to pause.
         """
         require_type("run_id", run_id, str)
         return Run(await claiming.resume(self._host, run_id, decisions, owner, deps))
@@ -387,6 +441,53 @@ class Runtime:
         require_name(by)
         cancel = partial(self.cancel, by=by, reason="its data is being erased")
         return await erasure.erase(self._host, cancel, owner, requester, by)
+
+    async def halt(
+        self,
+        *,
+        agent: str | None = None,
+        owner: str | None = None,
+        tool: str | None = None,
+        everything: bool = False,
+        by: str,
+        reason: str = "",
+    ) -> Halt:
+        """Stop what matches all of these names, on every host, until the halt is lifted.
+
+        Running runs are cancelled, paused ones are kept, and none may begin or resume. With `tool`,
+        or where `agent` is a sub-agent, only the calls are refused.
+        """
+        host = self._host
+        wanted = Halt("", agent, owner, tool, by, reason, host.now())
+        await halting.make(host, halt := halting.checked(wanted, everything, self.agents.values()))
+        return halt
+
+    async def lift(self, halt_id: str, *, by: str) -> bool:
+        """End a halt, on every host. Says whether it was in force."""
+        require_id("halt_id", halt_id)
+        require_name(by)
+        return await halting.lift(self._host, halt_id, by)
+
+    async def halts(self) -> list[Halt]:
+        """Those in force, the oldest first."""
+        return await timely(self._store.halts())
+
+    async def unsettled(
+        self,
+        *,
+        agent: str | None = None,
+        owner: str | None = None,
+        limit: int = 100,
+        before: UnsettledEffect | None = None,
+    ) -> list[UnsettledEffect]:
+        """The effects that ended runs left unknown, the newest run first.
+
+        For the next page, pass the last of this one as `before`.
+        """
+        require_amount("limit", limit, whole=True, least=1)
+        if before is not None:
+            require_type("before", before, UnsettledEffect)
+        return await timely(records.unsettled(self._store, agent, owner, limit, before))
 
     async def settle(self, run_id: str, call_id: str, *, applied: bool, by: str) -> Outcome[Any]:
         """Record what a person found out about an unknown effect of an ended run."""

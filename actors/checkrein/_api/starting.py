@@ -49,6 +49,7 @@ class StartOptions(TypedDict, total=False):
     run_id: str | None
     conversation: str | None
     private: bool
+    fingerprint: str | None
 
 
 async def prepare(
@@ -66,6 +67,7 @@ async def prepare(
     run_id: str | None = None,
     conversation: str | None = None,
     private: bool = False,
+    fingerprint: str | None = None,
 ) -> tuple[State, Start]:
     require_type("agent", agent, Agent)
     require_prompt("prompt", prompt)
@@ -87,14 +89,24 @@ async def prepare(
                 require_id(name, value)
             if name in in_urls and value in (".", ".."):
                 raise ValueError(f"{name} must not be {value!r}, which cannot be part of a URL")
+    if fingerprint is not None:
+        require_id("fingerprint", fingerprint)
     nonce, budget = os.urandom(16).hex(), budget or agent.budget
     state = State(
         run_id or nonce, agent.name, owner, budget, nonce[-10:], host.now(), requester, agent._id
     )
     host.agents.started(agent, owner)
-    return state, Start(
-        prompt, history, images, reference, documents, (), conversation, False, sizes
-    )
+    given = prompt, history, images, reference, documents, (), conversation, False, sizes
+    return state, Start(*given, fingerprint, None if budget is agent.budget else agent.budget)
+
+
+async def require_startable(host: Host, state: State, is_named: bool) -> None:
+    """An id that is taken comes before a halt, so that a repeated request still finds its run."""
+    if host.halts.is_stale:
+        await host.halts.try_to_catch_up()
+    if is_named:
+        await require_free(host, state.run_id)
+    host.halts.require_none(state.agent, state.owner)
 
 
 async def require_free(host: Host, run_id: str) -> None:
@@ -118,16 +130,19 @@ async def launch(
 ) -> RunActor:
     if conversation is not None and _is_here(host, state.run_id):  # since it was found free
         raise taken(state.run_id)
+    host.halts.require_none(state.agent, state.owner)  # one may have been heard of meanwhile
     host.supervisor.check_room()
+    is_direct = start.call is not None
     kept = Parts(host.keeps_parts, conversation=conversation) if conversation else None
-    run = new_stretch(host, agent, state, deps, contextvars.copy_context(), None, kept)
-    when_stored = kept is not None or (host.is_shared and (agent.durable or is_named))
+    run = new_stretch(host, agent, state, deps, contextvars.copy_context(), None, kept, is_direct)
+    when_stored = kept is not None or (host.is_shared and (run.plan.durable or is_named))
     run.open(start, when_stored=when_stored)
     if when_stored:
         try:
             await run.let_go()
         except BaseException:
-            run.cancel(CALLER_LEFT)
+            if not is_direct:
+                run.cancel(CALLER_LEFT)
             raise
         if run.cursor.collided:
             raise await _refusal(host, run.id, is_named)

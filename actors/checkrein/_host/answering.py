@@ -1,4 +1,7 @@
-"""An answer that is ahead of its question: a job may report back before its run has paused."""
+"""Answers and decisions that find their run running, and wait for it to pause.
+
+A job may report back before its run has paused, and a colleague may be deciding on another call.
+"""
 
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
@@ -10,6 +13,7 @@ import msgspec
 from checkrein import events
 from checkrein._host.claims import Claim
 from checkrein._kernel.mailbox import Promise
+from checkrein._loop.protocol import Resume
 from checkrein._run.actor import RunActor
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.errors import NotResumable
@@ -20,10 +24,12 @@ if TYPE_CHECKING:
 
 
 async def once_paused(
-    host: "Host", claim: Claim, call_ids: set[str], attempt: Callable[[], Awaitable[RunActor]]
+    host: "Host", claim: Claim, wanted: Resume, attempt: Callable[[], Awaitable[RunActor]]
 ) -> RunActor:
     """Try until the run has paused. The wait is outside the gate, so it holds up no cancel."""
     give_up_at, read = host.kernel.clock() + limits.EARLY_ANSWER_SECONDS, 0
+    answered = {answer.call_id for answer in wanted.answers}
+    decided, undecided = {each.call_id for each in wanted.decisions}, set[str]()
     with host.store.news(claim.run_id) as wait:
         while True:
             try:
@@ -31,15 +37,19 @@ async def once_paused(
             except NotResumable as refusal:
                 if refusal.why != "claimed":
                     raise
+                claimed = refusal
             news = await _events(host, claim.run_id, read)
             read += len(news)
-            if over := call_ids.intersection(_no_longer_open(news)):
+            _track_questions(news, undecided)
+            if not (decided or answered) or not decided <= undecided:
+                raise claimed
+            if over := answered.intersection(_no_longer_open(news)):
                 raise NotResumable("claimed", f"{min(over)!r} in run {claim.run_id} has its result")
             if (left := give_up_at - host.kernel.clock()) <= 0:
                 raise NotResumable(
                     "claimed",
                     f"Run {claim.run_id} has not paused within {limits.EARLY_ANSWER_SECONDS:g} "
-                    "seconds. Give the answer again later",
+                    "seconds. Try again later",
                 )
             if not claim.for_queue:
                 await _recover_if_lost(host, claim)
@@ -54,6 +64,14 @@ async def _events(host: "Host", run_id: str, first: int) -> list[events.Event]:
     with suppress(ValueError, RecursionError):  # a claim will say what is wrong with the run
         return [msgspec.json.decode(line, type=events.Event) for line in lines]
     return []
+
+
+def _track_questions(trace: Iterable[events.Event], undecided: set[str]) -> None:
+    for event in trace:
+        if isinstance(event, events.ApprovalRequested):
+            undecided.add(event.call_id)
+        elif isinstance(event, events.ApprovalDecided):
+            undecided.discard(event.call_id)
 
 
 def _no_longer_open(trace: Iterable[events.Event]) -> Iterable[str]:

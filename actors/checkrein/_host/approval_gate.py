@@ -16,6 +16,7 @@ from checkrein._loop import protocol as p
 from checkrein._run.actor import RunActor
 from checkrein._run.upward import CancelDone, CancelStored, Paused
 from checkrein._vocabulary.errors import NotResumable
+from checkrein._vocabulary.halts import Halted
 from checkrein._workers.waiting import for_the_log, timely
 
 if TYPE_CHECKING:
@@ -89,7 +90,7 @@ class ApprovalGate(Actor[_Message]):
     def _follow_up(self, claim: Claim, error: Exception) -> None:
         """Try again what nobody else would: a cancel that has returned, or a half-made claim."""
         run_id = claim.run_id
-        if isinstance(error, NotResumable):
+        if isinstance(error, NotResumable | Halted):
             if claim.answer is None:
                 self.cancelled.pop(run_id, None)
                 self.unopened.discard(run_id)
@@ -127,7 +128,9 @@ class ApprovalGate(Actor[_Message]):
                     await answer.take()
                 except Exception as error:
                     passed.add(run_id)
-                    if not isinstance(error, NotResumable):
+                    if isinstance(error, Halted):  # any host may lift it
+                        again = now + _LONGEST_GAP
+                    elif not isinstance(error, NotResumable):
                         failure = error
                     elif error.why == "incompatible":
                         self._unreadable.add(run_id)

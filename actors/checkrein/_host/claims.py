@@ -18,8 +18,10 @@ from checkrein._loop.parts import reading_events
 from checkrein._loop.redaction import blank_out
 from checkrein._loop.state import State
 from checkrein._run.actor import RunActor, new_stretch
+from checkrein._run.upward import cancel_for
 from checkrein._vocabulary.budget import Budget
 from checkrein._vocabulary.errors import NotResumable
+from checkrein._vocabulary.halts import Halt
 from checkrein._workers.slices import in_slices
 from checkrein._workers.waiting import timely
 from checkrein.events import Event, RunStarted
@@ -97,8 +99,18 @@ async def _agent_of(host: "Host", record: RunRecord) -> tuple[Agent[Any] | None,
         return None, failure
 
 
+async def _halt_on(host: "Host", stored: StoredRun) -> Halt | None:
+    """A paused run is left as it is, unless it is to be cancelled. A lost one ends."""
+    record = stored.record
+    await host.halts.catch_up()
+    if record.status == "paused" and not (stored.cancel or record.run_id in host.gate.cancelled):
+        host.halts.require_none(record.agent, record.owner)
+    return host.halts.stopping(record.agent, record.owner)
+
+
 async def _attempt(host: "Host", claim: Claim, stored: StoredRun) -> RunActor | None:
     record, wanted = stored.record, claim.wanted
+    halt = None if isinstance(wanted, p.Cancel) else await _halt_on(host, stored)
     contents = _read(record)
     try:
         parts = await loading.complete(host.store, stored, contents)
@@ -127,6 +139,8 @@ async def _attempt(host: "Host", claim: Claim, stored: StoredRun) -> RunActor | 
         opening = host.gate.cancelled[record.run_id]
     elif stored.cancel is not None:
         opening = p.Cancel(stored.cancel.by, stored.cancel.reason)
+    elif halt is not None:
+        opening = cancel_for(halt)
     elif late:
         opening = p.Expire()
     elif wanted is None and due:
@@ -224,6 +238,8 @@ async def _take(
         host.kernel.spawn(run.let_go)
     if (cancel := host.gate.cancelled.get(run.id)) is not None:
         run.cancel(cancel)
+    elif (halt := host.halts.stopping(record.agent, record.owner)) is not None:  # made meanwhile
+        run.cancel(cancel_for(halt))
     return run
 
 

@@ -7,6 +7,7 @@ import anyio
 from checkrein._host.approval_gate import ApprovalGate, Sweep
 from checkrein._host.directory import AgentDirectory
 from checkrein._host.forsaken import ForsakenRuns
+from checkrein._host.halts import HaltBoard
 from checkrein._host.lease_keeper import LeaseKeeper
 from checkrein._host.ledger_writer import LedgerWriter
 from checkrein._host.loading import keeps_parts
@@ -38,7 +39,8 @@ class Host:
         self.is_shared = lease is not None
         self.keeps_parts = self.is_shared and keeps_parts(store)
         self.own_store = store if lease is None and isinstance(store, MemoryStore) else None
-        self.lease = LeaseKeeper(kernel, supervisor, store, lease or math.inf)
+        self.halts = HaltBoard(kernel, supervisor, store)
+        self.lease = LeaseKeeper(kernel, supervisor, store, self.halts, lease or math.inf)
         self.ledger = LedgerWriter(kernel, store)
         self.gate = ApprovalGate(self)
         self.forsaken = ForsakenRuns(kernel)

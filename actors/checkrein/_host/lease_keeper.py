@@ -11,6 +11,7 @@ from functools import partial
 import anyio
 from msgspec import Struct
 
+from checkrein._host.halts import HaltBoard
 from checkrein._host.supervisor import Supervisor
 from checkrein._host.telling import Inbox
 from checkrein._kernel.kernel import Kernel
@@ -29,19 +30,19 @@ class Renew(Struct, frozen=True):
 
 
 class Poll(Struct, frozen=True):
-    """Look in the store for cancels and messages."""
+    """Look in the store for cancels, messages and halts."""
 
 
 class LeaseKeeper(Actor[Renew | Poll]):
     """Each chore is done again after its interval, whether or not it failed."""
 
     def __init__(
-        self, kernel: Kernel, supervisor: Supervisor, store: Store, seconds: float
+        self, kernel: Kernel, supervisor: Supervisor, store: Store, halts: HaltBoard, seconds: float
     ) -> None:
         super().__init__()
         self.holder = os.urandom(8).hex()
         """This host's name in the store."""
-        self._kernel = kernel
+        self._kernel, self._halts = kernel, halts
         self._supervisor, self._store, self._seconds = supervisor, store, seconds
         self._until = self._wall_until = -math.inf
         self._failing = False
@@ -137,3 +138,4 @@ class LeaseKeeper(Actor[Renew | Poll]):
             if (run := self._supervisor.live(request.run_id)) is not None and not run.is_parked:
                 run.cancel(p.Cancel(request.by, request.reason, request.finish))
         await self._inbox.empty()
+        await self._halts.catch_up()

@@ -22,7 +22,8 @@ def opening_of(m: Machine, message: p.RunMessage) -> Work[None]:
     if isinstance(message, p.Start):
         rescan.mark(m)
         yield from rescan.skipping_placeholders(m, message.history + message.sequel)
-        yield from redaction.skipping_placeholders(m, message.prompt)
+        asked = message.call.arguments if message.call else message.prompt
+        yield from redaction.skipping_placeholders(m, asked)
     elif rescan.is_due(m):
         yield from rescan.rescanning(m)
         if isinstance(message, p.Recover):
@@ -49,8 +50,10 @@ def _texts(m: Machine, message: p.RunMessage) -> Iterator[str | None]:
             yield text
         case p.ModelFailed(error=text) | p.WorkerCrashed(error=text):
             yield text
-        case p.ToolWaits(reason=text):
+        case p.ToolWaits(reason=text) | p.Refused(why=text):
             yield text
+        case p.Cleared(ask=ask, problem=problem):
+            yield from (ask, problem)
         case p.Cancel(reason=text) | p.Recover(cancel=p.Cancel(reason=text)):
             yield text
         case p.Tailored(instructions=text) if m.state.ending is None:
@@ -78,6 +81,8 @@ def _parts(m: Machine, message: p.RunMessage) -> Work[None]:
             for later in sequel:
                 yield from opening.cleaning_message(m, later)
             yield from redaction.cleaning_names(m, documents)
+            if message.call is not None:
+                yield from _reply(m, Reply(calls=(message.call,)))
         case p.Streamed(text=piece, channel=channel) if live.is_streaming(m):
             if channel == "text" and "reasoning" in m.unreleased:
                 yield from redaction.cleaning_unreleased(m, "reasoning")
@@ -95,6 +100,10 @@ def _parts(m: Machine, message: p.RunMessage) -> Work[None]:
             for assessment in assessments:
                 if assessment.fingerprint:
                     yield from cleaning_json(m, assessment.arguments)
+                if assessment.preview is not None:
+                    yield from redaction.cleaning_result(m, assessment.preview.text, False)
+        case p.Cleared(preview=preview) if preview is not None:
+            yield from redaction.cleaning_result(m, preview.text, False)
         case p.Judged(text=text):
             text = text and (yield from cleaning(m, text))
             if m.draft is not None and not m.draft.batch:

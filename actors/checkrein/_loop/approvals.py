@@ -2,22 +2,29 @@
 
 from hashlib import blake2b
 
+from msgspec.structs import replace
+
 from checkrein import events
-from checkrein._loop import arguments, waits
+from checkrein._loop import arguments, transcript, waits
 from checkrein._loop.machine import Machine
 from checkrein._loop.protocol import Assessment
-from checkrein._loop.redaction import clean
-from checkrein._loop.state import Call, Question
+from checkrein._loop.redaction import clean, clean_result
+from checkrein._loop.state import Call, Preview, Question
 
 
-def ask(m: Machine, call: Call, reason: str) -> None:
+def ask(m: Machine, call: Call, reason: str, preview: Preview | None = None) -> None:
+    """Without a new `preview`, that of an earlier question still stands."""
+    if preview is not None:
+        preview = replace(preview, text=transcript.capped(clean_result(m, preview.text, False)))
+    elif earlier := waits.question_of(call):
+        preview = earlier.preview
     call.questions += 1
     question = call.id if call.questions == 1 else f"{call.id}_v{call.questions}"
     traits = m.plan.tools.get(call.tool)
     defaults = {path: _digest(text) for path, text in traits.defaults().items()} if traits else {}
-    waits.ask(call, Question(question, reason, defaults))
-    shown = arguments.as_dict(call.arguments)
-    m.state.trace.append(events.ApprovalRequested(m.now, question, call.tool, shown, reason))
+    waits.ask(call, Question(question, reason, defaults, preview))
+    shown, text = arguments.as_dict(call.arguments), preview.text if preview else None
+    m.state.trace.append(events.ApprovalRequested(m.now, question, call.tool, shown, reason, text))
 
 
 def what_changed(m: Machine, call: Call, question: Question, assessment: Assessment) -> str | None:

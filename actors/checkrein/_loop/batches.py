@@ -2,7 +2,9 @@
 
 from checkrein._loop import (
     budgets,
+    clearance,
     delegation,
+    direct,
     effects,
     ending,
     repeats,
@@ -36,15 +38,21 @@ def proceed(m: Machine) -> None:
             continue
         repeats.note(m, call, is_repeat)
         call.running, call.status = True, "not_run"
-        if call.effect:
-            return effects.intend(m, call)
-        if not delegates:
+        if m.plan.tools[call.tool].needs_clearance:
+            clearance.begin(m, call)
+        elif call.effect:
+            effects.intend(m, call)
+        elif delegates:
+            delegation.begin(m, call)
+        else:
             results.execute(m, call)
-            continue
-        delegation.begin(m, call)
         if call.alone:
             return
-    if not m.jobs:
+    if m.jobs:
+        return
+    if state.is_direct:
+        direct.finish(m)
+    else:
         nudges = repeats.take_nudges(m) if state.nudges else ()
         transcript.close_batch(state)
         for nudge in nudges:

@@ -117,7 +117,10 @@ def _opened(envelope: _Envelope, status: str) -> Contents:
 
 
 def outcome_of(state: State, *, persisted: bool, short: bool = False) -> Outcome[Any]:
-    """The outcome of a stopped run. The `short` one keeps of its past only who decided what."""
+    """The outcome of a stopped run. The `short` one keeps of its past only who decided what.
+
+    Of a run without a model it also keeps the start, by which a repeat of its call is known.
+    """
     ending = state.ending
     assert ending is not None
     messages, pending = [] if short else state.messages, []
@@ -125,6 +128,9 @@ def outcome_of(state: State, *, persisted: bool, short: bool = False) -> Outcome
         messages = messages + [call.result for call in state.batch if call.result]
         pending = waits.pending(state)
     output, trace = ending.output, state.trace
+    if short:
+        kept = compress(trace, map(_KEPT.__contains__, map(type, trace)))
+        trace = [trace[0], *kept] if state.is_direct else [*kept]
     if state.structured:
         done = output and ending.reason is StopReason.COMPLETED
         output = msgspec.json.decode(output or "") if done else None
@@ -139,7 +145,7 @@ def outcome_of(state: State, *, persisted: bool, short: bool = False) -> Outcome
         state.effects,
         pending,
         [*state.abandoned],
-        [*compress(trace, map(_KEPT.__contains__, map(type, trace)))] if short else trace[:],
+        trace[:],
         persisted,
         (ending.reason is StopReason.COMPLETED and state.answered_by) or state.agent,
     )

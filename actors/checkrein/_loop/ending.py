@@ -259,6 +259,8 @@ def _seal(m: Machine) -> None:
                 budgets.release(state, call)
                 why = f"Not run: the run stopped ({ending.reason}) before this call started."
                 transcript.answer(m, call, "not_run", why)
+        if state.batch and state.is_direct and (result := state.batch[0].result):
+            state.ending = replace(ending, output=result.content)
         transcript.close_batch(state)
         transcript.deliver_told(state)
     state.trace.append(

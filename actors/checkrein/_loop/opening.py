@@ -10,9 +10,11 @@ from checkrein._loop import (
     batches,
     budgets,
     denial,
+    direct,
     ending,
     inputs,
     notices,
+    replies,
     results,
     tailoring,
     transcript,
@@ -21,7 +23,7 @@ from checkrein._loop import (
     waits,
     writes,
 )
-from checkrein._loop.machine import Machine
+from checkrein._loop.machine import Bill, Machine
 from checkrein._loop.moves import STAGE
 from checkrein._loop.protocol import Consult, Judged, Resume, Start, Tailored
 from checkrein._loop.redaction import (
@@ -42,15 +44,17 @@ from checkrein._vocabulary.reasons import StopReason
 from checkrein._vocabulary.weight import weight
 from checkrein.hooks._points import Point, StateChange
 from checkrein.hooks._verdicts import Deny, HandOver
+from checkrein.models import Reply
 
 
 def start(m: Machine, message: Start) -> None:
     state = m.state
     state.context_tokens = m.plan.fixed_tokens
-    untold = notices.due(m)
+    draft = message.call and replies.draft_of(m, Reply(calls=(message.call,)), Bill())
+    call, untold = (draft.message.calls[0], {}) if draft else (None, notices.due(m))
     if message.history:
         notices.take_history(state, *_history(m, message), untold)
-    prompt = clean(m, message.prompt)
+    prompt = direct.as_prompt(call) if call else clean(m, message.prompt)
     state.trace.append(
         events.RunStarted(
             m.now,
@@ -61,6 +65,10 @@ def start(m: Machine, message: Start) -> None:
             state.requester,
             message.reference,
             message.conversation,
+            m.plan.digest,
+            message.fingerprint,
+            call,
+            message.agent_budget,
         )
     )
     documents = message.documents and clean_names(m, message.documents)
@@ -70,7 +78,11 @@ def start(m: Machine, message: Start) -> None:
     state.task = len(message.history), len(state.messages)
     for later in message.sequel:
         transcript.append(state, _cleaned(m, later), weight(str(later.calls or "")))
-    state.structured = m.plan.output_schema is not None
+    if draft:
+        transcript.append(state, draft.message)
+        state.batch = draft.batch
+    else:
+        state.structured = m.plan.output_schema is not None
     if m.plan.hooks:
         m.change = StateChange("start", None, prompt)
     if m.store_is_shared or message.conversation is not None:
@@ -144,7 +156,7 @@ def _announce(m: Machine, point: Point) -> bool:
 def _changed(m: Machine) -> None:
     if m.state.decisions or (m.state.batch and _was_answered(m)):
         m.state.decisions = ()
-        m.state.trace.append(events.RunResumed(m.now))
+        m.state.trace.append(events.RunResumed(m.now, m.plan.digest))
     if not _announce(m, "after_state_change"):
         _tailor(m)
 

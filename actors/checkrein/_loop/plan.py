@@ -49,6 +49,7 @@ class Plan(Struct, frozen=True, eq=False):
     """An agent makes one, and each stretch binds it to its run."""
 
     name: str
+    digest: str
     budget: Budget
     marks: tuple[float, ...]
     """See `marks_of`."""

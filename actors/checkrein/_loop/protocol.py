@@ -14,7 +14,7 @@ from typing import Any, Literal, final
 from msgspec import Struct
 
 from checkrein._kernel.mailbox import Promise
-from checkrein._loop.state import Ending, State, Vault
+from checkrein._loop.state import Ending, Preview, State, Vault
 from checkrein._outcome import Effect, Outcome, PendingCall
 from checkrein._vocabulary.budget import Budget, Usage
 from checkrein._vocabulary.conversation import Document, Files, Image, Message, ToolCall
@@ -23,7 +23,7 @@ from checkrein._vocabulary.waiting import Received
 from checkrein.events import Event
 from checkrein.hooks._points import Point, StateChange, ToolResult
 from checkrein.hooks._verdicts import Deny, HandOver, Verdict
-from checkrein.models import ModelRequest, Reply, Tokens
+from checkrein.models import ModelRequest, RawCall, Reply, Tokens
 from checkrein.stores import EffectRecord, Receipt, RunRecord
 
 Finish = Literal["batch", "effects", "nothing"]
@@ -50,6 +50,10 @@ class Start(_Message, frozen=True):
     """The history has been through this run's redactions already."""
     sizes: Sequence[int] = ()
     """The tokens of each message in `history`, if they have been estimated ahead."""
+    fingerprint: str | None = None
+    agent_budget: Budget | None = None
+    call: RawCall | None = None
+    """In place of a prompt; see direct.py."""
 
 
 class Resume(_Message, frozen=True):
@@ -155,8 +159,22 @@ class Vet(Job, frozen=True):
     problems: dict[str, str]
     """Why the arguments of some could not be read."""
     vault: Vault | None
-    remaining: Budget | None
+    remaining: Budget
     past: Past
+    asked: dict[str, tuple[str, str]]
+    """The tool and arguments of each call that a person has been asked about."""
+
+
+class Clear(Job, frozen=True):
+    """The last look at a call that is about to start. See clearance.py."""
+
+    call_id: str
+    tool: str
+    arguments: str
+    vault: Vault | None
+    remaining: Budget
+    approved: str | None
+    """If a person has approved it, the digest of the preview that they saw, or else empty."""
 
 
 class ToolJob(Job, frozen=True):
@@ -227,6 +245,8 @@ class StoreJob(Job, frozen=True):
     intent: EffectRecord | None = None
     results: Sequence[EffectRecord] = ()
     beside: Beside | None = None
+    sub_agents: tuple[str, ...] = ()
+    """Those through which the intent is made."""
 
     @property
     def is_empty(self) -> bool:
@@ -313,11 +333,26 @@ class Assessment(Struct, frozen=True, gc=False):
     """The journal's key for the same effect, from an earlier stretch."""
     declined: bool = False
     """A person declined the same call in an earlier stretch."""
+    preview: Preview | None = None
 
 
 class Vetted(Report, frozen=True):
     assessments: list[Assessment]
     """In the order of the calls, up to the first that ends the run."""
+
+
+class Cleared(Report, frozen=True):
+    """The call may start, unless there is something to `ask` a person or a `problem` with it."""
+
+    ask: str | None = None
+    preview: Preview | None = None
+    problem: str | None = None
+
+
+class Refused(Report, frozen=True):
+    """A halt or a quota keeps the call from starting."""
+
+    why: str
 
 
 class ToolReturned(Report, frozen=True):
@@ -452,6 +487,7 @@ class ChildWrite(_Message, frozen=True):
     intent: EffectRecord | None
     results: Sequence[EffectRecord]
     answer: Promise[Receipt]
+    sub_agents: tuple[str, ...] = ()
 
 
 class Stalled(_Message, frozen=True):
@@ -485,6 +521,12 @@ class Close(_Message, frozen=True):
 
 class Replanned(_Message, frozen=True):
     """The machine has another plan, which the workers must read from now on."""
+
+
+class GiveBack(_Message, frozen=True):
+    """The call will not start, so what it holds of a quota is free again."""
+
+    call_id: str
 
 
 class WantSlice(_Message, frozen=True):
@@ -535,6 +577,7 @@ Command = (
     | Deliver
     | Close
     | Replanned
+    | GiveBack
     | WantSlice
     | LogFault
     | CancelPaused

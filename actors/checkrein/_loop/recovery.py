@@ -20,7 +20,7 @@ def recover(m: Machine, message: Recover) -> None:
     state.trace += message.events
     _recount(m, message.events)
     if not message.queued:
-        state.trace.append(events.RunRecovered(m.now))
+        state.trace.append(events.RunRecovered(m.now, m.plan.digest))
     latest = next((e for e in reversed(state.trace) if isinstance(e, _MODEL_EVENTS)), None)
     if isinstance(latest, events.ModelCalled):
         state.attempt = latest.attempt
@@ -57,7 +57,7 @@ def recover(m: Machine, message: Recover) -> None:
         ending.stop(m, StopReason.CRASHED, detail)
     elif earlier is not None:
         batches.pause(m)
-    elif state.turns:
+    elif state.turns or any(call.fingerprint for call in state.batch):
         m.change = StateChange("resume", decisions=state.decisions)
     else:
         prompt = next(e.prompt for e in state.trace if isinstance(e, events.RunStarted))

@@ -39,7 +39,7 @@ def received(m: Machine, job: CallModel, report: ModelReplied) -> None:
     state, reply = m.state, report.reply
     if m.unreleased:
         live.flush(m)
-    draft = _draft(m, reply, budgets.charge(m, reply.tokens, budgets.length(reply)))
+    draft = draft_of(m, reply, budgets.charge(m, reply.tokens, budgets.length(reply)))
     if state.ending is not None:
         _withhold(m, draft)
     elif "after_model" in m.plan.hooks:
@@ -82,7 +82,7 @@ def arguments_of(m: Machine, call: RawCall) -> dict[str, Any]:
     return given
 
 
-def _draft(m: Machine, reply: Reply, paid: Bill) -> Draft:
+def draft_of(m: Machine, reply: Reply, paid: Bill) -> Draft:
     state, plan = m.state, m.plan
     text, flaw = reply.text and clean(m, reply.text), None
     if reply.truncated:

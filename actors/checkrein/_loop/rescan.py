@@ -22,7 +22,7 @@ _KEPT = ("messages", "trace", "told", "batch", "decisions", "effects", "applied"
 """The fields of a state that hold outside text, besides its ending."""
 _TEXT = frozenset(
     ("content", "detail", "error", "instructions", "output", "problem", "prompt", "reason")
-) | {"result", "text", "told"}
+) | {"preview", "result", "text", "told"}
 _JSON = frozenset(("arguments", "edit", "edited", "opaque"))
 """The names under which that text is found, at any depth. Ids, names and digests stay."""
 

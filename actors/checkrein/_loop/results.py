@@ -7,6 +7,7 @@ from checkrein._loop.protocol import (
     Consult,
     CutShort,
     Execute,
+    GiveBack,
     Judged,
     ToolJob,
     ToolReturned,
@@ -46,6 +47,7 @@ def execute(m: Machine, call: Call) -> None:
 
 def intended(m: Machine, call: Call, earlier: EffectRecord | None) -> None:
     if earlier is not None:
+        m.commands.append(GiveBack(call.id))
         effects.found(m, call, earlier)
     elif m.state.ending is not None:
         never_began(m, call)
@@ -57,6 +59,8 @@ def intended(m: Machine, call: Call, earlier: EffectRecord | None) -> None:
 def never_began(m: Machine, call: Call) -> None:
     """The call goes back to waiting, for the run's ending to answer or its next host to run."""
     repeats.take_back(m, call)
+    if m.plan.tools[call.tool].needs_clearance:
+        m.commands.append(GiveBack(call.id))
     if call.child is not None and call.child.checkpoint is None and not call.child.usage.turns:
         call.child = None
     if call.effect:

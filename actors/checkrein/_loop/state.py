@@ -12,12 +12,20 @@ from checkrein._vocabulary.conversation import Message
 from checkrein._vocabulary.decisions import Decision
 from checkrein._vocabulary.reasons import PAUSES, StopReason
 from checkrein._vocabulary.waiting import Received
-from checkrein.events import Event
+from checkrein.events import Event, RunStarted
 from checkrein.stores import EffectRecord
 
 Status = Literal["ok", "failed", "unknown", "not_run"]
 Vault = dict[str, dict[str, str]]
 """For each tool that gets real values back, the value behind each placeholder."""
+
+
+class Preview(Struct, frozen=True):
+    """What a call would do."""
+
+    text: str
+    digest: str
+    """Of the text as the tool gave it, before it was redacted or cut."""
 
 
 class Question(Struct, frozen=True):
@@ -27,6 +35,7 @@ class Question(Struct, frozen=True):
     reason: str
     defaults: dict[str, str] | None = None
     """A digest of each of the tool's defaults, as they were at the question. 0.1 kept none."""
+    preview: Preview | None = None
 
 
 class Input(Struct, frozen=True):
@@ -77,7 +86,7 @@ class Call(Struct, gc=False):
     tool: str
     arguments: str
     problem: str | None = None
-    """Why the model's arguments could not be read."""
+    """Why its arguments could not be read, or the call was not valid."""
     fingerprint: str = ""
     effect: bool = False
     alone: bool = False
@@ -217,6 +226,12 @@ class State(Struct, gc=False):
     def is_blank(self) -> bool:
         """It stands in for the state of a lost run that had no checkpoint."""
         return not self.nonce
+
+    @property
+    def is_direct(self) -> bool:
+        """It is a run of one call and no model; see direct.py."""
+        first = self.trace[0] if self.trace else None
+        return type(first) is RunStarted and first.call is not None
 
 
 def snapshot(state: State) -> State:

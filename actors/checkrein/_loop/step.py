@@ -9,6 +9,7 @@ from checkrein._loop import (
     answers,
     arguments,
     batches,
+    clearance,
     delegation,
     ending,
     inputs,
@@ -17,6 +18,7 @@ from checkrein._loop import (
     opening,
     recovery,
     redaction_queue,
+    repeats,
     replies,
     results,
     turns,
@@ -107,7 +109,7 @@ def _intender(m: Machine, job: p.Intend) -> Call:
 
 
 def _admitted(m: Machine, message: p.Admitted) -> None:
-    if m.state.turns:
+    if m.state.turns or m.state.batch:
         vetting.recall(m)
     opening.admitted(m)
 
@@ -187,6 +189,11 @@ def _unpaid(m: Machine, job: p.Job, report: p.Unpaid) -> None:
     _cut_short(m, job, p.CutShort(job.id, "", began=False))
 
 
+def _refused(m: Machine, job: p.Intend | p.Clear | p.Execute, report: p.Refused) -> None:
+    call = _intender(m, job) if isinstance(job, p.Intend) else m.call(job.call_id)
+    clearance.refused(m, call, clean(m, report.why), is_dispatched=type(job) is not p.Clear)
+
+
 def _crashed(m: Machine, job: p.Job, report: p.WorkerCrashed) -> None:
     _unanswered(m, job, report.name, f"raised {clean(m, report.error)}", report.in_hook)
 
@@ -206,6 +213,8 @@ def _unanswered(m: Machine, job: p.Job, name: str, error: str, in_hook: bool) ->
         _judged(m, job, None)
     elif isinstance(job, p.Intend):
         results.never_began(m, _intender(m, job))
+    elif isinstance(job, p.Clear):
+        repeats.take_back(m, m.call(job.call_id))
     return None
 
 
@@ -236,6 +245,8 @@ _REPORTS: dict[type, Callable[[Machine, Any, Any], None]] = {
     p.BackedOff: lambda m, _, __: turns.ask(m),
     p.Vetted: vetting.finished,
     p.Intended: lambda m, job, report: results.intended(m, _intender(m, job), report.earlier),
+    p.Cleared: clearance.finished,
+    p.Refused: _refused,
     p.ToolReturned: results.returned,
     p.ToolWaits: inputs.requested,
     p.Verified: lambda m, job, report: results.verified(m, m.call(job.call_id), report.applied),

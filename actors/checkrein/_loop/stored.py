@@ -22,12 +22,18 @@ from checkrein.events import Event
 from checkrein.stores import EffectRecord
 
 
+class Preview(Struct, gc=False):
+    text: str
+    digest: str
+
+
 class Approval(Struct, gc=False):
     id: str
     reason: str
     approved_by: str | None = None
     edit: str | None = None
     defaults: dict[str, str] | None = None
+    preview: Preview | None = None
 
 
 class Input(Struct, gc=False):
@@ -162,7 +168,8 @@ def _stored_call(call: live.Call, nest: Callable[[live.State], str]) -> Call:
     stored = Call(**_fields(call, but="waits_for"))
     if (question := waits.question_of(call)) is not None:
         by, edit = (call.approval.by, call.approval.edit) if call.approval else (None, None)
-        stored.approval = Approval(question.id, question.reason, by, edit, question.defaults)
+        shown = Preview(**asdict(question.preview)) if question.preview else None
+        stored.approval = Approval(question.id, question.reason, by, edit, question.defaults, shown)
     if (awaited := waits.input_of(call)) is not None:
         stored.input = Input(**asdict(awaited))
     if call.child is not None:
@@ -180,7 +187,8 @@ def _live_call(stored: Call, unnest: Callable[[str], live.State]) -> live.Call:
         call.child.checkpoint = unnest(stored.child.checkpoint) if stored.child.checkpoint else None
         call.waits_for = tuple(stored.child.pending)
     if (asked := stored.approval) is not None:
-        question = live.Question(asked.id, asked.reason, asked.defaults)
+        shown = live.Preview(**asdict(asked.preview)) if asked.preview else None
+        question = live.Question(asked.id, asked.reason, asked.defaults, shown)
         if asked.approved_by is None:
             waits.ask(call, question)
         else:

@@ -50,11 +50,12 @@ def begin(m: Machine, calls: list[Call]) -> None:
 
 
 def _ask_worker(m: Machine, calls: list[Call]) -> None:
-    asked = [(c.id, c.tool, c.wanted_arguments) for c in calls]
+    wanted = [(c.id, c.tool, c.wanted_arguments) for c in calls]
+    asked = {c.id: (c.tool, c.arguments) for c in calls if waits.question_of(c)}
     problems = {call.id: call.problem for call in calls if call.problem is not None}
-    remaining = budgets.remaining(m.state) if "before_tool" in m.plan.hooks else None
+    remaining, past = budgets.remaining(m.state), (m.root or m).past
     m.phase = TURN[m.phase]["vet"]
-    m.send(Vet(m.job_id(), asked, problems, vault_for(m), remaining, (m.root or m).past))
+    m.send(Vet(m.job_id(), wanted, problems, vault_for(m), remaining, past, asked))
 
 
 def finished(m: Machine, job: Vet, report: Vetted) -> None:
@@ -115,13 +116,16 @@ def _redacted(m: Machine, assessment: Assessment) -> Assessment:
 def _reject(m: Machine, call: Call, assessment: Assessment) -> str | None:
     problem = clean(m, assessment.problem or "")
     if assessment.veto is not None:
-        budgets.refuse(m, call, f"denied by policy: {clean(m, assessment.veto.reason)}")
-    elif call.child is not None:
+        problem = f"denied by policy: {clean(m, assessment.veto.reason)}"
+    if call.child is not None:
         budgets.refuse(m, call, delegation.account_for(m, call.child, problem))
+    elif assessment.veto is not None:
+        budgets.refuse(m, call, problem)
     elif call.approval and call.approval.edit and call.tool not in m.plan.disabled:
         approvals.ask(m, call, f"The edited arguments were not accepted: {problem}")
     else:
         budgets.refuse(m, call, problem)
+        call.problem = problem
         return problem
     return None
 
@@ -148,11 +152,12 @@ def _adopt(m: Machine, call: Call, assessment: Assessment, traits: Traits) -> No
         budgets.refuse(m, call, why)
         results.count_failure(m, call, why)
     elif change is not None:
-        approvals.ask(m, call, change)
+        approvals.ask(m, call, change, assessment.preview)
     elif (traits.approval or assessment.ask is not None) and not (
         call.effect and effects.is_applied(m, call)
     ):
-        approvals.ask(m, call, clean(m, assessment.ask or f"{call.tool} needs approval"))
+        reason = clean(m, assessment.ask or f"{call.tool} needs approval")
+        approvals.ask(m, call, reason, assessment.preview)
 
 
 def recall(m: Machine) -> None:

@@ -100,4 +100,4 @@ def _shown(call: Call, awaited: Awaited) -> PendingCall:
     shown = PendingCall(awaited.id, call.tool, arguments.as_dict(call.arguments), awaited.reason)
     if isinstance(awaited, Input):
         return replace(shown, kind="input", due_at=awaited.due_at)
-    return shown
+    return replace(shown, preview=awaited.preview.text) if awaited.preview else shown

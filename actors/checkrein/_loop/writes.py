@@ -149,9 +149,8 @@ def send_relayed(m: Machine) -> None:
         is_first = wanted.intent is not None and not w.revision
         if is_checkpointed(m) or is_first or _frees_a_key(m, wanted.results):
             record, beside = _running_record(m)
-    m.send(
-        p.WriteFor(m.job_id(), record, wanted.intent, wanted.results, beside, answer=wanted.answer)
-    )
+    what = wanted.intent, wanted.results, beside, wanted.sub_agents
+    m.send(p.WriteFor(m.job_id(), record, *what, answer=wanted.answer))
 
 
 def send_record(m: Machine) -> None:

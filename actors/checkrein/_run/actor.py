@@ -31,9 +31,12 @@ from checkrein._run.observer_set import ObserverSet
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.budget import Usage
 from checkrein._vocabulary.errors import NotRunning, Overloaded
+from checkrein._vocabulary.halts import Halt
 from checkrein._vocabulary.reasons import StopReason
+from checkrein._workers.clearer import Clearer
 from checkrein._workers.client import Child, Client, Deliver, StopFlag
 from checkrein._workers.delegator import Delegator
+from checkrein._workers.holds import Hold
 from checkrein._workers.hook_runner import HookRunner
 from checkrein._workers.model_caller import ModelCaller
 from checkrein._workers.recorder import Recorder
@@ -53,6 +56,7 @@ _WORKERS: dict[type, _Hire] = {
     p.Execute: ToolExecutor,
     p.Verify: ToolExecutor,
     p.Parse: ToolExecutor,
+    p.Clear: Clearer,
     p.Delegate: Delegator,
     p.Consult: HookRunner,
     p.Tailor: Tailor,
@@ -78,6 +82,7 @@ class RunActor(Actor[p.RunMessage]):
         "cursor",
         "deadline",
         "deps",
+        "holds",
         "host",
         "id",
         "kernel",
@@ -115,6 +120,8 @@ class RunActor(Actor[p.RunMessage]):
         self._feed: Feed | None = None
         self._first_event = len(state.trace)
         self.observers: ObserverSet | None = None
+        self.holds: dict[str, Hold] | None = None
+        """By call, what it holds of a quota, from its clearance until its execution."""
 
     def open(self, opening: p.RunMessage, *, when_stored: bool = False) -> None:
         """Take the first message and ask for a place. `when_stored` also waits for `let_go`."""
@@ -213,6 +220,9 @@ class RunActor(Actor[p.RunMessage]):
             self._publish(command.event)
         elif type(command) is p.Replanned:
             self.plan = self.machine.plan
+        elif type(command) is p.GiveBack:
+            if self.holds and (hold := self.holds.pop(command.call_id, None)):
+                hold.charge(0)
         elif type(command) is p.WantSlice:
             self.host.slices.post(self)
         elif type(command) is p.LogFault:
@@ -256,6 +266,19 @@ class RunActor(Actor[p.RunMessage]):
 
     def has_lease(self) -> bool:
         return self.host.lease.is_held()
+
+    def halt_on(self, tool: str) -> Halt | None:
+        """One that refuses a call to this tool, as far as the host has heard."""
+        if not (halts := self.host.halts.in_force):
+            return None
+        child = self.plan.children.get(tool)
+        agents = (*self.lineage, child.name) if child else self.lineage
+        return next((halt for halt in halts if halt.refuses(agents, self.owner, tool)), None)
+
+    @property
+    def lineage(self) -> tuple[str, ...]:
+        """The names of the agents from the root of its tree down to its own."""
+        return (self.state.agent,)
 
     def escalate(self, error: BaseException) -> None:
         self.host.supervisor.post(upward.Escalate(error))
@@ -383,9 +406,11 @@ def new_stretch(
     variables: contextvars.Context,
     stored: StoredRun | None = None,
     parts: Parts | None = None,
+    durable: bool = False,
 ) -> RunActor:
     """A stretch of a new run or, with `stored`, of one that this host has claimed."""
-    plan, now = agent._plan.bind(state.budget, agent.durable), host.kernel.clock()
+    durable = durable or agent.durable or state.is_direct
+    plan, now = agent._plan.bind(state.budget, durable), host.kernel.clock()
     if stored is None:
         writes = Writes(parts=parts or (Parts() if host.keeps_parts else None))
         cursor = StoreCursor()

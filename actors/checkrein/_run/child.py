@@ -90,7 +90,8 @@ class ChildActor(RunActor):
         state = job.beside.state if job.beside and record and record.status in kept else None
         answer: Promise[Receipt] = Promise()
         if not self.parent.is_over:
-            self.parent.post(p.ChildWrite(self.job.id, state, job.intent, job.results, answer))
+            wanted = state, job.intent, job.results, answer, (self.state.agent, *job.sub_agents)
+            self.parent.post(p.ChildWrite(self.job.id, *wanted))
             if (receipt := await answer.take()).accepted:
                 return receipt
         raise StoreError("the run that called this one could not make the write")
@@ -99,6 +100,10 @@ class ChildActor(RunActor):
         self.parent.show_observers()
         own = replace(stretch, call_id=self.job.call_id, tool=self.job.tool)
         return super()._gather(own, variables, self.parent.observers)
+
+    @property
+    def lineage(self) -> tuple[str, ...]:
+        return (*self.parent.lineage, self.state.agent)
 
     @property
     def is_watched(self) -> bool:

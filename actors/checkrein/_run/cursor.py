@@ -67,7 +67,7 @@ class StoreCursor:
             return None
         if job.is_empty:
             return _ACCEPTED
-        write = self._compose(run, job.record, job.intent, job.results, job.beside)
+        write = self._compose(run, job.record, job.intent, job.results, job.beside, job.sub_agents)
         self.written(run, write, receipt := store._apply(write))
         return receipt
 
@@ -75,7 +75,7 @@ class StoreCursor:
         if job.is_empty:
             return _ACCEPTED
         ledger = run.host.ledger
-        write = self._compose(run, job.record, job.intent, job.results, job.beside)
+        write = self._compose(run, job.record, job.intent, job.results, job.beside, job.sub_agents)
         if job.beside is not None and job.beside.parts:
             write = replace(write, parts=await in_slices(parts.encoding(job.beside.parts)))
         if is_ending := job.record is not None and job.record.is_over:
@@ -110,6 +110,7 @@ class StoreCursor:
         intent: EffectRecord | None = None,
         results: Sequence[EffectRecord] = (),
         beside: p.Beside | None = None,
+        sub_agents: Sequence[str] = (),
     ) -> Write:
         """Each write takes along the events, and each record the results, that may not be in."""
         machine, first = run.machine, self._written
@@ -126,6 +127,8 @@ class StoreCursor:
         twin = business_keys.twin_of(intent.key, run.owner) if intent and intent.shared else None
         holder = run.host.lease.holder
         write = Write(run.id, holder, self.token, record, first, events, intent, results, twin)
+        if sub_agents and intent:
+            write = replace(write, sub_agents=sub_agents)
         return write if first else as_first(write, machine)
 
     def unwritten(self, run: "RunActor") -> Write | None:
@@ -157,6 +160,8 @@ class StoreCursor:
             self.heard.set()
         if (request := receipt.cancel) is not None and run.stop.cancel is None:
             run.cancel(p.Cancel(request.by, request.reason, request.finish))
+        if (halt := receipt.halt) is not None and halt.stops(run.state.agent, run.owner):
+            run.cancel(upward.cancel_for(halt))
         if run.machine.store_is_shared:
             self.note_news(run)
         if record is not None and record.expires_at is not None:

@@ -1,6 +1,6 @@
 """What a run needs of its host, and the messages that it sends the host's actors."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
@@ -9,6 +9,7 @@ from checkrein._agent import Agent
 from checkrein._kernel.kernel import Kernel
 from checkrein._kernel.mailbox import Actor
 from checkrein._loop.protocol import Cancel
+from checkrein._vocabulary.halts import Halt
 from checkrein.observers import Observer
 from checkrein.stores import MemoryStore, Store, Write
 
@@ -90,6 +91,15 @@ class Lease(Protocol):
     def is_held(self) -> bool: ...
 
 
+class Halts(Protocol):
+    in_force: Sequence[Halt]
+
+
+def cancel_for(halt: Halt) -> Cancel:
+    """As the store words it; see `Store.halt`."""
+    return Cancel(halt.by, f"halt {halt.id}")
+
+
 class Host(Protocol):
     kernel: Kernel
     store: Store
@@ -107,5 +117,7 @@ class Host(Protocol):
     def ledger(self) -> Actor[Unwritten | Ended | WriteLater]: ...
     @property
     def lease(self) -> Lease: ...
+    @property
+    def halts(self) -> Halts: ...
     @property
     def slices(self) -> Actor["RunActor"]: ...

@@ -18,6 +18,7 @@ from checkrein._tools.slips import mended_call
 from checkrein._vocabulary.budget import require_amount
 from checkrein._vocabulary.context import Context
 from checkrein._vocabulary.conversation import ToolCall
+from checkrein._vocabulary.quotas import Quota
 from checkrein.models import ToolSpec
 
 P = ParamSpec("P")
@@ -26,7 +27,7 @@ Repeat = Literal["never", "allowed", "safe"]
 KeyScope = Literal["store", "owner"]
 Enabled = Callable[[Context[Any]], bool | Awaitable[bool]]
 Verify = Callable[[ToolCall, Context[Any]], bool | Awaitable[bool | None] | None]
-
+Preview = Callable[[ToolCall, Context[Any]], str | Awaitable[str]]
 NeedsApproval = bool | Callable[[dict[str, Any]], bool]
 
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -67,6 +68,8 @@ class Traits(Struct, frozen=True):
     key_scope: KeyScope = "store"
     handoff: bool = False
     """It is a sub-agent that takes the conversation over."""
+    needs_clearance: bool = False
+    """It has a quota or a preview; see _loop/clearance.py."""
 
 
 class _Rules(TypedDict, total=False):
@@ -83,6 +86,8 @@ class _Rules(TypedDict, total=False):
     cost: float
     max_calls: int | None
     concurrency: int | None
+    quota: Quota | None
+    preview: Preview | None
 
 
 class _Options(_Rules, total=False):
@@ -112,6 +117,8 @@ class Tool(Generic[P, R]):
         isolation: Literal["process"] | None = None,
         key_scope: KeyScope = "store",
         enabled: Enabled | None = None,
+        quota: Quota | None = None,
+        preview: Preview | None = None,
         _schema: GivenSchema | None = None,
     ) -> None:
         if isinstance(function, Tool):
@@ -131,6 +138,7 @@ class Tool(Generic[P, R]):
         _check_key_scope(name, key, key_scope)
         if enabled is not None and not callable(enabled):
             raise TypeError(f"enabled of tool {name!r} must be a function of ctx, not {enabled!r}")
+        _check_controls(name, quota, preview)
         for label, amount in ("timeout", timeout), ("retries", retries), ("cost", cost):
             if amount is not None:
                 require_amount(f"{label} of tool {name!r}", amount, whole=label == "retries")
@@ -155,6 +163,7 @@ class Tool(Generic[P, R]):
         self._agent: Any = None
         """The agent behind `Agent.as_tool`."""
         self._verify, self._enabled = verify, enabled
+        self._quota, self._preview = quota, preview
         plain = self._signature.is_plain and key is None
         fingerprint = self._signature.fingerprint
         self._traits = Traits(
@@ -175,6 +184,7 @@ class Tool(Generic[P, R]):
             cache(partial(defaults_of, function, self._signature.schema)),
             partial(mended_call, self._signature.schema, self._signature.fingerprint),
             key_scope,
+            needs_clearance=quota is not None or preview is not None,
         )
         self.name: str = name
         self.spec = ToolSpec(name, description, self._signature.schema)
@@ -242,6 +252,9 @@ def tool(function: Any = None, /, **options: Unpack[_Options]) -> Any:
             the tool is neither declared nor callable.
         approval: A person must approve each call, or those for which `approval(arguments)`
             gives anything but `False`.
+        preview: `preview(call, ctx)`, sync or async, tells the approver what the call would do.
+            If it says something else just before the call, they are asked again.
+        quota: A cap on what the calls of all of one owner's runs add up to.
         polling: The loop guard ignores it.
         timeout: Seconds for one call.
         retries: Outranks `Budget.tool_retries`.
@@ -276,6 +289,15 @@ def _check_key_scope(name: str, key: object, scope: object) -> None:
         raise ValueError(f"key_scope of tool {name!r} must be 'store' or 'owner', not {scope!r}")
     if scope == "owner" and key is None:
         raise ValueError(f"Tool {name!r} sets key_scope, which needs key=")
+
+
+def _check_controls(name: str, quota: Quota | None, preview: object) -> None:
+    if not (quota is None or isinstance(quota, Quota)):
+        raise TypeError(f"quota of tool {name!r} must be a Quota, not {type(quota).__name__}")
+    if quota is not None and any(map(is_async, filter(None, (quota.amount, quota.per)))):
+        raise TypeError(f"The functions in the quota of tool {name!r} must not be async")
+    if not (preview is None or callable(preview)):
+        raise TypeError(f"preview of tool {name!r} must be a function of the call and ctx")
 
 
 def _docstring(target: Any) -> str:

@@ -17,6 +17,11 @@ def require_amount(name: str, value: object, *, whole: bool = False, least: floa
         raise ValueError(f"{name} must be finite and at least {least}, not {value!r}")
 
 
+def period_of(seconds: float | None, now: float) -> str:
+    """Names the period of this length that a Unix time falls in."""
+    return f"{float(seconds)}*{int(now // seconds)}" if seconds else ""
+
+
 class Budget(Struct, frozen=True, gc=False):
     """The limits of one run. `None` lifts a limit."""
 
@@ -60,7 +65,7 @@ class SpendLimit(Struct, frozen=True):
         return cost
 
     def _account(self, owner: str | None, now: float) -> str:
-        period = f"{float(self.seconds)}*{int(now // self.seconds)}" if self.seconds else ""
+        period = period_of(self.seconds, now)
         return f"1\t{self.name}\t{owner or ''}\t{period}"  # the format's version comes first
 
 

@@ -62,12 +62,19 @@ FLUSH_SECONDS: Final = 0.25
 POLL_SECONDS: Final = 0.2
 """How often a host with live runs looks in the store for cancels."""
 
+HALTS: Final = 1_000
+HALT_REASON_CHARS: Final = 2_000
+HALT_SECONDS: Final = 0.25
+"""How long a host goes by the halts that it has read. `halt` and `lift` wait that long."""
+HALT_READ_SECONDS: Final = 1.0
+"""How long a new run waits for that read, before it goes by the last one."""
+
 HOLD_SECONDS: Final = 3_600
 """The longest that a call holds its reservation of a spend limit before it counts as spent."""
 
 WAIT_SECONDS: Final = 100 * 365 * 86_400
 EARLY_ANSWER_SECONDS: Final = 10.0
-"""How long an answer waits for its run to pause."""
+"""How long an answer or a decision waits for its run to pause."""
 
 PAUSE_SECONDS: Final = 120
 """The longest that one refusal holds back all the calls to a model."""

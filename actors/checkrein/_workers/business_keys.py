@@ -23,7 +23,7 @@ def twin_of(key: str, owner: str | None) -> str:
 
 def require_twin_checked(write: Write, receipt: Receipt) -> None:
     """A store that passes over twins may keep store-wide keys, as long as it has no others."""
-    is_written = receipt.accepted and not (receipt.cancel or receipt.earlier)
+    is_written = receipt.accepted and not (receipt.cancel or receipt.earlier or receipt.halt)
     if is_written and write.twin and _JOINT not in write.twin and not receipt.twin_checked:
         raise StoreError(
             'key_scope="owner" needs a store whose write method honours Write.twin '

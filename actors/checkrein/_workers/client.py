@@ -2,12 +2,16 @@
 
 from collections.abc import Awaitable, Callable
 from contextvars import Context
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from checkrein._kernel.kernel import Kernel
 from checkrein._loop import protocol as p
 from checkrein._loop.plan import Plan
+from checkrein._vocabulary.halts import Halt
 from checkrein.stores import Receipt, Store, Write
+
+if TYPE_CHECKING:
+    from checkrein._workers.holds import Hold
 
 T = TypeVar("T")
 Deliver = Callable[[Write], Awaitable[Receipt]]
@@ -37,6 +41,7 @@ class Client(Protocol):
     stop: StopFlag
     deadline: float
     deps: object
+    holds: "dict[str, Hold] | None"
 
     @property
     def owner(self) -> str | None: ...
@@ -58,6 +63,7 @@ class Client(Protocol):
     def waits_out_outages(self) -> bool: ...
     def post(self, message: p.RunMessage) -> None: ...
     def has_lease(self) -> bool: ...
+    def halt_on(self, tool: str) -> Halt | None: ...
     def escalate(self, error: BaseException) -> None: ...
     def write_at_once(self, job: p.StoreJob) -> Receipt | None: ...
     async def write(self, job: p.StoreJob, deliver: Deliver) -> Receipt: ...

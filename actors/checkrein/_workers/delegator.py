@@ -5,6 +5,7 @@ from functools import partial
 from checkrein._kernel.lanes import LanePool
 from checkrein._kernel.mailbox import Actor
 from checkrein._loop import protocol as p
+from checkrein._workers.clearer import because_of
 from checkrein._workers.client import Child, Client
 
 _Message = p.Delegate | p.Relay | p.Interrupt | p.Alarm
@@ -23,6 +24,8 @@ class Delegator(Actor[_Message]):
         if isinstance(message, p.Delegate):
             if run.stop.is_set:
                 return run.post(p.CutShort(message.id, message.tool, began=False))
+            if (halt := run.halt_on(message.tool)) is not None:
+                return run.post(p.Refused(message.id, because_of(halt, message.tool)))
             forget = partial(self._children.pop, message.id, None)
             new = self._children[message.id] = run.new_child(message, self._lanes.variables, forget)
             return new.open(message.opening)

@@ -4,6 +4,7 @@ from functools import partial
 
 from checkrein._loop import protocol as p
 from checkrein._vocabulary import limits
+from checkrein._workers.clearer import because_of
 from checkrein._workers.delivery import Delivery
 from checkrein._workers.waiting import for_a_while, patiently, timely
 from checkrein._workers.worker import Action, Worker
@@ -50,6 +51,8 @@ async def _deliver(action: Action, write: Write) -> Receipt:
 
 
 def _report(job: p.StoreJob, receipt: Receipt) -> p.Report:
+    if type(job) is p.Intend and job.intent and receipt.halt:
+        return p.Refused(job.id, because_of(receipt.halt, job.intent.tool))
     if type(job) is p.Intend:
         return p.Intended(job.id, receipt.earlier)
     return p.Written(job.id, receipt.accepted)

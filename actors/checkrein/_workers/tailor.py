@@ -1,13 +1,7 @@
 """The worker that asks an agent's `instructions` function and its tools' `enabled` functions."""
 
-from functools import partial
-from typing import Any
-
 from checkrein._loop import protocol as p
-from checkrein._loop.plan import OfRun
-from checkrein._tools.signature import is_async, origin
 from checkrein._vocabulary import limits
-from checkrein._vocabulary.context import Context
 from checkrein._workers.worker import Action, Worker
 
 
@@ -20,22 +14,14 @@ class Tailor(Worker[p.Tailor]):
         plan, context, text = action.run.plan, action.context(job.remaining), None
         assert plan.tailoring is not None
         if job.instructions and (function := plan.tailoring.instructions) is not None:
-            text = _as_text(await _ask(action, f"{plan.name}.instructions", function, context))
+            text = _as_text(await action.ask(f"{plan.name}.instructions", function, context))
         answers: dict[int, bool] = {}
         for tool, function in plan.tailoring.enabled.items():
             if id(function) not in answers:  # many tools may share one
-                answer = await _ask(action, f"{tool}.enabled", function, context)
+                answer = await action.ask(f"{tool}.enabled", function, context)
                 answers[id(function)] = _as_bool(answer)
         disabled = (tool for tool, f in plan.tailoring.enabled.items() if not answers[id(f)])
         return p.Tailored(job.id, text, frozenset(disabled))
-
-
-async def _ask(action: Action, name: str, function: OfRun, context: Context[Any]) -> object:
-    bound: Any = partial(function, context)
-    if not is_async(function):
-        return await action.in_thread(name, origin(function), bound, in_hook=True)
-    action.begin(name, in_hook=True)
-    return await bound()
 
 
 def _as_text(answer: object) -> str:

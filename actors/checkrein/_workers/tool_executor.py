@@ -19,7 +19,8 @@ from checkrein._tools.tool import Tool
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.conversation import ToolCall
 from checkrein._vocabulary.errors import NotApplied, describe
-from checkrein._workers import precedents, validation
+from checkrein._workers import clearer, precedents, validation
+from checkrein._workers.holds import Hold
 from checkrein._workers.hook_runner import consult
 from checkrein._workers.spending import Reservation
 from checkrein._workers.worker import Action, Worker
@@ -38,6 +39,8 @@ class ToolExecutor(Worker[_Job]):
         tool = run.plan.implementations[job.tool]
         is_limited = run.plan.spend_limit and tool._traits.cost
         executing = (_execute_within_limit if is_limited else _execute)(job, action, tool)
+        if run.holds and (hold := run.holds.pop(job.call_id, None)):
+            executing = _within_quota(executing, hold, action)
         return run.observers.around(job.call_id, executing) if run.observers else executing
 
     def report_error(self, job: _Job, action: Action, error: BaseException) -> p.Report:
@@ -66,6 +69,8 @@ async def _execute(job: p.ToolJob, action: Action, tool: Tool[..., Any]) -> p.Re
         places = run.kernel.threads.places((f"{job.tool} call", tool._origin), most)
         await places.acquire()
         action.place = places
+    if (halt := run.halt_on(job.tool)) is not None:
+        return p.Refused(job.id, clearer.because_of(halt, job.tool))
     if tool._is_async and not tool._isolated:
         action.begin(job.tool)
         value = await tool._function(*args, **kwargs)
@@ -105,6 +110,18 @@ async def _execute_within_limit(job: p.ToolJob, action: Action, tool: Tool[..., 
         reservation.charge(cost if action.began else 0)
 
 
+async def _within_quota(
+    executing: Coroutine[Any, Any, p.Report], hold: Hold, action: Action
+) -> p.Report:
+    try:
+        return await executing
+    except NotApplied:
+        hold.charge(0)
+        raise
+    finally:
+        hold.charge(hold.amount if action.began else 0)
+
+
 async def _parse(job: p.Parse, action: Action) -> p.Report:
     output = action.run.plan.output
     assert output is not None
@@ -136,15 +153,35 @@ async def _vet(job: p.Vet, action: Action) -> p.Report:
     for call_id, name, text in job.calls:
         check = _validation(job, action, call_id, name, text)
         assessment = await action.in_thread(action.name, _vet, check) if is_long else check()
-        if job.remaining is not None and assessment.fingerprint:
+        if "before_tool" in action.run.plan.hooks and assessment.fingerprint:
             assessment = await _judge(job, action, call_id, assessment)
         if assessment.fingerprint:
             check = partial(_last_look, job, action, assessment)
             assessment = await action.in_thread(name, _vet, check) if is_long else check()
+        if assessment.fingerprint:
+            assessment = await _for_approver(job, action, call_id, assessment)
         assessments.append(assessment)
         if ends_run(assessment.veto):
             break
     return p.Vetted(job.id, assessments)
+
+
+async def _for_approver(
+    job: p.Vet, action: Action, call_id: str, assessment: p.Assessment
+) -> p.Assessment:
+    """Nobody is asked about a halted call. Any other gets its preview, if it has none yet."""
+    name, text = assessment.tool, assessment.arguments
+    if (halt := action.run.halt_on(name)) is not None:
+        return p.Assessment(name, text, veto=Deny(clearer.because_of(halt, name)))
+    tool = action.run.plan.implementations[name]
+    is_gated = tool._traits.approval or assessment.ask is not None or call_id in job.asked
+    if tool._preview is None or not is_gated or job.asked.get(call_id) == (name, text):
+        return assessment
+    try:
+        shown = await clearer.preview(action, job, tool, call_id, restore(name, text, job.vault))
+    except clearer.PreviewFailed as error:
+        return p.Assessment(name, text, problem=str(error))
+    return msgspec.structs.replace(assessment, preview=shown)
 
 
 def _last_look(job: p.Vet, action: Action, assessment: p.Assessment) -> p.Assessment:

@@ -17,6 +17,7 @@ from checkrein._kernel.threads import ThreadStuck
 from checkrein._kernel.timers import Timer
 from checkrein._loop import protocol as p
 from checkrein._loop.ending import goes_on_unwatched
+from checkrein._tools.signature import is_async, origin
 from checkrein._vocabulary import limits
 from checkrein._vocabulary.budget import Budget
 from checkrein._vocabulary.context import Context
@@ -179,6 +180,14 @@ class Action(Struct, eq=False):
             _stopping=lambda: run.stop.is_set,
             _progress=lambda text: self.on_progress(text),  # unlike a method, it can be copied
         )
+
+    async def ask(self, name: str, function: Callable[..., Any], *arguments: object) -> object:
+        """Call a user's function, sync or async, as a hook is called."""
+        if not is_async(function):
+            bound = partial(function, *arguments)
+            return await self.in_thread(name, origin(function), bound, in_hook=True)
+        self.begin(name, in_hook=True)
+        return await function(*arguments)
 
     async def in_thread(
         self,
