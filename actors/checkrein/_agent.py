@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from hashlib import blake2b
-from typing import Annotated, Any, Generic
+from typing import Annotated, Any, Generic, Literal
 
 import anyio
 import anyio.lowlevel
@@ -27,6 +27,7 @@ from checkrein.approvers import Rule
 from checkrein.hooks._modes import Mode, verdicts_by_tool
 from checkrein.hooks._points import FunctionHook, Hook, Point
 from checkrein.hooks._redaction import Redaction
+from checkrein.hooks._verdicts import Ask
 from checkrein.models import Fallback, Model, ModelError, ModelRequest, Price, Reply
 
 _BUDGET = Budget()
@@ -178,6 +179,15 @@ class Agent(Generic[Output]):
     def redact(self, text: str) -> str:
         """The text with `[redacted]` for each match of its own or its sub-agents' patterns."""
         return blank_out([rule for agent in self._tree() for rule in agent._plan.redactions], text)
+
+    def asks(self, tool: str) -> Literal["always", "sometimes", "never"]:
+        """Whether a call to its tool of that name needs approval. `KeyError` if it has none."""
+        plan, traits = self._plan, self._plan.tools[tool]
+        if traits.approval or (tool in plan.modes and isinstance(plan.modes[tool][1], Ask)):
+            return "always"
+        may_ask = traits.needs_approval or "before_tool" in plan.hooks or tool in plan.children
+        quota = self._tools[tool]._quota
+        return "sometimes" if may_ask or (quota and quota.over == "ask") else "never"
 
     def _adopt(self, child: "Agent[Any]", policy: tuple[Hook, ...]) -> "Agent[Any]":
         """The child under this agent's policy. Hooks on state changes stay with their own run."""

@@ -15,6 +15,7 @@ from checkrein._api import (
     conversations,
     erasure,
     halting,
+    listing,
     mapping,
     records,
     starting,
@@ -36,6 +37,7 @@ from checkrein._vocabulary.errors import UnknownRun
 from checkrein._vocabulary.halts import Halt
 from checkrein._vocabulary.waiting import Answer
 from checkrein._workers.waiting import timely
+from checkrein.models import ToolSpec
 from checkrein.observers import Observer
 from checkrein.stores import Erasure, MemoryStore, Store
 
@@ -326,6 +328,16 @@ class Runtime:
         }
         start = partial(self.start, agent, deps=deps, **shared)
         return mapping.results(self._host, start, prompts, concurrency)
+
+    async def tools(
+        self, agent: Agent[Any], *, owner: str | None = None, deps: object = None
+    ) -> list[ToolSpec]:
+        """The tools that a run would declare to its model: those that are enabled, redacted.
+
+        It raises what an `enabled` function raises, or `TimeoutError` past the agent's `seconds`.
+        """
+        require_type("agent", agent, Agent)
+        return await listing.declared(agent, owner, deps)
 
     async def resume(
         self,

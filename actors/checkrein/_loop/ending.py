@@ -258,6 +258,7 @@ def _seal(m: Machine) -> None:
             elif call.result is None:
                 budgets.release(state, call)
                 why = f"Not run: the run stopped ({ending.reason}) before this call started."
+                why += f" {ending.detail}" if state.is_direct else ""
                 transcript.answer(m, call, "not_run", why)
         if state.batch and state.is_direct and (result := state.batch[0].result):
             state.ending = replace(ending, output=result.content)

@@ -217,6 +217,11 @@ class Tool(Generic[P, R]):
         """Whether it changes the world: by itself or, for a sub-agent, through its tools."""
         return self._traits.alone
 
+    @property
+    def repeat(self) -> Repeat | None:
+        """For an effect, its `repeat`. For any other tool, and for a sub-agent, `None`."""
+        return self._traits.repeat
+
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R = self._function(*args, **kwargs)
         return result

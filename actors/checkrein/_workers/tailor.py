@@ -19,7 +19,7 @@ class Tailor(Worker[p.Tailor]):
         for tool, function in plan.tailoring.enabled.items():
             if id(function) not in answers:  # many tools may share one
                 answer = await action.ask(f"{tool}.enabled", function, context)
-                answers[id(function)] = _as_bool(answer)
+                answers[id(function)] = as_bool(answer)
         disabled = (tool for tool, f in plan.tailoring.enabled.items() if not answers[id(f)])
         return p.Tailored(job.id, text, frozenset(disabled))
 
@@ -32,7 +32,7 @@ def _as_text(answer: object) -> str:
     return str.__str__(answer)  # a subclass, such as a template engine's, could not be stored
 
 
-def _as_bool(answer: object) -> bool:
+def as_bool(answer: object) -> bool:
     """Only `True` enables a tool, so that a slip such as the text "false" does not."""
     if answer and answer is not True:
         raise TypeError(f"an enabled function returns True or False, not {type(answer).__name__}")
