@@ -172,7 +172,7 @@ async def _for_approver(
     """Nobody is asked about a halted call. Any other gets its preview, if it has none yet."""
     name, text = assessment.tool, assessment.arguments
     if (halt := action.run.halt_on(name)) is not None:
-        return p.Assessment(name, text, veto=Deny(clearer.because_of(halt, name)))
+        return p.Assessment(name, text, veto=Deny(clearer.because_of(halt, name), stop=False))
     tool = action.run.plan.implementations[name]
     is_gated = tool._traits.approval or assessment.ask is not None or call_id in job.asked
     if tool._preview is None or not is_gated or job.asked.get(call_id) == (name, text):
