@@ -44,7 +44,7 @@ def test_one_is_approved_one_declined_and_one_edited(site, visit):
     assert [e.by for e in of(site.ended(first.run_id), events.ApprovalDecided)] == ["lead"]
 
     page.get_by_role("link", name="Open the run").click()
-    expect(page.get_by_label("Decisions")).to_contain_text("Edited and approved by lead")
+    expect(page.get_by_label("Decisions")).to_contain_text("pay by lead")
     expect(page.get_by_label("Decisions")).to_contain_text('Edited topayee"cy"cents5')
     expect(page.get_by_label("Effects")).to_contain_text('appliedpay {"payee":"cy","cents":5}')
 

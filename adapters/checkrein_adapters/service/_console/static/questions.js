@@ -1,12 +1,13 @@
 // What a run has asked of people, and what the store says came of it.
 
 import { get } from "./api.js";
-import { argumentList, callLine } from "./arguments.js";
+import { argumentList } from "./arguments.js";
 import { clipped, h, refill } from "./dom.js";
 import { person } from "./entries.js";
 import { clock, moment } from "./format.js";
 import { DONE, poll } from "./poll.js";
 import { label } from "./reasons.js";
+import { visibleJson } from "./text.js";
 
 // Only a call that is known to have succeeded is green.
 const FATES = {
@@ -62,14 +63,19 @@ export function account(question, ending) {
   };
 }
 
-function verdict({ decision, fate }, ending) {
+function verdict(question, ending) {
+  const { decision, fate } = question;
   if (fate === "expired") return "Expired while it waited";
   if (!decision) return ending ? `The run has ended: ${label(ending)}` : "No longer waiting";
   if (decision.by === null) return "The time is up";
   if (decision.type === "input_received") return `Answered by ${decision.by}`;
-  if (fate === "edit_refused") return `Refused edit by ${person(decision)}`;
-  const word = decision.edited ? "Edited and approved" : "Approved";
-  return `${decision.approved ? word : "Declined"} by ${person(decision)}`;
+  return `${word(question)} by ${person(decision)}`;
+}
+
+function word({ decision, fate }) {
+  if (fate === "edit_refused") return "Refused edit";
+  if (!decision.approved) return "Declined";
+  return decision.edited ? "Edited and approved" : "Approved";
 }
 
 /** A run's approvals, for its page. Give `heard` its events: it asks only if there are any. */
@@ -99,12 +105,17 @@ function record(question, ending) {
   const { call, decision } = question;
   const { verdict, fate, tone, details } = account(question, ending);
   const when = decision && h("time.quiet", { title: moment(decision.at) }, clock(decision.at));
+  const who = decision ? [" by ", h("strong", person(decision)), " at ", when] : `: ${verdict}`;
   return h(
-    "li.decided",
+    "li",
     { "data-tone": tone },
-    h("p", h("b", verdict), " ", when),
-    clipped("pre", callLine(call.tool, call.arguments)),
-    h("p.fate", fate),
-    details,
+    h("b", decision ? word(question) : "Undecided"),
+    h(
+      "div",
+      h("p", h("code", call.tool), who),
+      clipped("pre.quiet", visibleJson(call.arguments)),
+      h("p.fate", fate),
+      details,
+    ),
   );
 }
