@@ -236,6 +236,8 @@ class InputReceived(_Event, frozen=True):
     tool: str
     by: str | None
     """Who answered, or `None` if the timer ran out."""
+    fingerprint: str | None = None
+    """That of the `Answer`."""
 
 
 class ToolStarted(_Event, frozen=True):
@@ -281,6 +283,8 @@ class SubAgentEvent(_Event, frozen=True):
     call_id: str
     agent: str
     event: "Event"
+    handoff: bool = False
+    """The sub-agent has been handed the conversation, so its answer is the run's."""
 
 
 class LoopStalled(_Event, frozen=True):

@@ -129,7 +129,8 @@ async def _rendered(answer: Answer) -> Received:
     if isinstance(result, Wait):
         raise TypeError("An answer cannot be another Wait")
     text, is_json, files = result
-    return Received(answer.call_id, text, answer.by, is_json, *sorted_files(files))
+    images, documents = sorted_files(files)
+    return Received(answer.call_id, text, answer.by, is_json, images, documents, answer.fingerprint)
 
 
 async def _let_go(answer: Promise[RunActor]) -> None:

@@ -85,14 +85,16 @@ def heard(m: Machine, news: p.ChildNews) -> None:
     child.usage = now
     if m.plan.tools[job.tool].alone:
         state.effects = [e for e in state.effects if not child.made(e.call_id)] + news.effects
-    agent = m.plan.children[job.tool].name
+    agent, handoff = m.plan.children[job.tool].name, m.plan.tools[job.tool].handoff
     for event in news.events:
         if isinstance(event, events.ApprovalRequested | events.InputRequested):
             state.trace.append(event)
         elif events.is_live_only(event):
-            m.commands.append(p.Publish(events.SubAgentEvent(m.now, job.call_id, agent, event)))
+            m.commands.append(
+                p.Publish(events.SubAgentEvent(m.now, job.call_id, agent, event, handoff))
+            )
         elif not isinstance(event, _TRACED_BY_THE_ROOT):
-            state.trace.append(events.SubAgentEvent(m.now, job.call_id, agent, event))
+            state.trace.append(events.SubAgentEvent(m.now, job.call_id, agent, event, handoff))
 
 
 def stopped(m: Machine, job: p.Delegate, report: p.ChildStopped) -> None:

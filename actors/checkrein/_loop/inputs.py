@@ -28,7 +28,8 @@ def receive(m: Machine, asker: Machine, call: Call, asked: PendingCall, answer: 
     content = transcript.capped(clean_result(asker, answer.content, answer.is_json))
     answer = replace(answer, content=content, is_json=False)
     answer = replace(answer, documents=clean_names(asker, answer.documents))
-    m.state.trace.append(events.InputReceived(m.now, asked.id, asked.tool, answer.by))
+    received = events.InputReceived(m.now, asked.id, asked.tool, answer.by, answer.fingerprint)
+    m.state.trace.append(received)
     waits.end(call, asked.id)
     if call.child is None:
         call.received = answer

@@ -34,9 +34,17 @@ class Answer(_Answer, frozen=True, kw_only=True):
     """The result of a call that returned `Wait`: anything that a tool could have returned."""
 
     by: str
+    fingerprint: str | None = None
+    """Kept in `InputReceived`, to tell a repeat of the request that brought it from another."""
 
     def __post_init__(self) -> None:
         require_name(self.by)
+        if not isinstance(self.fingerprint, str | None):
+            raise TypeError(f"`fingerprint` must be text, not {type(self.fingerprint).__name__}")
+        if self.fingerprint and not (
+            len(self.fingerprint) <= 200 and self.fingerprint.isprintable()
+        ):
+            raise ValueError("`fingerprint` must be at most 200 printable characters")
         if not isinstance(self.call_id, str):
             raise TypeError(f"`call_id` must be text, not {type(self.call_id).__name__}")
 
@@ -51,3 +59,4 @@ class Received(Struct, frozen=True):
     is_json: bool = False
     images: tuple[Image, ...] = ()
     documents: tuple[Document, ...] = ()
+    fingerprint: str | None = None
