@@ -87,14 +87,13 @@ def heard(m: Machine, news: p.ChildNews) -> None:
         state.effects = [e for e in state.effects if not child.made(e.call_id)] + news.effects
     agent, handoff = m.plan.children[job.tool].name, m.plan.tools[job.tool].handoff
     for event in news.events:
+        wrapped = events.SubAgentEvent(m.now, job.call_id, agent, event, handoff)
         if isinstance(event, events.ApprovalRequested | events.InputRequested):
             state.trace.append(event)
         elif events.is_live_only(event):
-            m.commands.append(
-                p.Publish(events.SubAgentEvent(m.now, job.call_id, agent, event, handoff))
-            )
+            m.commands.append(p.Publish(wrapped))
         elif not isinstance(event, _TRACED_BY_THE_ROOT):
-            state.trace.append(events.SubAgentEvent(m.now, job.call_id, agent, event, handoff))
+            state.trace.append(wrapped)
 
 
 def stopped(m: Machine, job: p.Delegate, report: p.ChildStopped) -> None:
