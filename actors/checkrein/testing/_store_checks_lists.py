@@ -139,7 +139,8 @@ async def unknown_effects_of_ended_runs_are_listed(store: Store) -> None:
     ends = {"a": "ended", "b\x00": "expired", "c": "running", "d": "paused", "e": "ended"}
     wanted = []
     for run_id, status in ends.items():
-        fields = {"agent": run_id, "owner": status, "started_at": 9.0 if run_id == "a" else 1 / 3}
+        fields: dict[str, Any] = {"agent": run_id, "owner": status}
+        fields["started_at"] = 9.0 if run_id == "a" else 1 / 3
         await create(store, record(run_id, **fields))
         calls = {"z": "2", "twice": "10", "again": "10", "done": "3", "failed": "4"}
         entries = {key: effect(run_id + key, run_id, call_id=call) for key, call in calls.items()}

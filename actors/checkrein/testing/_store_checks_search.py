@@ -62,7 +62,8 @@ async def a_run_is_found_by_its_names_or_words(store: Store) -> None:
 
 
 async def a_search_is_filtered_and_paged_as_a_list_is(store: Store) -> None:
-    other = {"status": "ended", "reason": "x", "agent": "b", "owner": "o", "started_at": 1 / 3}
+    other: dict[str, Any] = {"status": "ended", "reason": "x", "agent": "b", "owner": "o"}
+    other["started_at"] = 1 / 3
     writes = [
         _begin("parcel-a", started_at=3.0),
         _begin("b", "Parcel", **other),

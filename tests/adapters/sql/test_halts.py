@@ -154,7 +154,7 @@ async def test_erasing_an_owner_takes_lifted_halts_and_names_of_accounts(store, 
     for name, owner in ("gone", "ann-co"), ("standing", "ann-co"), ("other", "bob"):
         await store.halt(halt(name, owner))
         assert name == "standing" or await store.lift(name, by="kim", at=20)
-    await store.reserve(account := "quota 1\trefund\tann-co\t86400\t7\tf00d", "key", 5, 5, 60)
+    await store.reserve(account := "quota 1\trefund\tann-co\t7\tf00d", "key", 5, 5, 60)
     await store.erase("ann-co", "somebody", by="kim", at=30)
     assert kept(store_address) == ["gone", "other", "standing"]
     await store.erase("ann-co", None, by="kim", at=30)
