@@ -75,7 +75,7 @@ def test_lists_are_complete(page, names):
 
 def test_each_guarantee_names_tests_that_exist():
     guarantees = re.split(r"^## G", (ROOT / "docs/guarantees.md").read_text(), flags=re.M)[1:]
-    assert len(guarantees) == 8
+    assert len(guarantees) == 11
     for text in guarantees:
         named = re.findall(r"`(tests/[\w/]+\.py)::(\w+)`", text)
         assert named, text.splitlines()[0]

@@ -16,6 +16,7 @@ from checkrein import (
     Agent,
     Approve,
     Decline,
+    Halted,
     NotResumable,
     Overloaded,
     Run,
@@ -29,6 +30,8 @@ from checkrein_adapters.temporal import _messages as m
 
 _LEASE_LOOK = 1.0
 """Seconds between looks at a run that another host holds. A lease lapses without news."""
+_HALT_LOOK = 30.0
+"""The most seconds between looks at a paused run whose time has come while it is halted."""
 
 
 class Activities:
@@ -65,6 +68,8 @@ class Activities:
                 )
             except ValueError as error:
                 return m.Verdict("invalid", agent.redact(str(error)))
+            except Halted as refusal:
+                return m.Verdict("halted", refusal.halt.id)
             except NotResumable as refusal:
                 if not is_repeat or refusal.why != "claimed":
                     return m.Verdict(refusal.why, str(refusal))
@@ -114,7 +119,10 @@ class Activities:
             return m.Report(None, None, verdict)
         if record.status == "paused":
             waiting = m.Result(StopReason(record.reason or StopReason.AWAITING_APPROVAL))
-            return m.Report(waiting, (record.expires_at or 0) - time.time(), verdict)
+            left = (record.expires_at or 0) - time.time()
+            halts = await self._runtime.halts() if left <= 0 else []
+            is_halted = any(halt.stops(record.agent, record.owner) for halt in halts)
+            return m.Report(waiting, _HALT_LOOK if is_halted else left, verdict)
         outcome = await self._runtime.outcome(run_id)
         return m.Report(m.Result(outcome.reason, outcome.limit) if outcome else None, None, verdict)
 

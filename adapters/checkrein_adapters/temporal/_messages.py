@@ -32,7 +32,10 @@ class Job:
 
 @dataclass(frozen=True)
 class Verdict:
-    """The answer to an update. `refused` is a `NotResumable.why`, or `invalid`."""
+    """The answer to an update. `refused` is a `NotResumable.why`, `invalid` or `halted`.
+
+    For the last, `message` is the halt's id.
+    """
 
     refused: str | None = None
     message: str = ""

@@ -12,7 +12,18 @@ from temporalio.client import Client, WorkflowHandle, WorkflowUpdateFailedError
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Worker
 
-from checkrein import Agent, Answer, Approve, Decline, NotResumable, Outcome, Runtime, StartOptions
+from checkrein import (
+    Agent,
+    Answer,
+    Approve,
+    Decline,
+    Halted,
+    NotResumable,
+    Outcome,
+    Runtime,
+    StartOptions,
+    events,
+)
 from checkrein.stores import RunRecord, StoreError, StoreUnavailable
 from checkrein_adapters.temporal import _messages as m
 from checkrein_adapters.temporal._activities import Activities, missing
@@ -108,7 +119,7 @@ class RunQueue:
     async def _decide(
         self, run_id: str, decisions: list[Approve | Decline], owner: str | None
     ) -> None:
-        record = await self._paused(run_id, owner)
+        record = await self._paused(run_id, owner, decisions)
         if (agent := await self._runtime.agent_of(run_id)) is None:
             raise NotResumable("incompatible", f"Run {run_id} needs {missing(record)}")
         if not decisions:
@@ -122,12 +133,15 @@ class RunQueue:
         try:
             verdict = await self._handle(run_id).execute_update(RunWorkflow.decide, sent)
         except (RPCError, WorkflowUpdateFailedError) as error:
-            await self._paused(run_id, owner)
+            await self._paused(run_id, owner, decisions)
             if _is_not_found(error):
                 raise NotResumable("unknown", f"Run {run_id} has no open workflow") from None
             raise
         if verdict.refused == "invalid":
             raise ValueError(verdict.message)
+        if verdict.refused == "halted":
+            await self._require_no_halt(record)
+            raise NotResumable("claimed", f"Run {run_id} was halted just then. Decide again")
         if verdict.refused is not None:
             raise NotResumable(cast(Any, verdict.refused), verdict.message)
 
@@ -162,7 +176,23 @@ class RunQueue:
     def _handle(self, run_id: str) -> WorkflowHandle[RunWorkflow, m.Result]:
         return self._client.get_workflow_handle_for(RunWorkflow.run, run_id)
 
-    async def _paused(self, run_id: str, owner: str | None) -> RunRecord:
+    async def _require_no_halt(self, record: RunRecord) -> None:
+        for halt in await self._runtime.halts():
+            if halt.stops(record.agent, record.owner):
+                raise Halted(halt)
+
+    async def _are_open(self, run_id: str, decisions: list[Approve | Decline]) -> bool:
+        """Whether the run has asked about these calls, and has no decision on any of them."""
+        lines = await self._runtime.store.events(run_id)
+        trace = [msgspec.json.decode(line, type=events.Event) for line in lines]
+        asked = {event.call_id for event in trace if type(event) is events.ApprovalRequested}
+        asked -= {event.call_id for event in trace if type(event) is events.ApprovalDecided}
+        return bool(decisions) and all(decision.call_id in asked for decision in decisions)
+
+    async def _paused(
+        self, run_id: str, owner: str | None, decisions: list[Approve | Decline]
+    ) -> RunRecord:
+        """A run that is only taking a colleague's decision on another call counts as paused."""
         if (stored := await self._runtime.store.load(run_id)) is None:
             raise NotResumable("unknown", f"There is no run {run_id!r}")
         record = stored.record
@@ -170,10 +200,11 @@ class RunQueue:
             forgot = "an owner; pass the owner= that it was started with"
             has = forgot if owner is None else "another owner"
             raise NotResumable("wrong_owner", f"Run {run_id} has {has}")
-        if record.status == "running":
+        if record.status == "running" and not await self._are_open(run_id, decisions):
             raise NotResumable("claimed", f"Run {run_id} is not waiting for a decision")
-        if record.status != "paused":
+        if record.status in ("ended", "expired"):
             raise NotResumable(record.status, f"Run {run_id} has {record.status}")
+        await self._require_no_halt(record)
         return record
 
 
