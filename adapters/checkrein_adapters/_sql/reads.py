@@ -155,7 +155,10 @@ def unsettled(
     limit: int,
     connection: Connection,
 ) -> list[tuple[RunRecord, EffectRecord]]:
-    """The cross join has SQLite start from the index of unknown entries, which are few."""
+    """It starts from the index of unknown entries, which are few.
+
+    The cross join has SQLite do so, and the `||` keeps PostgreSQL from the indexes for lists.
+    """
     where, values = Filters(agent=agent, owner=owner).condition()
     if before is not None:
         where += " AND (r.started_at, r.run_id, e.call_id) < (?, ?, ?)"
@@ -164,7 +167,7 @@ def unsettled(
         f"""SELECT {_of("e", rows.EFFECT)}, {_of("r", rows.RECORD_WITHOUT_DATA)}
         FROM checkrein_effects e CROSS JOIN checkrein_runs r
         WHERE e.status = 'unknown' AND e.seq IS NOT NULL AND r.run_id = e.run_id
-        AND r.status IN ('ended', 'expired') AND {where}
+        AND r.status || '' IN ('ended', 'expired') AND {where}
         AND NOT EXISTS (SELECT 1 FROM checkrein_effects l WHERE l.run_id = e.run_id
             AND l.seq > e.seq AND l.call_id = e.call_id AND l.status = 'unknown')
         ORDER BY r.started_at DESC, r.run_id DESC, e.call_id DESC LIMIT ?""",
