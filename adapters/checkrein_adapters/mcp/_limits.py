@@ -28,3 +28,7 @@ LAST_WORDS_SECONDS: Final = 0.5
 """How long to wait for the rest of a dying server's output, or for its exit status."""
 CLOSE_SECONDS: Final = 15.0
 """Above the sum of the waits in any shutdown."""
+
+JOIN_SECONDS: Final = 600.0
+"""As a server: how long after a run has ended an identical call still gets its result."""
+KEY_CHARS: Final = 200

@@ -14,7 +14,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from checkrein import Agent, Runtime, Store
-from checkrein_adapters.service import _console, _limits, _openapi, _wire
+from checkrein_adapters.service import _console, _limits, _mcp, _openapi, _wire
 from checkrein_adapters.service._identity import Authenticate
 from checkrein_adapters.service._problems import STATUSES, Refusal
 from checkrein_adapters.service._recovery import keep_recovering
@@ -36,6 +36,7 @@ class Service:
         max_streams: Event streams that one identity may have open in this process.
         heartbeat: Seconds between the comments that keep a stream's connection open.
         trusted_origins: Other sites, as `https://host`, whose pages may change things here.
+        mcp_hold: Seconds for which an MCP call waits for a decision, before it says so.
         options: For the `Runtime`. Its `agent_for` also chooses the agent of a new run.
     """
 
@@ -51,14 +52,16 @@ class Service:
         max_streams: int = 1_000,
         heartbeat: float = 15,
         trusted_origins: Iterable[str] = (),
+        mcp_hold: float = 4,
         **options: Any,
     ) -> None:
         if not isinstance(store, Store):
             raise TypeError("store must be a Store, such as SQLiteStore(path) or MemoryStore()")
         if not callable(authenticate) or not (deps is None or callable(deps)):
             raise TypeError("authenticate and deps must be functions")
-        if not 0 <= drain < math.inf:
-            raise ValueError(f"drain must be finite and at least 0, not {drain!r}")
+        for name, seconds in ("drain", drain), ("mcp_hold", mcp_hold):
+            if not 0 <= seconds < math.inf:
+                raise ValueError(f"{name} must be finite and at least 0, not {seconds!r}")
         if not (max_body > 0 and max_streams > 0 and heartbeat > 0):
             raise ValueError("max_body, max_streams and heartbeat must be above 0")
         runtime = Runtime(agents, store=store, **options)
@@ -80,6 +83,7 @@ class Service:
         self._app = Starlette(
             routes=[
                 *routes(self._site),
+                _mcp.route(self._site, mcp_hold),
                 Route("/openapi.json", self._describe),
                 *_console.routes(),
             ],
