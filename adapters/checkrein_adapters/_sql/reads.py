@@ -155,19 +155,18 @@ def unsettled(
     limit: int,
     connection: Connection,
 ) -> list[tuple[RunRecord, EffectRecord]]:
-    """It starts from the index of unknown entries, which are few.
-
-    The cross join has SQLite do so, and the `||` keeps PostgreSQL from the indexes for lists.
-    """
+    """The filters come last, so that it starts from the index of unknown entries, which are few."""
     where, values = Filters(agent=agent, owner=owner).condition()
     if before is not None:
         where += " AND (r.started_at, r.run_id, e.call_id) < (?, ?, ?)"
         values = (*values, before[0], escape(before[1]), escape(before[2]))
     found = connection.query(
-        f"""SELECT {_of("e", rows.EFFECT)}, {_of("r", rows.RECORD_WITHOUT_DATA)}
-        FROM checkrein_effects e CROSS JOIN checkrein_runs r
+        f"""WITH r AS MATERIALIZED (SELECT run_id, {rows.RECORD_WITHOUT_DATA} FROM checkrein_runs
+            WHERE run_id IN (SELECT run_id FROM checkrein_effects WHERE status = 'unknown'))
+        SELECT {_of("e", rows.EFFECT)}, {_of("r", rows.RECORD_WITHOUT_DATA)}
+        FROM r CROSS JOIN checkrein_effects e
         WHERE e.status = 'unknown' AND e.seq IS NOT NULL AND r.run_id = e.run_id
-        AND r.status || '' IN ('ended', 'expired') AND {where}
+        AND r.status IN ('ended', 'expired') AND {where}
         AND NOT EXISTS (SELECT 1 FROM checkrein_effects l WHERE l.run_id = e.run_id
             AND l.seq > e.seq AND l.call_id = e.call_id AND l.status = 'unknown')
         ORDER BY r.started_at DESC, r.run_id DESC, e.call_id DESC LIMIT ?""",

@@ -17,7 +17,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from checkrein.stores import RunRecord, Search, StoreError, StoreUnavailable, Write
+from checkrein.stores import EffectRecord, RunRecord, Search, StoreError, StoreUnavailable, Write
 from checkrein_adapters import postgres, sqlite
 from checkrein_adapters._sql import holding, limits, reads, searching, text
 from checkrein_adapters._sql.chain import Chain
@@ -240,7 +240,6 @@ async def test_no_query_reads_the_paused_runs_it_does_not_return(store, store_ad
     queries += [partial(reads.runs, Filters(owner="rare"), 5, False)]
     queries += [partial(reads.count, Filters("running"), None)]
     queries += [partial(reads.count, Filters(owner="rare", since=0, until=1e9), 60)]
-    queries += [partial(reads.unsettled, agent, None, None, 5) for agent in (None, "agent")]
     queries += [
         partial(searching.records, Search("run123"), ["run7"], filters, 5)
         for filters in (Filters(), Filters("paused", agent="agent", since=0, before=(1e9, "")))
@@ -252,6 +251,19 @@ async def test_no_query_reads_the_paused_runs_it_does_not_return(store, store_ad
             assert link.use(partial(work_done, query=query)) < count / 4, query
     finally:
         link.close()
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_unknown_effects_are_listed_without_reading_other_runs(store, store_address):
+    count, entry = 6000, EffectRecord("key", "run", "call", "tool", "{}", "unknown")
+    await store.write([new("run"), Write("run", "host", 1, intent=entry)])
+    await store.write(
+        [new("run", "ended", revision=2), *(new(str(n), "ended") for n in range(count))]
+    )
+    for agent in None, "agent":
+        assert [found for _, found in await store.unsettled(agent=agent)] == [entry]
+        query = partial(reads.unsettled, agent, None, None, 5)
+        assert await store._read(partial(work_done, query=query)) < count / 4
 
 
 HOST = """
