@@ -2,7 +2,7 @@ PYTHON ?= python3
 SEEDS ?= 10000
 BIN := .venv/bin
 
-.PHONY: demo test check bench simulate
+.PHONY: demo test check docs bench simulate
 
 demo: .venv/.demo
 	@$(BIN)/checkrein demo
@@ -15,6 +15,9 @@ check: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict actors adapters
 	$(BIN)/lint-imports --no-cache
+
+docs: .venv/.docs
+	$(BIN)/zensical build --strict --clean
 
 simulate: .venv/.dev
 	PYTHONPATH=tests $(BIN)/python -m simulator --seeds $(SEEDS) $(ARGS)
@@ -40,3 +43,8 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	@touch $@ .venv/.demo
+
+.venv/.docs: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet 'pip>=25.1'
+	$(BIN)/pip install --quiet --group docs
+	@touch $@

@@ -38,7 +38,8 @@ def test_example_runs(code, tmp_path):
         done = subprocess.run(
             [sys.executable, "-W", "error", "example.py"],
             cwd=tmp_path,
-            env=os.environ | {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "test"},
+            env=os.environ
+            | {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "test", "MODEL": "m"},
             capture_output=True,
             text=True,
         )
@@ -57,6 +58,13 @@ def test_links_and_named_files_exist(page):
     for path in re.findall(r"`((?:tests|bench|actors|adapters)/[\w/.]+)", text):
         assert (ROOT / path).exists(), path
     assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
+    assert page.name == "README.md" or page.name in (ROOT / "mkdocs.yml").read_text()
+
+
+def test_the_reference_has_every_public_module():
+    public = re.findall(r"^# (checkrein\S*)", (ROOT / "tests/public_surface.txt").read_text(), re.M)
+    listed = re.findall(r"^::: (.*)", (ROOT / "docs/reference.md").read_text(), re.M)
+    assert {*listed, "checkrein_adapters"} == set(public)
 
 
 @pytest.mark.parametrize(
