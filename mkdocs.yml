@@ -52,6 +52,8 @@ nav:
       - credentials.md
       - rate-limits.md
       - mcp.md
+      - mcp-server.md
+      - frameworks.md
   - Operate:
       - controls.md
       - service.md

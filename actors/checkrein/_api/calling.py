@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from checkrein._agent import Agent, require_type
-from checkrein._api import claiming, records, starting
+from checkrein._api import claiming, given, records, starting
 from checkrein._host.host import Host
 from checkrein._loop.protocol import Start
 from checkrein._loop.state import State
@@ -38,13 +38,13 @@ async def prepare(
         raise TypeError(f"A call takes no {min(unknown)}=")
     state, start = await starting.prepare(host, agent, "", **options)
     try:
-        text = msgspec.json.encode(arguments)
+        text = given.as_json(arguments)
         plain = msgspec.json.decode(text)
         whole = [state.run_id, state.agent, state.owner, tool, plain]
         digest = blake2b(msgspec.json.encode(whole, order="sorted"), digest_size=16)
     except (TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"The call to {tool!r} cannot be written as JSON: {error}") from None
-    return state, replace(start, call=RawCall(tool, text.decode()), fingerprint=digest.hexdigest())
+    return state, replace(start, call=RawCall(tool, text), fingerprint=digest.hexdigest())
 
 
 async def begin(

@@ -8,6 +8,7 @@ from functools import partial
 import anyio
 from msgspec.structs import replace
 
+from checkrein._api import given
 from checkrein._host import answering
 from checkrein._host.claims import Claim, Wake
 from checkrein._host.host import Host
@@ -146,5 +147,5 @@ def _own_copy(decision: Approve | Decline) -> Approve | Decline:
         )
     if isinstance(decision, Decline) or decision.arguments is None:
         return decision
-    copy = arguments.parse(arguments.as_text(decision.arguments))
+    copy = arguments.parse(given.as_json(decision.arguments))
     return replace(decision, arguments=copy)

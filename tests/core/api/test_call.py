@@ -275,7 +275,12 @@ async def test_mistakes_are_named():
             agent.as_tool()
         with pytest.raises(TypeError, match="arguments must be a dict"):
             await runtime.call(agent, "pay", "{}")
-        with pytest.raises(ValueError, match="cannot be written as JSON"):
-            await runtime.call(agent, "pay", {"n": object()})
+        for value in object(), float("nan"), [float("inf")]:
+            with pytest.raises(ValueError, match="cannot be written as JSON"):
+                await runtime.call(agent, "pay", {"n": value})
+        paused = await runtime.call(Agent("a", tools=[probe("pay", approval=True)]), "pay", {})
+        edit = Approve(paused.pending[0].id, by="sam", arguments={"n": float("nan")})
+        with pytest.raises(ValueError, match="not JSON compliant"):
+            await runtime.resume(paused.run_id, edit)
         with pytest.raises(TypeError, match="takes no conversation="):
             await runtime.call(agent, "pay", {}, conversation="c")
