@@ -1,8 +1,6 @@
-"""The model that a string such as `anthropic:NAME` means."""
+"""The options that choose a model."""
 
-from contextlib import suppress
 from dataclasses import replace
-from importlib import import_module
 from typing import Annotated
 
 import typer
@@ -10,12 +8,8 @@ import typer
 from checkrein import Agent
 from checkrein.models import Model, Price
 from checkrein_adapters.cli._errors import CommandError, reporting
+from checkrein_adapters.models import model_from
 
-_ADAPTERS = {
-    "anthropic": ("anthropic", "AnthropicMessages"),
-    "openai": ("openai", "OpenAIChat"),
-    "openai-responses": ("openai", "OpenAIResponses"),
-}
 _FORMS = "anthropic:NAME, openai:NAME or openai-responses:NAME"
 
 ModelName = Annotated[
@@ -33,25 +27,6 @@ PriceText = Annotated[
 ]
 
 
-def model_from(text: str, base_url: str | None = None, price: Price | None = None) -> Model:
-    """With `base_url`, a bare name means Chat Completions. The price is looked up if not given."""
-    prefix, colon, name = text.partition(":")
-    if not colon or prefix not in _ADAPTERS:
-        if base_url is None:
-            raise CommandError(f"--model must be {_FORMS}, not {text!r}")
-        prefix, name = "openai", text
-    module, adapter = _ADAPTERS[prefix]
-    with reporting(ImportError, ValueError):
-        build = getattr(import_module(f"checkrein_adapters.{module}"), adapter)
-        model: Model = build(name, base_url=base_url, price=price)
-    if price is None and model.provider:
-        with suppress(ImportError, LookupError):
-            from checkrein_adapters.prices import price_of
-
-            model.price = price_of(name, provider=model.provider)
-    return model
-
-
 def price_from(text: str | None) -> Price | None:
     if text is None:
         return None
@@ -66,7 +41,8 @@ def chosen_model(text: str | None, base_url: str | None, price: Price | None) ->
     """What a command's `--model` and `--base-url` ask for, if anything."""
     if text is None and base_url is not None:
         raise CommandError("--base-url needs --model")
-    return None if text is None else model_from(text, base_url, price)
+    with reporting(ImportError, ValueError):
+        return None if text is None else model_from(text, base_url, price)
 
 
 def replacement(name: str | None, base_url: str | None, price: str | None) -> Model | None:

@@ -9,7 +9,7 @@ from genai_prices import Usage, calc_price
 from genai_prices.data import providers
 
 from checkrein.models import Tokens
-from checkrein_adapters.cli._models import model_from
+from checkrein_adapters.models import model_from
 from checkrein_adapters.prices import price_of
 
 COUNTS = [Tokens(1000, 200), Tokens(9000, 50, 6000, 2000), Tokens(900_000, 50, 500_000, 1000)]
