@@ -32,6 +32,10 @@ class Endpoint:
     """The caller needs one of these: with `()` only an identity, with `None` not even that."""
     statuses: tuple[int, ...] = (200,)
     seconds: float = _limits.ANSWER_SECONDS
+    bad_input: Callable[[Refusal], Response] = Refusal.response
+    """Answers a request that cannot be read into those types."""
+    frames: str = ""
+    """For the OpenAPI document: what it streams, if that is not a run's events."""
 
     @cached_property
     def types(self) -> dict[str, Any]:
@@ -40,16 +44,10 @@ class Endpoint:
     async def answer(self, site: Site, request: Request) -> Response:
         try:
             return await self._answer(site, request)
-        except Refusal as refusal:
+        except Exception as error:
+            if (refusal := refusal_for(site, error, request.path_params.get("run_id", ""))) is None:
+                raise
             return refusal.response()
-        except ClientDisconnect:
-            return Refusal("malformed", "The body was cut short").response()
-        except (Halted, NotResumable, NotRunning, Overloaded, UnknownRun, StoreError) as error:
-            return _refusal(site, request, error).response()
-        except RuntimeError:
-            if site.is_draining and not site.is_open:  # the runtime closed under this request
-                return Refusal("draining", "The service has shut down").response()
-            raise
 
     async def _answer(self, site: Site, request: Request) -> Response:
         if self.roles is None:
@@ -59,6 +57,18 @@ class Endpoint:
         visit = Visit(site, request, await _identify(site, request), self.statuses[0])
         if self.roles:
             visit.require_role(self.roles)
+        try:
+            parts = await self._read(site, request)
+        except Refusal as refusal:
+            return self.bad_input(refusal)
+        if not site.is_open:
+            raise RuntimeError("The service is not open: give service.lifespan to your app")
+        with anyio.move_on_after(self.seconds):
+            result = await self.handler(visit, **parts)
+            return result if isinstance(result, Response) else _json(result, visit.status)
+        raise StoreError(f"No answer within {self.seconds:g} seconds")
+
+    async def _read(self, site: Site, request: Request) -> dict[str, Any]:
         parts = {}
         if "query" in self.types:
             parts["query"] = _requests.read_query(request, self.types["query"])
@@ -66,12 +76,7 @@ class Endpoint:
             parts["headers"] = _requests.read_headers(request, self.types["headers"])
         if "body" in self.types:
             parts["body"] = await _requests.read_body(request, self.types["body"], site.max_body)
-        if not site.is_open:
-            raise RuntimeError("The service is not open: give service.lifespan to your app")
-        with anyio.move_on_after(self.seconds):
-            result = await self.handler(visit, **parts)
-            return result if isinstance(result, Response) else _json(result, visit.status)
-        raise StoreError(f"No answer within {self.seconds:g} seconds")
+        return parts
 
 
 async def _identify(site: Site, request: Request) -> Identity:
@@ -90,7 +95,12 @@ def _json(result: object, status: int) -> Response:
     return Response(_wire.encode(result), status, _wire.HEADERS, "application/json")
 
 
-def _refusal(site: Site, request: Request, error: Exception) -> Refusal:
+def refusal_for(site: Site, error: Exception, run_id: str) -> Refusal | None:
+    """What the caller is told of an error, unless that is a fault in the service."""
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, ClientDisconnect):
+        return Refusal("malformed", "The body was cut short")
     if isinstance(error, StoreError):  # its text can name the database's host
         _log.error("The store failed a request: %s", error)
         return Refusal("store_unavailable", "The store is not answering. Try again")
@@ -102,4 +112,8 @@ def _refusal(site: Site, request: Request, error: Exception) -> Refusal:
         return Refusal("not_running", str(error))
     if isinstance(error, NotResumable) and error.why not in ("unknown", "wrong_owner"):
         return Refusal(error.why, str(error))
-    return unknown_run(request.path_params["run_id"])
+    if isinstance(error, NotResumable | UnknownRun):
+        return unknown_run(run_id)
+    if isinstance(error, RuntimeError) and site.is_draining and not site.is_open:
+        return Refusal("draining", "The service has shut down")  # under this request
+    return None

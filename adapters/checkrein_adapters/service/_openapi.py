@@ -53,7 +53,9 @@ def _operation(endpoint: Endpoint, schemas: _Json) -> _Json:
             schema(types[part])
             fields = schemas.pop(types[part].__name__)["properties"]
             parameters += [{"name": n, "in": place, "schema": s} for n, s in fields.items()]
-    if types["return"] is Response:
+    if endpoint.frames:
+        content = {"text/event-stream": {"schema": {"description": endpoint.frames}}}
+    elif types["return"] is Response:
         content = {"text/event-stream": {"schema": _frame(schema(events.Event), schema(_wire.Run))}}
     else:
         content = {"application/json": {"schema": schema(types["return"])}}
@@ -61,6 +63,7 @@ def _operation(endpoint: Endpoint, schemas: _Json) -> _Json:
         str(status): {"description": HTTPStatus(status).phrase, "content": content}
         for status in endpoint.statuses
     }
+    responses.get("204", {}).pop("content", None)
     responses["default"] = {
         "description": f"A problem. Its code is one of: {', '.join(_problems.STATUSES)}",
         "headers": {

@@ -1,7 +1,8 @@
-"""`GET /runs/{id}/events`: one connection's server-sent events, heartbeats and ending."""
+"""One connection's server-sent events, heartbeats and ending, and `GET /runs/{id}/events`."""
 
 import logging
 from contextlib import suppress
+from typing import Protocol
 
 import anyio
 from msgspec import UNSET
@@ -11,7 +12,7 @@ from starlette.types import Message, Receive, Scope, Send
 from checkrein import NotResumable, UnknownRun
 from checkrein.stores import StoreError
 from checkrein_adapters.service import _limits, _wire
-from checkrein_adapters.service._following import Follower
+from checkrein_adapters.service._following import Follower, Write
 from checkrein_adapters.service._identity import CANCELLERS
 from checkrein_adapters.service._problems import Refusal
 from checkrein_adapters.service._visit import Visit
@@ -30,18 +31,34 @@ async def stream_events(
     after = query.after if headers.after is UNSET else headers.after
     if visit.request.method == "HEAD":
         return Response(headers=_wire.HEADERS, media_type="text/event-stream")
-    follower = Follower(visit.site, run, -1 if after is UNSET else after, query.until)
-    return _EventStream(visit, follower, cancels)
+    after = -1 if after is UNSET else after
+    first = min(after + 1, run.events) if run.token == 1 else 0  # or count recoveries
+    follower = Follower(visit.site, run.record.run_id, query.until, after, first)
+    return EventStream(visit, follower, cancels)
 
 
-class _EventStream(Response):
+class Source(Protocol):
+    """What a stream sends: the frames of one run."""
+
+    @property
+    def run_id(self) -> str: ...
+    @property
+    def is_done(self) -> bool:
+        """It has nothing more to send, so a client that leaves now has not given up."""
+
+    async def follow(self, write: Write) -> None: ...
+    def last_words(self) -> bytes:
+        """Sent as the stream closes, even if `follow` was cut short."""
+
+
+class EventStream(Response):
     """The run never waits for this. A reader that falls behind only keeps an earlier place."""
 
-    def __init__(self, visit: Visit, follower: Follower, cancels: bool) -> None:
+    def __init__(self, visit: Visit, source: Source, cancels: bool) -> None:
         self.status_code, self.background, self.media_type = 200, None, "text/event-stream"
         self.init_headers(_wire.HEADERS | {"X-Accel-Buffering": "no"})
         self._site, self._identity = visit.site, visit.identity
-        self._follower, self._cancels = follower, cancels
+        self._source, self._cancels = source, cancels
         self._scope = anyio.CancelScope()
         self._writing = anyio.Lock(fast_acquire=True)
         self._is_gone = False
@@ -64,14 +81,14 @@ class _EventStream(Response):
                     self._scope.cancel()
             if not self._is_gone:
                 with anyio.move_on_after(_limits.LAST_WORD_SECONDS), suppress(OSError):
-                    await send({"type": "http.response.body", "body": b""})
-            elif self._cancels and not self._follower.is_done:
+                    await send({"type": "http.response.body", "body": self._source.last_words()})
+            elif self._cancels and not self._source.is_done:
                 await self._cancel_run()
         return None
 
     async def _follow(self) -> None:
         try:
-            await self._follower.follow(self._write)
+            await self._source.follow(self._write)
         except StoreError as error:  # the client comes back with its last id
             _log.error("The store failed a stream: %s", error)
 
@@ -106,7 +123,7 @@ class _EventStream(Response):
     async def _cancel_run(self) -> None:
         if not self._site.is_open:
             return
-        by, run_id = self._identity.name, self._follower.run_id
+        by, run_id = self._identity.name, self._source.run_id
         try:
             with anyio.CancelScope(shield=True), suppress(UnknownRun, NotResumable):
                 await self._site.runtime.cancel(run_id, by=by, reason="its client disconnected")
