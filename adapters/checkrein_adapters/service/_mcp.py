@@ -75,16 +75,25 @@ class _Exchange(Response):
     def __init__(self, visit: Visit, body: bytes, app: ASGIApp) -> None:
         self._visit, self._app = visit, app
         self._unread: list[Message] = [{"type": "http.request", "body": body}]
+        self._has_begun = self._has_more = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def receive_again() -> Message:
             return self._unread.pop() if self._unread else await receive()
 
+        async def send_and_note(message: Message) -> None:
+            self._has_begun, self._has_more = True, message.get("more_body", "status" in message)
+            await send(message)
+
         site, identity = self._visit.site, self._visit.identity
+        until_closed = anyio.CancelScope()
         try:
             site.require_room_for_stream(identity)
+            with until_closed, site.counting(identity, until_closed):
+                await self._app(scope, receive_again, send_and_note)
+            if not self._has_begun:
+                raise Refusal("draining", "The service has shut down. Send the request again")
         except Refusal as refusal:
-            return await _in_json_rpc(refusal.response())(scope, receive, send)
-        with anyio.CancelScope() as until_closed, site.counting(identity, until_closed):
-            await self._app(scope, receive_again, send)
-        return None
+            await _in_json_rpc(refusal.response())(scope, receive, send)
+        if until_closed.cancelled_caught and self._has_more:
+            await send({"type": "http.response.body"})

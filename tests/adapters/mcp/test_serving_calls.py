@@ -108,6 +108,17 @@ async def test_progress_images_and_pdfs_reach_the_client(mode):
     assert str(pdf.resource.uri).endswith("/a%20plan.pdf")
 
 
+async def test_a_retry_is_told_that_it_may_lack_an_image():
+    async def snap() -> Image:
+        return Image(PNG)
+
+    async with served(Agent("a", tools=[snap])) as replica:
+        client = await replica.client()
+        first, again = [await client.call_tool("snap", meta={KEY: "k"}) for _ in range(2)]
+    assert [block.type for block in first.content] == ["image"]
+    assert not again.is_error and "images or PDFs" in text(again)
+
+
 async def test_a_sub_agent_is_a_tool_like_any_other():
     helper = Agent("helper", model=ScriptedModel(["Mended"]))
     async with served(Agent("a", tools=[helper.as_tool()])) as replica:

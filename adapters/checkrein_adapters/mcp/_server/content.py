@@ -13,6 +13,7 @@ _AGAIN = (
     "To get the result, call this tool again later with the same arguments. "
     "That does not ask or act a second time."
 )
+_NO_TEXT = "The call succeeded, and gave no text. If it gave images or PDFs, those were not kept."
 
 
 def listed(spec: ToolSpec, tool: Tool[..., Any]) -> types.Tool:
@@ -31,7 +32,7 @@ def result(outcome: Outcome[Any]) -> types.CallToolResult:
     """A pause is no error, since some clients give up on a tool that fails twice."""
     results = [message for message in outcome.messages if message.role == "tool"]
     files = [*map(_file, results[-1].images), *map(_file, results[-1].documents)] if results else []
-    text = _text(outcome)
+    text = _text(outcome) or ("" if results else _NO_TEXT)
     return types.CallToolResult(
         content=[types.TextContent(text=text), *files] if text or not files else files,
         is_error=not (outcome.reason is StopReason.COMPLETED or outcome.reason.is_pause),
