@@ -19,6 +19,7 @@ STATUSES = {
     "unknown_run": 404,
     "unknown_agent": 404,
     "unknown_conversation": 404,
+    "unknown_halt": 404,
     "method_not_allowed": 405,
     "too_slow": 408,
     "claimed": 409,

@@ -1,22 +1,23 @@
 """The routes that only read."""
 
-import base64
 import time
 from collections import Counter
 from typing import Any
 
 import msgspec
 from msgspec import UNSET
+from msgspec.structs import asdict
 
-from checkrein import events
-from checkrein.stores import Labels, RunRecord
+from checkrein import Tool, events
+from checkrein.stores import RunRecord
 from checkrein_adapters.service import _limits, _wire
+from checkrein_adapters.service._finding import find
 from checkrein_adapters.service._problems import Refusal
 from checkrein_adapters.service._tasks import each
-from checkrein_adapters.service._views import Opening
 from checkrein_adapters.service._visit import Site, Visit
 
-_HOUR = 3600
+_MINUTE, _HOUR = 60, 3600
+_QUESTIONS = (events.ApprovalRequested, events.InputRequested)
 _STEPS = (events.ModelReplied, events.ToolFinished, events.Told)
 
 
@@ -26,10 +27,8 @@ async def get_run(visit: Visit) -> _wire.Run:
 
 
 async def list_runs(visit: Visit, query: _wire.RunsQuery) -> _wire.RunPage:
-    """Runs, the newest first."""
-    names = "status", "reason", "since", "until"
-    filters = {name: value for name in names if (value := getattr(query, name)) is not UNSET}
-    records, cursor = await _page(visit, query, **msgspec.to_builtins(filters))
+    """Runs, the newest first, or those that have been longest in their present step."""
+    records, cursor = await find(visit, query)
     return _wire.RunPage(await each(records, visit.site.views.row), cursor)
 
 
@@ -43,20 +42,24 @@ async def list_approvals(visit: Visit, query: _wire.PageQuery) -> _wire.Approval
         prompt = next((e.prompt for e in outcome.trace if isinstance(e, events.RunStarted)), "")
         steps = [event for event in outcome.trace if _is_step(event)][-_limits.APPROVAL_STEPS :]
         prompt = _cut(prompt, _limits.APPROVAL_PROMPT_CHARS)
-        return _wire.Approval(
-            row, outcome.pending, prompt, _cut(msgspec.to_builtins(steps), _limits.STEP_CHARS)
-        )
+        shown = _cut(msgspec.to_builtins(steps), _limits.STEP_CHARS)
+        ids = {call.id for call in outcome.pending}
+        asked = (e.at for e in outcome.trace if isinstance(e, _QUESTIONS) and e.call_id in ids)
+        since = min(asked, default=row.started_at)
+        return _wire.Approval(row, outcome.pending, prompt, shown, since)
 
-    records, cursor = await _page(visit, query, status="paused")
+    records, cursor = await find(visit, _wire.RunsQuery(**asdict(query), status="paused"))
     return _wire.ApprovalPage([found for found in await each(records, approval) if found], cursor)
 
 
 async def list_agents(visit: Visit) -> _wire.Agents:
-    """The agents that can be started, and how many of their runs are running and paused."""
+    """The agents that can be started, and how many of their runs are running, paused and new."""
     store, runs = visit.site.runtime.store, Counter[tuple[str, str]]()
     for status in "running", "paused":
         for count in await store.count(status=status, owner=visit.owner()):
             runs[count.agent, status] += count.runs
+    for count in await store.count(since=time.time() - _MINUTE, owner=visit.owner()):
+        runs[count.agent, "new"] += count.runs
     return _wire.Agents(
         [
             _wire.Agent(
@@ -65,6 +68,9 @@ async def list_agents(visit: Visit) -> _wire.Agents:
                 agent.budget,
                 runs[name, "running"],
                 runs[name, "paused"],
+                runs[name, "new"],
+                agent.digest,
+                [tool.name for tool in agent.tools if isinstance(tool, Tool)],
             )
             for name, agent in visit.site.agents.items()
         ]
@@ -109,46 +115,6 @@ async def get_readiness(site: Site) -> _wire.Health:
     if not site.runtime.accepting:
         raise Refusal("full", "The runtime has no room for another run")
     return _wire.Health("ok")
-
-
-async def _page(
-    visit: Visit, query: _wire.PageQuery, **filters: Any
-) -> tuple[list[RunRecord], str | None]:
-    records = await visit.site.runtime.store.runs(
-        agent=query.agent or None,
-        owner=visit.owner(query.owner),
-        before=_place(query.cursor) if query.cursor else None,
-        limit=query.limit + 1,
-        data=False,
-        **filters,
-    )
-    seen = await _visible(visit, records[: query.limit])
-    if len(records) <= query.limit:
-        return seen, None
-    last = records[query.limit - 1]
-    cursor = base64.urlsafe_b64encode(_wire.encode([last.started_at, last.run_id]))
-    return seen, cursor.decode().rstrip("=")
-
-
-async def _visible(visit: Visit, records: list[RunRecord]) -> list[RunRecord]:
-    """Without the runs of other people's conversations."""
-
-    async def if_visible(record: RunRecord) -> RunRecord | None:
-        labels: Opening | Labels = await visit.site.views.opening(record)
-        if labels == Opening():  # its first event is not stored yet, or cannot be read
-            if (stored := await visit.site.runtime.store.load(record.run_id)) is None:
-                return None
-            labels = stored.labels or Labels()
-        return record if await visit.sees_run(record.owner, labels) else None
-
-    return records if visit.is_staff else [r for r in await each(records, if_visible) if r]
-
-
-def _place(cursor: str) -> tuple[float, str]:
-    try:
-        return msgspec.json.decode(base64.urlsafe_b64decode(f"{cursor}=="), type=tuple[float, str])
-    except (ValueError, msgspec.DecodeError):
-        raise Refusal("invalid", "The cursor is not the `next` of an earlier page") from None
 
 
 def _is_step(event: object) -> bool:

@@ -5,12 +5,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from checkrein_adapters.service import _chat, _limits, _reading, _steering
+from checkrein_adapters.service import _chat, _halting, _limits, _reading, _steering
 from checkrein_adapters.service._conversations import get_conversation
 from checkrein_adapters.service._endpoint import Endpoint
 from checkrein_adapters.service._erasing import erase
-from checkrein_adapters.service._identity import CANCELLERS
+from checkrein_adapters.service._identity import CANCELLERS, STAFF
 from checkrein_adapters.service._questions import list_questions
+from checkrein_adapters.service._settling import list_unsettled, settle_effect
 from checkrein_adapters.service._starting import start_run
 from checkrein_adapters.service._streams import stream_events
 from checkrein_adapters.service._visit import Site
@@ -29,11 +30,16 @@ ENDPOINTS = [
         seconds=_limits.ANSWER_SECONDS + _limits.PAUSE_SECONDS,
     ),
     Endpoint("POST", "/runs/{run_id:path}/messages", _steering.tell_run, ("start",), (202,)),
+    Endpoint("POST", "/runs/{run_id:path}/settlements", settle_effect, ("operate",)),
     Endpoint("GET", "/runs/{run_id:path}", _reading.get_run),
     Endpoint("GET", "/conversations/{conversation:path}", get_conversation),
     Endpoint("POST", "/erasures", erase, ("operate",), seconds=300),
     Endpoint("GET", "/approvals", _reading.list_approvals),
     Endpoint("GET", "/approvals/{run_id:path}", list_questions),
+    Endpoint("GET", "/unsettled", list_unsettled, STAFF),
+    Endpoint("GET", "/halts", _halting.list_halts, ()),
+    Endpoint("POST", "/halts", _halting.make_halt, ("operate",), (201,)),
+    Endpoint("POST", "/halts/{halt_id}/lift", _halting.lift_halt, ("operate",)),
     Endpoint("GET", "/agents", _reading.list_agents),
     Endpoint(
         "POST", "/agents/{name:path}/cancel", _steering.cancel_agent, ("operate",), seconds=300

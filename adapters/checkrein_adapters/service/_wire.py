@@ -5,7 +5,16 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from checkrein import Budget, Effect, PendingCall, StopReason, ToolCall, Usage
+from checkrein import (
+    Budget,
+    Effect,
+    Halt,
+    PendingCall,
+    StopReason,
+    ToolCall,
+    UnsettledEffect,
+    Usage,
+)
 from checkrein.stores import RunStatus
 
 HEADERS = {
@@ -63,6 +72,7 @@ class NewRun(_Input, frozen=True):
     images: Annotated[tuple[bytes, ...], Meta(max_length=100)] = ()
     documents: Annotated[tuple[Document, ...], Meta(max_length=20)] = ()
     conversation: Name | None = None
+    reference: Name | None = None
 
 
 class Cancellation(_Input, frozen=True):
@@ -107,6 +117,21 @@ class NewErasure(_Input, frozen=True):
     everybody: bool = False
 
 
+class NewHalt(_Input, frozen=True):
+    """It applies to what matches all that is given. With none of the three, say `everything`."""
+
+    agent: Name | UnsetType = UNSET
+    owner: Name | UnsetType = UNSET
+    tool: Name | UnsetType = UNSET
+    everything: bool = False
+    reason: Reason = ""
+
+
+class Settlement(_Input, frozen=True):
+    call_id: Name
+    applied: bool
+
+
 # --- Queries and headers ---
 
 
@@ -125,6 +150,9 @@ class RunsQuery(PageQuery, frozen=True):
     reason: StopReason | UnsetType = UNSET
     since: Time | UnsetType = UNSET
     until: Time | UnsetType = UNSET
+    search: Name | UnsetType = UNSET
+    reference: Name | UnsetType = UNSET
+    sort: Literal["start", "step"] = "start"
 
 
 class StopsQuery(Filter, frozen=True):
@@ -159,6 +187,15 @@ class StartHeaders(Struct, frozen=True):
 # --- Answers ---
 
 
+class Step(Struct, frozen=True):
+    """What a running run is doing. `agents` are the sub-agents that lead to it."""
+
+    kind: Literal["model", "tool", "effect", "other"]
+    name: str
+    agents: tuple[str, ...]
+    since: float
+
+
 class RunRow(Struct):
     run_id: str
     agent: str
@@ -175,6 +212,13 @@ class RunRow(Struct):
     usage: Usage | None
     host: Host | None
     conversation: str | None
+    reference: str | None
+    agent_digest: str | None
+    tool: str | None
+    step: Step | None
+    stopping: bool
+    unknown_effects: int
+    settled_effects: int
 
 
 class Outcome(Struct):
@@ -188,6 +232,7 @@ class Outcome(Struct):
 
 class Run(RunRow):
     outcome: Outcome | None
+    effects_so_far: list[Effect] | None
 
 
 class RunPage(Struct):
@@ -200,6 +245,7 @@ class Approval(Struct):
     pending: list[PendingCall]
     prompt: str
     steps: list[dict[str, Any]]
+    since: float
 
 
 class ApprovalPage(Struct):
@@ -254,12 +300,24 @@ class Erasure(Struct):
     unknown: list[UnknownEffect]
 
 
+class UnsettledPage(Struct):
+    effects: list[UnsettledEffect]
+    next: str | None
+
+
+class Halts(Struct):
+    halts: list[Halt]
+
+
 class Agent(Struct):
     name: str
     model: str
     budget: Budget
     running: int
     paused: int
+    starts_per_minute: int
+    digest: str
+    tools: list[str]
 
 
 class Agents(Struct):

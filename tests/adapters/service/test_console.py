@@ -53,7 +53,7 @@ def test_stopping_an_agent_needs_a_confirmation(site, visit):
     stop_all.click()
     page.get_by_label("Reason").fill("a bad release")
     button(page, "Stop all runs").click()
-    expect(page.get_by_role("status")).to_have_text("Stopped 3 runs of clerk.")
+    expect(page.get_by_role("status")).to_contain_text("Asked 3 runs of clerk to stop.")
     for run_id in runs:
         assert "a bad release" in site.ended(run_id).detail
     assert site.outcome(spared) is None

@@ -10,6 +10,7 @@ import pytest
 from support.service import ids, problem, read_to, server, unique, until  # noqa: F401
 
 PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(20)).decode()
+WHOLE_ONLY = "outcome", "effects_so_far"
 
 
 def at_once(work, items):
@@ -173,7 +174,7 @@ def test_runs_are_filtered_paged_and_counted(server):
         assert len(page["runs"]) == size
         listed, query["cursor"] = listed + page["runs"], page["next"]
     assert page["next"] is None
-    assert listed == [{k: v for k, v in run.items() if k != "outcome"} for run in made[::-1]]
+    assert listed == [{k: v for k, v in run.items() if k not in WHOLE_ONLY} for run in made[::-1]]
     (row,) = app.ok("GET", "/runs", params={"since": since, "status": "paused"})["runs"]
     assert (row["run_id"], row["expires_at"] > since) == (paused, True)
     query = {"since": since - 100, "until": since + 200, "buckets": 3, "agent": "durable"}
@@ -283,7 +284,7 @@ def test_bad_requests_get_a_problem_that_names_the_cause(server):
         (root.get(f"/runs/{run_id}/events", headers={"Last-Event-ID": "x"}), "invalid", "Event-ID"),
         (root.get("/runs/%00"), "unknown_run", "no run"),
         (root.get("/nowhere"), "not_found", "Not Found"),
-        (root.get("/approvals/"), "not_found", "Not Found"),
+        (root.get("/stops/"), "not_found", "Not Found"),
         (root.delete("/runs"), "method_not_allowed", "Method"),
     ]:
         assert (problem(response)[1], word in response.json()["detail"]) == (expected, True), word

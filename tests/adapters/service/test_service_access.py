@@ -15,9 +15,15 @@ ROUTES = {
     ("POST", "/runs/{run_id}/decisions"): {"approver"},
     ("POST", "/runs/{run_id}/answers"): {"app", "approver"},
     ("POST", "/runs/{run_id}/messages"): {"app"},
+    ("POST", "/runs/{run_id}/settlements"): {"operator"},
+    ("GET", "/unsettled"): {"approver", "operator"},
+    ("GET", "/halts"): READERS,
+    ("POST", "/halts"): {"operator"},
+    ("POST", "/halts/{halt_id}/lift"): {"operator"},
     ("GET", "/conversations/{conversation}"): READERS,
     ("POST", "/erasures"): {"operator"},
     ("GET", "/approvals"): READERS,
+    ("GET", "/approvals/{run_id}"): READERS,
     ("GET", "/agents"): READERS,
     ("POST", "/agents/{name}/cancel"): {"operator"},
     ("GET", "/stops"): READERS,
@@ -29,7 +35,7 @@ class Target:
     """A paused run of the owner `water`, and a request to each route that would work on it."""
 
     def __init__(self, server):
-        self.server, self.payee = server, unique()
+        self.server, self.payee, self.halt_id = server, unique(), "none"
         self.run_id = server["app"].start(f"pay:{self.payee}", conversation=self.payee)
         self.call_id = server["app"].stopped(self.run_id)["outcome"]["pending"][0]["id"]
 
@@ -40,8 +46,11 @@ class Target:
             "answers": {"answers": [{"call_id": self.call_id, "result": "Hi"}]},
             "erasures": {"owner": "water", "requester": "nobody"},
             "messages": {"text": "Hi"},
+            "settlements": {"call_id": self.call_id, "applied": True},
+            "halts": {"tool": "unused"},
         }.get(route.rpartition("/")[2], {})
-        path = route.format(run_id=run_id or self.run_id, name="clerk", conversation=self.payee)
+        names = {"name": "clerk", "conversation": self.payee, "halt_id": self.halt_id}
+        path = route.format(run_id=run_id or self.run_id, **names)
         path += "?until=now" if route.endswith("events") else ""
         return caller.request(method, path, json=body if method == "POST" else None, **options)
 
@@ -81,6 +90,7 @@ def test_each_role_opens_only_its_own_routes(server, target):
     response = target.ask(server["approver"], "GET", "/runs/{run_id}/events", headers=cancelling)
     assert problem(response) == (403, "forbidden")
     assert target.is_untouched()
+    target.halt_id = target.ask(server["operator"], "POST", "/halts").json()["id"]
     for route, allowed in ROUTES.items():
         for name in allowed:
             status = target.ask(server[name], *route).status_code
@@ -99,7 +109,7 @@ def test_another_owners_run_is_answered_as_one_that_does_not_exist(server, targe
     assert not any(outsider.ok("GET", "/stops")["buckets"])
     assert {agent["paused"] for agent in outsider.ok("GET", "/agents")["agents"]} == {0}
     assert outsider.ok("POST", "/agents/clerk/cancel") == {"cancelled": 0}
-    for path in "/runs", "/approvals", "/stops":
+    for path in "/runs", "/approvals", "/stops", "/unsettled":
         assert problem(outsider.get(path, params={"owner": "water"})) == (403, "forbidden")
     assert target.is_untouched()
 

@@ -1,16 +1,18 @@
 // The service's agents and their counts, which every view shares.
 
 import { get } from "./api.js";
-import { h, refill } from "./dom.js";
+import { h, onlyIf, refill } from "./dom.js";
 import { number } from "./format.js";
+import { confirmHalt, withHalts } from "./halts.js";
 import { menu } from "./links.js";
 import { poll } from "./poll.js";
-import { may } from "./session.js";
+import { may, session } from "./session.js";
 import { confirmStopAll } from "./stop.js";
 
 const changes = new EventTarget();
 let agents = [];
 export let refreshAgents = () => {};
+export const knownAgents = () => agents;
 
 /** Resolves once they are known, so that no view has to make room for them later. */
 export function followAgents(signal, changed) {
@@ -39,30 +41,37 @@ export function agentChoice(chosen, choose) {
 }
 
 function card(agent, signal, stopped) {
-  const [running, paused] = [h("strong"), h("strong")];
-  const button = h("button.danger", { onclick: ask }, "Stop all…");
-  if (!may("operate")) button.title = "Stopping all runs needs the operate role.";
-
-  function ask() {
-    if (button.ariaDisabled === "true") return;
-    confirmStopAll(agent, () => (refreshAgents(), stopped()));
-  }
+  const [running, paused, starts, state] = [h("strong"), h("strong"), h("strong"), h("b.problem")];
+  const done = () => (refreshAgents(), stopped());
+  const needsRole = (action) => onlyIf(may("operate"), "This needs the operate role.", action);
+  const isIdle = () => agent.running + agent.paused === 0;
+  const stop = needsRole(() => isIdle() || confirmStopAll(agent, done));
+  const halt = needsRole(() => confirmHalt(agents, agent.name, done));
+  const stopAll = h("button.danger", stop, "Stop all…");
 
   function draw() {
-    agent = agents.find(({ name }) => name === agent.name) ?? { ...agent, running: 0, paused: 0 };
+    const gone = { ...agent, running: 0, paused: 0, starts_per_minute: 0 };
+    agent = agents.find(({ name }) => name === agent.name) ?? gone;
     refill(running, number(agent.running));
     refill(paused, number(agent.paused));
-    button.ariaDisabled = !may("operate") || agent.running + agent.paused === 0;
+    refill(starts, number(agent.starts_per_minute));
+    stopAll.ariaDisabled = !may("operate") || isIdle();
   }
 
+  /** Whether it stops all that this card counts. */
+  const stops = ({ agent: name, owner, tool }) =>
+    !tool && (name ?? agent.name) === agent.name && !(owner && session.identity.every_owner);
+
   changes.addEventListener("change", draw, { signal });
+  withHalts(signal, (halts) => refill(state, halts?.some(stops) && "Halted "));
   draw();
   return h(
     "section.panel.agent",
     { "aria-label": agent.name },
-    h("h2.line", agent.name, " ", h("small", agent.model)),
+    h("h2.line", agent.name, " ", state, h("small", agent.model !== "none" && agent.model)),
     h("p", running, h("small", "running")),
     h("p", paused, h("small", "waiting")),
-    button,
+    h("p", { title: "Runs that started in the last minute" }, starts, h("small", "starts/min")),
+    h(".actions", stopAll, h("button.danger", halt, "Halt…")),
   );
 }

@@ -11,10 +11,13 @@ const LIMITS = [
   ["seconds", "Time", span],
 ];
 const NEARLY = 0.8;
+const OF_A_MODEL = ["turns", "tokens"];
 
 /** A gauge for each limit. Without a `budget`, they show only what was used. */
-export function gauges(usage, budget) {
+export function gauges({ usage, budget, tool }) {
+  if (!usage) return null;
   return LIMITS.map(([key, name, show]) => {
+    if (tool && OF_A_MODEL.includes(key)) return h(".gauge");
     const [used, limit] = [usage[key] ?? 0, budget?.[key] ?? null];
     const about = key === "tokens" && usage.estimated ? "~" : "";
     const allowed = limit === null ? "" : ` / ${show(limit)}`;

@@ -51,10 +51,19 @@ export function facts(...pairs) {
   );
 }
 
+/** The attributes of a button that does `onclick`, or else says `whyNot`. */
+export function onlyIf(allowed, whyNot, onclick) {
+  return allowed ? { onclick } : { "aria-disabled": "true", title: whyNot };
+}
+
+// Texts that were asked for whole. A refresh builds them anew, and must not fold them again.
+const unfolded = new Set();
+addEventListener("hashchange", () => unfolded.clear());
+
 /** Long text shows its beginning, and a button for the rest. */
 export function clipped(selector, text, length = 600) {
-  if (text.length <= length) return h(selector, text);
-  const onclick = () => fill(element, text);
+  if (text.length <= length || unfolded.has(text)) return h(selector, text);
+  const onclick = () => (unfolded.add(text), fill(element, text));
   const more = h("button.link", { onclick }, `Show all ${text.length.toLocaleString()} characters`);
   const element = h(selector, text.slice(0, length), "… ", more);
   return element;

@@ -16,15 +16,25 @@ const RESULTS = {
 const words = (text) => text && clipped("p", text);
 const code = (text) => text && clipped("pre", text);
 const aside = (text) => text && h("small", text);
+const digest = (e) => aside(e.agent_digest && `Agent digest ${e.agent_digest}`);
 
 export const person = (e) => e.by + (e.roles?.length ? ` (${e.roles.join(", ")})` : "");
 
 // By type: the entry's title, its tone and its content. Nothing, if there is nothing to tell.
-// `before` is the event of the entry above.
+// `before` is the event of the entry above, and `unshown` has the calls that no entry has shown.
 const ENTRIES = {
-  run_started: (e) => ["Started", "plain", words(e.prompt)],
-  run_resumed: () => ["Resumed", "plain", words("No call waits any more.")],
-  run_recovered: () => ["Recovered", "warn", words("Its host was lost, and another took over.")],
+  run_started: (e) => [
+    "Started",
+    "plain",
+    e.call ? words(`One call to ${e.call.tool}, with no model.`) : words(e.prompt),
+  ],
+  run_resumed: (e) => ["Resumed", "plain", words("No call waits any more."), digest(e)],
+  run_recovered: (e) => [
+    "Recovered",
+    "warn",
+    words("Its host was lost, and another took over."),
+    digest(e),
+  ],
   instructed: (e) => ["Instructions", "quiet", words(e.text)],
   told: (e) => ["Told", "plain", words(e.text)],
   notice: (e) => ["Notice", "quiet", words(e.text)],
@@ -54,9 +64,11 @@ const ENTRIES = {
     code(callLine(e.tool, e.arguments)),
   ],
   tool_progress: (e) => ["Progress", "quiet", aside(e.tool), words(e.text)],
-  tool_finished: (e, before) => [
+  tool_finished: (e, before, unshown) => [
     ...RESULTS[e.status],
-    aside(!(before?.type === "tool_started" && before.call_id === e.call_id) && e.tool),
+    unshown.has(e.call_id)
+      ? code(callLine(e.tool, unshown.get(e.call_id)))
+      : aside(!(before?.type === "tool_started" && before.call_id === e.call_id) && e.tool),
     code(e.result),
   ],
   hook_verdict: (e) => ["Hook", "warn", words(`${e.verdict} from ${e.hook}`), aside(e.detail)],
@@ -66,9 +78,10 @@ const ENTRIES = {
     "warn",
     code(callLine(e.tool, e.arguments)),
     aside(e.reason),
+    code(e.preview),
   ],
   approval_decided: (e) => [
-    ...(e.approved ? ["Approved", "good"] : ["Declined", "bad"]),
+    ...(e.approved ? [e.edited ? "Edited" : "Approved", "plain"] : ["Declined", "bad"]),
     words(`${e.tool}, by ${person(e)}${e.reason && `: ${e.reason}`}`),
     code(e.edited && `edited to ${visibleJson(e.edited)}`),
   ],
@@ -95,7 +108,9 @@ const ENTRIES = {
   model_waited: (e) => [
     "Waited",
     "warn",
-    words(`${e.seconds.toFixed(1)} s ${e.rate_limited ? "after a refusal by" : "for a turn at"} ${e.model}.`),
+    words(
+      `${e.seconds.toFixed(1)} s ${e.rate_limited ? "after a refusal by" : "for a turn at"} ${e.model}.`,
+    ),
   ],
   loop_stalled: (e) => [
     "Stalled",
@@ -119,13 +134,13 @@ export function stopRequest(e) {
 }
 
 /** `{title, tone, content, agents}`, where `agents` are the sub-agents that lead to the event. */
-export function describe(event, before, agents = []) {
+export function describe(event, before, unshown, agents = []) {
   if (event.type === "sub_agent_event") {
-    return describe(event.event, before?.event, [...agents, event.agent]);
+    return describe(event.event, before?.event, unshown, [...agents, event.agent]);
   }
   const { type, at, ...fields } = event;
   const entry = Object.hasOwn(ENTRIES, type)
-    ? ENTRIES[type](event, before)
+    ? ENTRIES[type](event, before, unshown)
     : [type.replaceAll("_", " "), "quiet", code(visibleJson(fields))];
   if (!entry) return null;
   const [title, tone, ...content] = entry;

@@ -5,8 +5,11 @@ import { get } from "./api.js";
 import { followDeliveries } from "./delivery.js";
 import { fill, h, placeholder, refill } from "./dom.js";
 import { dropDrafts } from "./drafts.js";
+import { effectsView } from "./effects-view.js";
 import { supported } from "./exact.js";
 import { compact } from "./format.js";
+import { haltsView } from "./halts-view.js";
+import { followHalts } from "./halts.js";
 import { inboxView } from "./inbox-view.js";
 import { here } from "./links.js";
 import { DONE, poll } from "./poll.js";
@@ -21,6 +24,8 @@ const VIEWS = new Map([
   ["runs", runsView],
   ["run", runView],
   ["approvals", inboxView],
+  ["effects", effectsView],
+  ["halts", haltsView],
   ["stops", stopsView],
 ]);
 const [main, nav] = [document.querySelector("main"), document.querySelector("#top nav")];
@@ -51,6 +56,8 @@ function start() {
 async function enter(signal) {
   session.identity = await get("me", signal);
   showIdentity();
+  followHalts(signal);
+  nav.querySelector("[href='#effects']").hidden = !may("approve", "operate");
   if (may("start", "approve", "operate")) {
     followDeliveries(signal);
     followAgents(signal, countWaiting).then(() => {

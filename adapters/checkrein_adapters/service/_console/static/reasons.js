@@ -1,10 +1,12 @@
 // What each state of a run is called, and what a person should make of it.
 
+import { now } from "./api.js";
 import { h } from "./dom.js";
+import { span } from "./format.js";
 
 export const STOPS = new Map([
-  ["completed", ["Completed", "The model gave its answer."]],
-  ["cancelled", ["Cancelled", "Someone stopped it."]],
+  ["completed", ["Completed", "It ran to its end."]],
+  ["cancelled", ["Cancelled", "It was stopped: by a person, a halt, its caller or a shutdown."]],
   [
     "escalated_to_person",
     ["Escalated", "Declined, expired or handed over. A person takes it from here."],
@@ -19,7 +21,7 @@ export const STOPS = new Map([
     "effect_already_applied",
     ["Already applied", "The model insisted on an effect that is already done."],
   ],
-  ["effect_unknown", ["Effect unknown", "Check whether the effect happened before trying again."]],
+  ["effect_unknown", ["Effect unknown", "It could not tell whether an effect had happened."]],
   ["tool_failed", ["Tool failed", "A tool kept failing. Check the integration."]],
   [
     "model_failed",
@@ -30,6 +32,9 @@ export const STOPS = new Map([
 
 const OTHERS = new Map([
   ["running", ["Running", ""]],
+  ["stopping", ["Stopping", "It was asked to stop, and waits for what is in flight."]],
+  ["expired", ["Expired", "Nobody decided or answered in time."]],
+  ["settled", ["Effect settled", "It ended at an unknown effect, which has since been settled."]],
   ["queued", ["Queued", "It waits for a worker with room."]],
   [
     "lost",
@@ -43,8 +48,22 @@ const find = (state) => STOPS.get(state) ?? OTHERS.get(state) ?? [state.replaceA
 
 export const label = (state) => find(state)[0];
 export const meaning = (state) => find(state)[1];
-export const stateOf = (run) => run.reason ?? (OTHERS.has(run.host) ? run.host : run.status);
+export const titleOf = (run) => (run.tool ? `Call to ${run.tool}` : run.prompt || run.run_id);
 export const isOver = (run) => run.status !== "running" && run.status !== "paused";
+
+export function stateOf(run) {
+  if (run.status === "expired") return "expired";
+  if (run.reason === "effect_unknown" && run.settled_effects && !run.unknown_effects)
+    return "settled";
+  return run.reason ?? (OTHERS.has(run.host) ? run.host : run.stopping ? "stopping" : run.status);
+}
+
+/** A running run's step, and how long it has taken. */
+export function doing({ kind, name, agents, since }) {
+  const step = { model: "a model call", other: "between steps" }[kind] ?? name;
+  const where = [...agents, step].join(" › ");
+  return `${span(now() - since)} ${kind === "other" && !agents.length ? "" : "in "}${where}`;
+}
 
 export function badge(state, limit) {
   const which = limit && `: ${limit.replaceAll("_", " ")}`;

@@ -5,17 +5,19 @@ import { callLine } from "./arguments.js";
 import { gauges } from "./budget.js";
 import { clipped, facts, fill, h, placeholder, refill } from "./dom.js";
 import { stopRequest } from "./entries.js";
-import { clock, moment } from "./format.js";
+import { clock, count, moment } from "./format.js";
 import { link } from "./links.js";
 import { decisionList } from "./questions.js";
-import { badge, meaning, stateOf } from "./reasons.js";
+import { badge, doing, isOver, meaning, stateOf, titleOf } from "./reasons.js";
+import { settleButton } from "./settle.js";
 import { stopButton } from "./stop.js";
 import { visibleJson } from "./text.js";
 import { timeline } from "./timeline.js";
 import { watch } from "./watch.js";
 
 const ELSEWHERE = "It runs on another host, so its figures are a moment behind.";
-const EFFECT_TONES = { applied: "good", failed: "bad", unknown: "warn" };
+const DIGEST = "Of the agent's instructions and tools, as they were when the run started";
+const EFFECT_TONES = { applied: "good", failed: "bad" };
 
 export function runView({ id = "" }, signal) {
   const [title, about, verdict, used] = [
@@ -49,10 +51,10 @@ export function runView({ id = "" }, signal) {
 
   function changed(run) {
     if (!page.isConnected) fill(element, page);
-    refill(title, run.prompt || id);
+    refill(title, titleOf(run));
     refill(verdict, explanation(run));
-    refill(used, run.usage && gauges(run.usage, run.budget));
-    refill(effects, run.outcome?.effects.map(effect));
+    refill(used, gauges(run));
+    refill(effects, effectsOf(run, refresh));
     refill(about, identity(run));
     stop.update(run);
   }
@@ -78,6 +80,9 @@ function explanation(run) {
     h("h2", badge(state, run.limit)),
     detail && clipped("p", detail),
     meaning(state) && h("p.quiet", meaning(state)),
+    run.step && run.host !== "queued" && h("p", doing(run.step)),
+    run.unknown_effects > 0 &&
+      h("p.caution", `It left ${count(run.unknown_effects, "unknown effect")} to settle, below.`),
     run.host === "other" && h("p.quiet", ELSEWHERE),
     abandoned.length > 0 &&
       h("p.caution", `Still running when the run ended: ${abandoned.join(", ")}`),
@@ -91,8 +96,10 @@ function identity(run) {
   return facts(
     ["Agent", run.agent],
     ["Answered by", run.outcome?.agent !== run.agent && run.outcome?.agent],
+    ["Digest", run.agent_digest && h("code", { title: DIGEST }, run.agent_digest)],
     ["Owner", run.owner],
     ["Started by", run.requester],
+    ["Reference", run.reference],
     ["Conversation", run.conversation],
     ["Started", moment(run.started_at)],
     ["Expires", run.status === "paused" && run.expires_at && moment(run.expires_at)],
@@ -100,9 +107,17 @@ function identity(run) {
   );
 }
 
-function effect({ status, tool, call_id, arguments: values }) {
-  const id = status === "unknown" && h("small", "To settle it, name the call ", h("code", call_id));
-  return record(status, EFFECT_TONES[status], clipped("pre", callLine(tool, values)), id);
+function effectsOf(run, settled) {
+  const effects = run.outcome?.effects ?? run.effects_so_far;
+  const none = isOver(run) ? "Nothing was changed: the run began no effect." : "None so far.";
+  if (!effects.length) return h("li.none", none);
+  return effects.map((effect) => {
+    const call = clipped("pre", callLine(effect.tool, effect.arguments));
+    if (effect.status !== "unknown")
+      return record(effect.status, EFFECT_TONES[effect.status], call);
+    if (!isOver(run)) return record("begun", "warn", call, h("small", "It has no result yet."));
+    return record("unknown", "warn", call, settleButton(run.run_id, effect, settled));
+  });
 }
 
 function stopRecord(e) {

@@ -4,9 +4,10 @@ import { agentCards, agentChoice, refreshAgents } from "./agents.js";
 import { get, now, withQuery } from "./api.js";
 import { gauges } from "./budget.js";
 import { h, placeholder, refill } from "./dom.js";
-import { moment, span } from "./format.js";
+import { count, moment, shortId, span } from "./format.js";
 import { go, link, menu, tabs } from "./links.js";
-import { STOPS, badge, label, stateOf } from "./reasons.js";
+import { PERIODS } from "./periods.js";
+import { STOPS, badge, doing, label, stateOf, titleOf } from "./reasons.js";
 import { steadyList } from "./steady.js";
 import { stopButton } from "./stop.js";
 
@@ -24,61 +25,100 @@ const AGES = [
   ["86400", "Over a day old"],
 ];
 const ENDINGS = [["", "Any ending"], ...[...STOPS.keys()].map((reason) => [reason, label(reason)])];
+const RANGES = [
+  ["", "Any time"],
+  ...[...PERIODS.keys()].map((name) => [name, `Last ${name.toLowerCase()}`]),
+];
+const SORTS = [
+  ["", "Newest first"],
+  ["step", "Longest in a step"],
+];
+const SEARCHED =
+  "Ids, references and conversations are looked for in all runs. Words of a prompt are " +
+  "looked for in the newest 10,000 that match the other filters.";
+const SLOW_SECONDS = 60;
 
-export function runsView({ agent, reason, age, status = reason ? "all" : "running" }, signal) {
-  const filter = { status: status === "all" ? null : status, agent, reason };
+export function runsView({ agent, reason, age, range, search, sort, status }, signal) {
+  status ??= reason || search ? "all" : "running";
+  const shown = { status, agent, reason, age, range, search, sort };
+  const change = (name) => (value) => go("runs", { ...shown, [name]: value });
+  const filter = { status: status === "all" ? null : status, agent, reason, search, sort };
+  const [seconds] = PERIODS.get(range) ?? [];
   const list = steadyList(signal, {
-    load: (cursor) =>
-      get(withQuery("runs", { ...filter, until: age && now() - age, cursor }), signal),
+    load(cursor) {
+      const times = { since: seconds && now() - seconds, until: age && now() - age };
+      return get(withQuery("runs", { ...filter, ...times, cursor }), signal);
+    },
     makeRow: (run) => row(run, () => (list.refresh(), refreshAgents())),
     empty: placeholder(
-      agent || reason || age ? "No runs match" : STATUSES.find(([value]) => value === status)?.[2],
+      agent || reason || age || range || search
+        ? "No runs match"
+        : STATUSES.find(([value]) => value === status)?.[2],
       "This list keeps itself up to date.",
     ),
   });
   const choices = STATUSES.map(([value, name]) => {
-    return [name, link("runs", { status: value, agent }), value === status];
+    return [name, link("runs", { status: value, agent, search }), value === status];
   });
   const toolbar = h(
     ".toolbar",
     tabs("Status", choices),
-    agentChoice(agent, (agent) => go("runs", { status, agent, reason, age })),
+    agentChoice(agent, change("agent")),
     status === "all"
-      ? menu("Stop reason", ENDINGS, reason, (reason) => go("runs", { status, agent, reason }))
-      : menu("Age", AGES, age, (age) => go("runs", { status, agent, age })),
-    finder(),
+      ? [
+          menu("Stop reason", ENDINGS, reason, change("reason")),
+          menu("Started", RANGES, range, change("range")),
+        ]
+      : menu("Age", AGES, age, change("age")),
+    status === "running" && menu("Order", SORTS, sort, change("sort")),
+    // From Live or Waiting, a new search looks through all runs.
+    finder(search, (text) =>
+      search || status === "all" ? change("search")(text) : go("runs", { agent, search: text }),
+    ),
     list.controls,
   );
-  const content = [agentCards(signal, list.refresh), toolbar, h(".panel", list.element)];
+  const content = [
+    agentCards(signal, list.refresh),
+    toolbar,
+    search && h("p.note", SEARCHED),
+    reason === "effect_unknown" &&
+      h(
+        "p.note",
+        "Runs with other endings can leave one too: ",
+        h("a", { href: link("effects", { agent }) }, "see all unknown effects"),
+        ".",
+      ),
+    h(".panel", list.element),
+  ];
   return { title: "Runs", element: h("div", h("h1.unseen", "Runs"), content) };
 }
 
-function finder() {
-  const name = "Go to run id";
+function finder(value, find) {
   const input = h("input", {
+    id: "search",
     type: "search",
-    placeholder: name,
-    "aria-label": name,
-    required: true,
+    placeholder: "Id, reference or words",
+    "aria-label": "Search",
+    maxlength: 200,
+    value,
   });
   const onsubmit = (event) => {
     event.preventDefault();
-    go("run", { id: input.value.trim() });
+    find(input.value.trim());
   };
-  return h("form.finder", { onsubmit }, input);
+  return h("form.finder", { role: "search", onsubmit }, input);
 }
 
 function row({ run_id: id }, stopped) {
   const [state, used, age] = [h(".state"), h(".gauges"), h("time.quiet")];
   const [prompt, about] = [h("a.line", { href: link("run", { id }) }), h("small.line")];
-  const shortId = /^[0-9a-f]{32}$/.test(id) ? id.slice(0, 8) : id;
   const stop = stopButton(id, stopped);
 
   function update(run) {
-    refill(state, badge(stateOf(run)));
-    refill(prompt, run.prompt || id);
-    refill(about, [run.agent, run.owner, shortId].filter(Boolean).join(" · "));
-    refill(used, run.usage && gauges(run.usage, run.budget));
+    refill(state, badge(stateOf(run)), remark(run));
+    refill(prompt, titleOf(run));
+    refill(about, [run.agent, run.owner, run.reference, shortId(id)].filter(Boolean).join(" · "));
+    refill(used, gauges(run));
     refill(age, `${span(now() - run.started_at)} ago`);
     age.title = `Started ${moment(run.started_at)}`;
     stop.update(run);
@@ -88,4 +128,11 @@ function row({ run_id: id }, stopped) {
     element: h("li.run", state, h(".what", prompt, about), used, age, stop.element),
     update,
   };
+}
+
+function remark({ step, host, unknown_effects: unknown }) {
+  if (unknown) return h("small.line.caution", count(unknown, "unknown effect"));
+  if (!step || host === "queued") return null;
+  const isSlow = now() - step.since >= SLOW_SECONDS;
+  return h(isSlow ? "small.line.slow" : "small.line", { title: doing(step) }, doing(step));
 }

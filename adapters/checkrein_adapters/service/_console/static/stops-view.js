@@ -6,28 +6,22 @@ import { chart } from "./chart.js";
 import { fill, h, placeholder, refill } from "./dom.js";
 import { count, number } from "./format.js";
 import { go, link, tabs } from "./links.js";
+import { PERIODS } from "./periods.js";
 import { poll } from "./poll.js";
 import { STOPS, badge, meaning } from "./reasons.js";
 
-// A range's name, and the width and number of its buckets.
-const RANGES = new Map([
-  ["15 min", [30, 30]],
-  ["Hour", [120, 30]],
-  ["Day", [3600, 24]],
-  ["Week", [21600, 28]],
-]);
 const share = new Intl.NumberFormat(undefined, { style: "percent", maximumFractionDigits: 1 });
 
 export function stopsView({ range, agent }, signal) {
-  if (!RANGES.has(range)) range = "Hour";
-  const [width, buckets] = RANGES.get(range);
+  if (!PERIODS.has(range)) range = "Hour";
+  const [seconds, buckets] = PERIODS.get(range);
   const [total, plot] = [h("h2.line", "Loading…"), h(".plot")];
   // Every reason always has its row, so that a refresh moves no link.
-  const rows = new Map([...STOPS.keys()].map((reason) => [reason, row(reason, agent)]));
+  const rows = new Map([...STOPS.keys()].map((reason) => [reason, row(reason, agent, range)]));
 
   async function load() {
-    const until = Math.ceil(now() / width) * width;
-    const query = { since: until - width * buckets, until, buckets, agent };
+    const until = now();
+    const query = { since: until - seconds, until, buckets, agent };
     const stops = await get(withQuery("stops", query), signal);
     const sum = (reason) => stops.buckets.reduce((sum, bucket) => sum + (bucket[reason] ?? 0), 0);
     const all = [...rows.keys()].reduce((all, reason) => all + sum(reason), 0);
@@ -45,7 +39,7 @@ export function stopsView({ range, agent }, signal) {
   }
 
   poll(signal, load, { failed, every: 5000 });
-  const choices = [...RANGES.keys()].map((name) => [
+  const choices = [...PERIODS.keys()].map((name) => [
     name,
     link("stops", { range: name, agent }),
     name === range,
@@ -73,9 +67,9 @@ export function stopsView({ range, agent }, signal) {
   return { title: "Stops", element };
 }
 
-function row(reason, agent) {
+function row(reason, agent, range) {
   const [runs, part] = [h("strong"), h("span.quiet")];
-  const href = link("runs", { reason, agent });
+  const href = link("runs", { reason, agent, range });
   const element = h(
     "li.reason",
     h("a", { href }, badge(reason), runs, part, h("small", meaning(reason))),

@@ -21,6 +21,7 @@ export function timeline(tail) {
   let reply = null;
   let thought = null;
   const progress = new Map();
+  const unshown = new Map();
 
   function add(events) {
     for (const event of events) {
@@ -31,7 +32,7 @@ export function timeline(tail) {
       else if (innermost(event).type === "tool_progress") progressed(event);
       else append(event);
     }
-    if (list.children.length > tail + 2 && !fold.isConnected) list.firstChild.after(fold);
+    if (list.children.length > tail + 2 && !fold.parentNode) list.firstChild.after(fold);
     for (let extra = list.children.length - tail - 2; extra > 0; extra--) {
       folded.push(list.removeChild(fold.nextSibling));
     }
@@ -41,10 +42,17 @@ export function timeline(tail) {
   function append(event) {
     if (CLOSES_A_REPLY.has(innermost(event).type)) closeReply();
     closeProgress(event);
-    const entry = describe(event, last);
+    const entry = describe(event, last, unshown);
+    noteCalls(innermost(event));
     if (!entry) return;
     list.append(item(event.at, entry));
     last = event;
+  }
+
+  /** A call that is refused never starts, so only its request has its arguments. */
+  function noteCalls(event) {
+    for (const call of event.calls ?? [event.call]) if (call) unshown.set(call.id, call.arguments);
+    if (event.arguments || event.type === "tool_finished") unshown.delete(event.call_id);
   }
 
   /** The reply so far. The event that closes it has the whole text. */
@@ -83,7 +91,7 @@ export function timeline(tail) {
     const { call_id } = innermost(event);
     const element = item(event.at, describe(event));
     const earlier = progress.get(call_id);
-    if (earlier?.isConnected) earlier.replaceWith(element);
+    if (earlier?.parentNode) earlier.replaceWith(element);
     else list.append(element);
     progress.set(call_id, element);
   }

@@ -3,32 +3,49 @@
 import { get, runPath } from "./api.js";
 import { placeholder } from "./dom.js";
 import { dropDraftsOf } from "./drafts.js";
-import { DONE, isFinal, poll } from "./poll.js";
+import { poll } from "./poll.js";
 import { isOver } from "./reasons.js";
 import { stream } from "./stream.js";
 
-const ENDED_MS = 5000;
+const UNREACHABLE = ["", ".", ".."]; // in an address, a browser reads these as folders
 
 /** `absent` gets what to show if the run cannot be read. Returns a function that refreshes it. */
 export function watch(runId, signal, { changed, heard, absent }) {
-  const load = async () => {
+  const settled = new Set();
+  let [refresh, settlements] = [() => {}, null];
+
+  // An ended run can still be erased, and have its effects settled.
+  async function load() {
     const run = await get(runPath(runId), signal);
     changed(run);
-    if (!isOver(run)) return;
-    // It can still be erased, and then its text must leave the screen.
-    poll(signal, () => get(runPath(runId), signal), { failed: ifFinal, every: ENDED_MS });
-    return DONE;
-  };
-  const ifFinal = (error) => isFinal(error) && failed(error);
-  const failed = (error) => {
+    if (isOver(run) && settlements !== null && run.settled_effects > settlements) {
+      const late = (events) => hear(events.filter(isSettlement));
+      stream(runId, signal, { heard: late, stopped() {} });
+    }
+    settlements = run.settled_effects;
+  }
+
+  function hear(events) {
+    const keyOf = (event) => `${event.at} ${event.call_id}`;
+    heard(events.filter((event) => !(isSettlement(event) && settled.has(keyOf(event)))));
+    for (const event of events.filter(isSettlement)) settled.add(keyOf(event));
+  }
+
+  function failed(error) {
     if (error.status !== 404)
       return absent(placeholder("The run could not be loaded", error.message));
     dropDraftsOf(runId);
     absent(
       placeholder("There is no such run", "It may have been pruned or erased, or be another's."),
     );
-  };
-  const refresh = poll(signal, load, { failed });
-  stream(runId, signal, { heard, stopped: refresh });
+  }
+
+  if (UNREACHABLE.includes(runId)) failed({ status: 404 });
+  else {
+    refresh = poll(signal, load, { failed });
+    stream(runId, signal, { heard: hear, stopped: refresh });
+  }
   return refresh;
 }
+
+const isSettlement = (event) => event.type === "effect_settled";
