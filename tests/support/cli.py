@@ -1,5 +1,6 @@
 """Agents for the command to run, and ways to run it."""
 
+import json
 import os
 import pty
 import re
@@ -167,6 +168,18 @@ for_its_owner = make([ana, "Paid."], pay, approvers=[approvers.owner()])
 waits_after_paying = make([ana, call("wait"), "Done."], pay, wait)
 durable = make([call("send"), call("wait"), "Done."], send, wait, name="durable", durable=True)
 
+def balance(call, ctx):
+    return f"-{{paid()}}\\n+{{call.arguments['amount']}}\\n{{HOSTILE}}"
+
+def record(to: str, amount: int) -> str:
+    return pay(to, amount)
+
+def paid():
+    return Path("paid").read_text() if Path("paid").exists() else "nothing"
+
+shown = tool(record, name="pay", effect=True, approval=True, preview=balance)
+previews = make([ana, "Paid."], shown)
+
 def converse(request):
     said = [m for m in request.messages if not m.notice]
     steps = dict(pay=ana, ask=which, hang=call("awaits"), write=call("slow_write"))
@@ -212,6 +225,16 @@ def cli(*arguments, answers="", **options):
 
 def run(name, *options, **more):
     return cli("run", f"agents:{name}", "Go", *options, **more)
+
+
+def words(text):
+    return " ".join(text.split())
+
+
+def listed(*arguments):
+    done = cli(*arguments, "--json")
+    assert done.returncode == 0, done.stderr
+    return [json.loads(line) for line in done.stdout.splitlines()]
 
 
 def outcome_of(done):

@@ -6,13 +6,15 @@ from typing import Annotated
 
 import typer
 
-from checkrein import StopReason
+from checkrein import Halted, StopReason
+from checkrein_adapters.cli._commands.backtest import backtest
 from checkrein_adapters.cli._commands.budgets import budgets
 from checkrein_adapters.cli._commands.cancel import cancel
 from checkrein_adapters.cli._commands.chat import chat
 from checkrein_adapters.cli._commands.decide import answer, approve, decline
 from checkrein_adapters.cli._commands.demo import demo
 from checkrein_adapters.cli._commands.erase import erase
+from checkrein_adapters.cli._commands.halts import halt, halts, lift
 from checkrein_adapters.cli._commands.load import load
 from checkrein_adapters.cli._commands.pending import pending
 from checkrein_adapters.cli._commands.prune import prune
@@ -20,11 +22,11 @@ from checkrein_adapters.cli._commands.recover import recover
 from checkrein_adapters.cli._commands.run import run
 from checkrein_adapters.cli._commands.runs import runs
 from checkrein_adapters.cli._commands.serve import serve
-from checkrein_adapters.cli._commands.settle import settle
+from checkrein_adapters.cli._commands.settle import settle, unsettled
 from checkrein_adapters.cli._commands.show import show
 from checkrein_adapters.cli._commands.verify import verify
 from checkrein_adapters.cli._commands.worker import worker
-from checkrein_adapters.cli._errors import EXIT_CODES, CommandError
+from checkrein_adapters.cli._errors import EXIT_CODES, HALTED, CommandError, explain
 from checkrein_adapters.cli._screen import Screen
 from checkrein_adapters.cli._signals import Interrupted
 
@@ -44,12 +46,17 @@ app.command()(approve)
 app.command()(decline)
 app.command()(answer)
 app.command()(cancel)
+app.command()(halt)
+app.command()(halts)
+app.command()(lift)
+app.command()(unsettled)
 app.command()(settle)
 app.command()(recover)
 app.command()(verify)
 app.command()(prune)
 app.command()(erase)
 app.command()(budgets)
+app.command()(backtest)
 app.command()(serve)
 app.command()(worker)
 app.command()(load)
@@ -89,5 +96,8 @@ def main() -> None:
     except CommandError as error:
         Screen(2).error(str(error))
         sys.exit(error.code)
+    except Halted as refusal:
+        Screen(2).error(explain(refusal))
+        sys.exit(HALTED)
     except Interrupted:
         sys.exit(EXIT_CODES[StopReason.CANCELLED])

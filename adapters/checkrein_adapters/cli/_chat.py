@@ -8,9 +8,26 @@ import anyio
 import typer
 from rich.text import Text
 
-from checkrein import ConversationBusy, NotResumable, Outcome, Run, Runtime, StopReason, UnknownRun
+from checkrein import (
+    ConversationBusy,
+    Halted,
+    NotResumable,
+    Outcome,
+    Run,
+    Runtime,
+    StopReason,
+    UnknownRun,
+)
 from checkrein_adapters.cli._approval import Approver, NobodyThere
-from checkrein_adapters.cli._errors import EXIT_CODES, FAILURE, REFUSED, CommandError, reporting
+from checkrein_adapters.cli._errors import (
+    EXIT_CODES,
+    FAILURE,
+    HALTED,
+    REFUSED,
+    CommandError,
+    explain,
+    reporting,
+)
 from checkrein_adapters.cli._follow import follow
 from checkrein_adapters.cli._host import Host
 from checkrein_adapters.cli._signals import Interrupts
@@ -46,6 +63,9 @@ class Chat(Host):
             except (NotResumable, UnknownRun, ConversationBusy) as refusal:
                 self.notes.error(visible(str(refusal)))
                 code = REFUSED
+            except Halted as refusal:
+                self.notes.error(explain(refusal))
+                code = HALTED
             if self._is_kept:
                 self.notes.say("\nThe conversation is kept. To go on:")
                 roles = [word for role in self._roles for word in ("--role", role)]

@@ -4,13 +4,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Final
 
-from checkrein import StopReason
+from checkrein import Halted, StopReason
+from checkrein_adapters.cli._text import visible
 
 LOG_FORMAT: Final = "%(asctime)s %(levelname)s %(name)s: %(message)s"
 FAILURE: Final = 1
 USAGE: Final = 2
 REFUSED: Final = 3
 UNVERIFIED: Final = 4
+CHANGED: Final = 5
+HALTED: Final = 6
 EXIT_CODES: Final = {
     StopReason.COMPLETED: 0,
     StopReason.AWAITING_APPROVAL: 10,
@@ -34,6 +37,11 @@ class CommandError(Exception):
     def __init__(self, message: str, code: int = USAGE) -> None:
         super().__init__(message)
         self.code = code
+
+
+def explain(refusal: Halted) -> str:
+    advice = f"`checkrein halts` lists the halts, and `checkrein lift {refusal.halt.id}` ends this."
+    return f"{visible(str(refusal))}\n{visible(advice)}"
 
 
 @contextmanager

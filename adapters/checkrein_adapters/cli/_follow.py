@@ -20,9 +20,9 @@ async def follow(
     interrupts: Interrupts,
     owner: str | None = None,
 ) -> Outcome:
-    """The last outcome, which is a pause only if nobody decided. Raises `NotResumable`.
+    """The last outcome, which is a pause only if nobody decided.
 
-    `run` is a stretch, or the pause at which an earlier one stopped.
+    `run` is a stretch, or the pause at which an earlier one stopped. Raises as `resume` does.
     """
     thread = anyio.CapacityLimiter(1)  # Tools can fill the shared one.
     while True:

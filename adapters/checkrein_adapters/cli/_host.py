@@ -10,8 +10,8 @@ from typing import NoReturn, Unpack
 import anyio
 import typer
 
-from checkrein import NotResumable, Outcome, Run, Runtime, StartOptions, StopReason, Store
-from checkrein_adapters.cli._errors import EXIT_CODES, FAILURE, REFUSED, reporting
+from checkrein import Halted, NotResumable, Outcome, Run, Runtime, StartOptions, StopReason, Store
+from checkrein_adapters.cli._errors import EXIT_CODES, FAILURE, HALTED, REFUSED, explain, reporting
 from checkrein_adapters.cli._follow import Decide, follow
 from checkrein_adapters.cli._location import Location
 from checkrein_adapters.cli._screen import Output, Screen
@@ -66,6 +66,11 @@ class Host:
                 if run is not None and refusal.why == "not_allowed":
                     self._advise(await runtime.outcome(run.id))
                 code = REFUSED
+            except Halted as refusal:
+                self.notes.error(explain(refusal))
+                if run is not None:
+                    self._advise(await runtime.outcome(run.id))
+                code = HALTED
             else:
                 timeline.summarise(outcome)
                 self._screen.field("Run", visible(outcome.run_id))

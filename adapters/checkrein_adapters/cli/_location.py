@@ -50,10 +50,10 @@ class Location:
             self.option = ["--store", "URL" if self._passwords else option]
 
     @asynccontextmanager
-    async def open(self, *, create: bool = False) -> AsyncIterator[Database]:
+    async def open(self, *, create: bool = False, migrate: bool = True) -> AsyncIterator[Database]:
         """The store, which has answered once. Its failures become the command's."""
         try:
-            store = self._connect(create)
+            store = self._connect(create, migrate)
             try:
                 await store.runs(limit=1)
                 yield store
@@ -62,13 +62,13 @@ class Location:
         except (StoreError, TimeoutError) as error:
             raise CommandError(self._without_passwords(str(error)), FAILURE) from None
 
-    def _connect(self, create: bool) -> Database:
+    def _connect(self, create: bool, migrate: bool) -> Database:
         key = os.fsencode(os.environ.get(KEY_VARIABLE, "")) or None
         try:
             if self._url is not None:
                 from checkrein_adapters.postgres import PostgresStore
 
-                store = PostgresStore(self._url, key=key)
+                store = PostgresStore(self._url, key=key, migrate=migrate)
                 if not create and _has_no_tables(self._url):
                     raise _absent("in that database")
                 return store
@@ -78,7 +78,7 @@ class Location:
                 raise _absent(f"at {self._path}")
             if create and self._is_default:
                 self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            return SQLiteStore(self._path, key=key)
+            return SQLiteStore(self._path, key=key, migrate=migrate)
         except OSError as error:
             raise CommandError(f"The store cannot be opened: {error}", FAILURE) from None
         except (ImportError, ValueError) as error:

@@ -11,12 +11,14 @@ from checkrein_adapters.cli._location import Database, Location
 from checkrein_adapters.cli._screen import Screen
 
 
-def operate(name: str | None, work: Callable[[Database, Screen], Awaitable[int]]) -> NoReturn:
+def operate(
+    name: str | None, work: Callable[[Database, Screen], Awaitable[int]], *, migrate: bool = True
+) -> NoReturn:
     """Do `work` on a store that exists, and exit with its code."""
     screen = Screen(1)
 
     async def main() -> int:
-        async with Location(name).open() as store:
+        async with Location(name).open(migrate=migrate) as store:
             return await work(store, screen)
 
     code = anyio.run(main)

@@ -10,7 +10,7 @@ from checkrein_adapters.cli._errors import CommandError
 from checkrein_adapters.cli._location import STORE_VARIABLE
 
 
-def _text(value: str | None) -> str | None:
+def as_text(value: str | None) -> str | None:
     """Bytes that are not text, which a shell can pass on, can be neither stored nor looked up."""
     return value and value.encode(errors="replace").decode()
 
@@ -18,10 +18,10 @@ def _text(value: str | None) -> str | None:
 Target = Annotated[
     str, typer.Argument(metavar="TARGET", help="module:agent, or path/to/file.py:agent.")
 ]
-RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.", callback=_text)]
-CallId = Annotated[str, typer.Argument(metavar="CALL", help="The call's id.", callback=_text)]
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.", callback=as_text)]
+CallId = Annotated[str, typer.Argument(metavar="CALL", help="The call's id.", callback=as_text)]
 AnswerText = Annotated[
-    str, typer.Argument(metavar="TEXT", help="The result of the call.", callback=_text)
+    str, typer.Argument(metavar="TEXT", help="The result of the call.", callback=as_text)
 ]
 StoreName = Annotated[
     str | None,
@@ -40,7 +40,7 @@ Roles = Annotated[
     typer.Option("--role", metavar="ROLE", help="A role of that person. Can be repeated."),
 ]
 Reason = Annotated[
-    str, typer.Option("--reason", metavar="TEXT", help="Why, for the record.", callback=_text)
+    str, typer.Option("--reason", metavar="TEXT", help="Why, for the record.", callback=as_text)
 ]
 OutcomeAsJson = Annotated[
     bool, typer.Option("--json", help="Put only the outcome on stdout, as JSON.")
@@ -48,7 +48,11 @@ OutcomeAsJson = Annotated[
 AsJsonLines = Annotated[bool, typer.Option("--json", help="Print JSON Lines.")]
 AgentName = Annotated[
     str | None,
-    typer.Option("--agent", metavar="NAME", help="Only this agent's runs.", callback=_text),
+    typer.Option("--agent", metavar="NAME", help="Only this agent's runs.", callback=as_text),
+]
+OwnerName = Annotated[
+    str | None,
+    typer.Option("--owner", metavar="NAME", help="Only this owner's runs.", callback=as_text),
 ]
 Since = Annotated[
     str | None,
@@ -59,7 +63,7 @@ Limit = Annotated[int, typer.Option("--limit", metavar="N", min=1, help="List at
 After = Annotated[
     str | None,
     typer.Option(
-        "--after", metavar="RUN", help="Go on with a list after this run.", callback=_text
+        "--after", metavar="RUN", help="Go on with a list after this run.", callback=as_text
     ),
 ]
 

@@ -1,6 +1,7 @@
 """Reading a store without opening a `Runtime`, which would write to it."""
 
 from collections.abc import AsyncGenerator
+from functools import partial
 from typing import Literal
 
 import msgspec
@@ -33,21 +34,25 @@ async def outcome_of(
 
 async def records(
     store: Store,
+    text: str = "",
     *,
     status: Literal["running", "paused"] | None = None,
     reason: str | None = None,
     agent: str | None = None,
+    owner: str | None = None,
     since: float | None = None,
     until: float | None = None,
     after: str | None = None,
 ) -> AsyncGenerator[RunRecord, None]:
-    """Every matching record, the newest first, with one page in memory."""
+    """Every matching record, the newest first, without its data and with one page in memory."""
     last = None if after is None else (await load(store, after)).record
+    find = partial(store.search, text) if text else partial(store.runs, data=False)
     while True:
-        page = await store.runs(
+        page = await find(
             status=status,
             reason=reason,
             agent=agent,
+            owner=owner,
             since=since,
             until=until,
             before=None if last is None else (last.started_at, last.run_id),

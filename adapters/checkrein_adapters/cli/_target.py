@@ -15,22 +15,28 @@ _OWN_CODE = ("checkrein", "checkrein_adapters", "importlib")
 
 
 def load_agent(target: str) -> Agent:
+    if not isinstance(found := load_object(target, "The target", "agent"), Agent):
+        raise CommandError(f"{target} is of type {type(found).__name__}, not a checkrein.Agent")
+    return found
+
+
+def load_object(target: str, subject: str, kind: str) -> object:
     place, _, name = target.rpartition(":")
     if not place or not name:
-        raise CommandError(f"The target must be module:agent or file.py:agent, not {target!r}")
-    sys.path.insert(0, os.getcwd())
+        raise CommandError(f"{subject} must be module:{kind} or file.py:{kind}, not {target!r}")
+    # For a file, the current folder may be anybody's project, so it must not hide real modules.
+    sys.path.insert(len(sys.path) if place.endswith(".py") else 0, os.getcwd())
     try:
         found: object = _import_file(place) if place.endswith(".py") else _import_module(place)
         for part in name.split("."):
             if not hasattr(found, part):
-                raise CommandError(f"{place} has no {name!r}. {_offer(found)}")
+                offer = f". {_offer(found)}" if kind == "agent" else ""
+                raise CommandError(f"{place} has no {name!r}{offer}")
             found = getattr(found, part)
     except CommandError:
         raise
     except (Exception, SystemExit) as error:
         raise CommandError(f"Could not load {place}: {_explain(error)}") from None
-    if not isinstance(found, Agent):
-        raise CommandError(f"{target} is of type {type(found).__name__}, not a checkrein.Agent")
     return found
 
 

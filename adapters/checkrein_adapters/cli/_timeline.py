@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from rich.cells import cell_len
 from rich.text import Text
 
-from checkrein import Effect, Outcome, StopReason, events
-from checkrein_adapters.cli._calls import reached
+from checkrein import Effect, Outcome, StopReason, ToolCall, events
+from checkrein_adapters.cli._calls import reached, show_preview
 from checkrein_adapters.cli._screen import Screen
 from checkrein_adapters.cli._text import as_json, count, prose, visible
 from checkrein_adapters.cli._times import moment, span
@@ -75,6 +75,8 @@ class Timeline:
         for call in outcome.pending:
             text = f"{_call(reached(call), call.arguments)}\n{visible(call.id)}"
             self._screen.field("Pending", text)
+            if call.preview is not None:
+                show_preview(self._screen, call.preview)
         if outcome.abandoned:
             self._screen.field("Abandoned", visible(", ".join(outcome.abandoned)), "yellow")
 
@@ -89,6 +91,9 @@ class Timeline:
 
     def _describe(self, event: events.Event) -> tuple[str, str, str] | None:
         match event:
+            case events.RunStarted(call=ToolCall() as call):
+                text = f"{visible(event.agent)}, with no model: {_call(call.tool, call.arguments)}"
+                return "start", "bold", text
             case events.RunStarted():
                 return "start", "bold", _brief(f"{event.agent}: {event.prompt}")
             case events.SubAgentEvent():
@@ -131,7 +136,9 @@ class Timeline:
             case events.RunStopped() if self._stored:
                 return _ending(event)
             case events.ApprovalRequested() if self._stored:
-                text = _call(event.tool, event.arguments)
+                text = f"{_call(event.tool, event.arguments)}\n{_brief(event.reason)}"
+                if event.preview is not None:
+                    text += "".join(f"\n> {line}" for line in _brief_lines(event.preview))
                 return "asked", "yellow", text + self._evidence(event.call_id, event.at)
             case events.ApprovalDecided():
                 label, style, text = _decision(event)
@@ -306,11 +313,19 @@ def _usage(outcome: Outcome) -> str:
         *([f"cost {usage.cost:.4g}"] if usage.cost else []),
         f"{usage.seconds:.2f} s",
     ]
+    if not usage.turns and outcome.trace and getattr(outcome.trace[0], "call", None):
+        del amounts[2], amounts[0]  # it had no model
     return ", ".join(amounts)
 
 
 def _call(tool: str, arguments: object) -> str:
     return _brief(f"{tool} {as_json(arguments)}")
+
+
+def _brief_lines(text: str) -> list[str]:
+    lines = [*map(visible, text[:_SHOWN_CHARS].removesuffix("\n").split("\n"))]
+    more = len(text) - _SHOWN_CHARS
+    return [*lines, f"... ({more:,} more characters)"] if more > 0 else lines
 
 
 def _brief(text: str) -> str:

@@ -381,3 +381,10 @@ def test_a_second_ctrl_c_breaks_into_a_tool_that_holds_the_loop():
         assert screen.finish() == 130
     assert "Outcome   cancelled" in screen.text
     assert "applied: send" in screen.text
+
+
+def test_the_current_folder_hides_no_module_from_an_agent_in_a_file_elsewhere():
+    Path("elsewhere").mkdir()
+    Path("agents.py").rename("elsewhere/agents.py")
+    Path("sqlite3.py").write_text("raise SystemExit(99)")
+    assert cli("run", "elsewhere/agents.py:completed", "Go").returncode == 0

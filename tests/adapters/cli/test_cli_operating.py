@@ -1,6 +1,5 @@
 """The operator's commands, run as processes on real stores."""
 
-import json
 import os
 import re
 import runpy
@@ -29,11 +28,13 @@ from support.cli import (
     HOSTILE,
     PATIENCE,
     cli,
+    listed,
     make_project,
     outcome_of,
     paid,
     run,
     terminal,
+    words,
 )
 from support.databases import postgres_url  # noqa: F401
 
@@ -43,16 +44,6 @@ DEFAULT = Path("home/.local/state/checkrein/runs.db")
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):
     make_project(tmp_path, monkeypatch)
-
-
-def words(text):
-    return " ".join(text.split())
-
-
-def listed(*arguments):
-    done = cli(*arguments, "--json")
-    assert done.returncode == 0, done.stderr
-    return [json.loads(line) for line in done.stdout.splitlines()]
 
 
 def pause(name):

@@ -5,19 +5,26 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
 import anyio
 import msgspec
 import typer
 
-from checkrein import Agent, StopReason
+from checkrein import Agent, Halted, StopReason
 from checkrein.stores import StoreError
 from checkrein_adapters._load import authoring
 from checkrein_adapters._load.script import Latency, Step
 from checkrein_adapters._load.settings import Settings
 from checkrein_adapters.cli import _options as o
-from checkrein_adapters.cli._errors import EXIT_CODES, FAILURE, CommandError, reporting
+from checkrein_adapters.cli._errors import (
+    EXIT_CODES,
+    FAILURE,
+    HALTED,
+    CommandError,
+    explain,
+    reporting,
+)
 from checkrein_adapters.cli._host import reserve_stdout
 from checkrein_adapters.cli._location import Location
 from checkrein_adapters.cli._models import BaseUrl, ModelName, chosen_model
@@ -219,7 +226,7 @@ def _steps(agent: Agent[Any], calls: list[str] | None, script: Path | None) -> l
 
 
 async def _test(session: "Session", yes: bool, document: Output | None, chart: Path | None) -> int:
-    interrupts, problem = Interrupts(session.settings.by), None
+    interrupts, problem, failure = Interrupts(session.settings.by), None, FAILURE
     with interrupts.until_signalled():
         await session.agree(yes)
     if interrupts.came:
@@ -231,11 +238,13 @@ async def _test(session: "Session", yes: bool, document: Output | None, chart: P
                 await session.run(player)
         except* StoreError as errors:
             problem = f"The store failed: {errors.exceptions[0]}"
+        except* Halted as errors:
+            problem, failure = explain(cast(Halted, errors.exceptions[0])), HALTED
         session.results.interrupted = interrupts.came or problem is not None
         problem = _deliver(session, document, chart) or problem
         if problem:
             session.notes.error(problem)
-        code = EXIT_CODES[StopReason.CANCELLED] if interrupts.came else FAILURE if problem else 0
+        code = EXIT_CODES[StopReason.CANCELLED] if interrupts.came else failure if problem else 0
         interrupts.leave(code)  # a stuck tool can delay leaving the block
     return code
 

@@ -44,6 +44,8 @@ def recover(
                     "`checkrein runs --reason running`, and name those as targets.",
                     "yellow",
                 )
+            if any(halt.tool is None for halt in await store.halts()):
+                Screen(2).say("Halted runs do not go on; see `checkrein halts`.", "yellow")
             code = EXIT_CODES[StopReason.CANCELLED] if interrupts.came else 0
             interrupts.leave(code)
         return code

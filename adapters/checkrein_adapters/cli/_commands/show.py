@@ -1,11 +1,13 @@
 """`checkrein show`: one run, as the ledger has it."""
 
 import json
+from itertools import groupby
 
 from checkrein import Effect, Store, events
 from checkrein.stores import StoredRun
 from checkrein_adapters._pauses import expiry
 from checkrein_adapters.cli import _options as o
+from checkrein_adapters.cli._halts import describe, halt_on
 from checkrein_adapters.cli._operate import operate
 from checkrein_adapters.cli._reading import decode_event, load, outcome_of
 from checkrein_adapters.cli._screen import Screen
@@ -30,7 +32,9 @@ def show(run_id: o.RunId, as_json: o.AsJsonLines = False, store: o.StoreName = N
             timeline.show(event)
         if (outcome := await outcome_of(store, run_id)) is not None:
             timeline.summarise(outcome)
-            if outcome.pending and (expires_at := expiry(stored.record, outcome)) is not None:
+            if outcome.pending and (halt := halt_on(await store.halts(), stored.record)):
+                screen.field("Halted", describe(halt), "red")
+            elif outcome.pending and (expires_at := expiry(stored.record, outcome)) is not None:
                 screen.field("Expires", moment(expires_at))
             return 0
         screen.say()
@@ -55,6 +59,12 @@ def _heading(screen: Screen, stored: StoredRun, trace: list[events.Event]) -> No
     screen.field("Started", moment(record.started_at))
     if record.owner is not None:
         screen.field("Owner", visible(record.owner))
-    if trace and isinstance(trace[0], events.RunStarted) and trace[0].requester is not None:
-        screen.field("Requester", visible(trace[0].requester))
+    if trace and isinstance(began := trace[0], events.RunStarted):
+        given = {"Requester": began.requester, "Reference": began.reference}
+        for name, value in (given | {"Chat": began.conversation}).items():
+            if value is not None:
+                screen.field(name, visible(value))
+    digests = filter(None, (getattr(event, "agent_digest", "") for event in trace))
+    deploys = ", then ".join(digest for digest, _ in groupby(digests))
+    screen.field("Agent", visible(f"{record.agent}, digest {deploys}" if deploys else record.agent))
     screen.say()
