@@ -16,6 +16,7 @@ from checkrein_adapters.cli._commands.demo import demo
 from checkrein_adapters.cli._commands.erase import erase
 from checkrein_adapters.cli._commands.halts import halt, halts, lift
 from checkrein_adapters.cli._commands.load import load
+from checkrein_adapters.cli._commands.mcp import mcp
 from checkrein_adapters.cli._commands.pending import pending
 from checkrein_adapters.cli._commands.prune import prune
 from checkrein_adapters.cli._commands.recover import recover
@@ -58,6 +59,7 @@ app.command()(erase)
 app.command()(budgets)
 app.command()(backtest)
 app.command()(serve)
+app.command()(mcp)
 app.command()(worker)
 app.command()(load)
 app.command()(demo)

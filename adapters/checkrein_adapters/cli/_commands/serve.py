@@ -51,6 +51,9 @@ def serve(
     max_streams: Annotated[
         int, typer.Option(metavar="N", help="Open event streams for each identity.")
     ] = 1_000,
+    mcp_hold: Annotated[
+        float, typer.Option(metavar="SECONDS", help="How long an MCP call waits for a decision.")
+    ] = 4,
 ) -> None:
     """Serve agents over HTTP, with a console for operators."""
     with reporting(ImportError):
@@ -85,6 +88,7 @@ def serve(
                     lease=lease,
                     max_running=max_running,
                     max_streams=max_streams,
+                    mcp_hold=mcp_hold,
                 )
             try:
                 await service.serve(host=host, port=port, beside=announce)
