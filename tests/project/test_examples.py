@@ -192,7 +192,7 @@ def chat(mode):
     return "chat", f"{EXAMPLES}/coder.py:{mode}", *REAL
 
 
-def test_coder_in_a_chat_asks_and_always_allows_one_exact_command(server):
+def test_coder_in_a_chat_shows_diffs_and_always_allows_one_exact_command(server):
     Path("a.txt").write_bytes(b"one\r\ntwo\r\n")
     count = {"command": "echo x >> count"}
     server.script(
@@ -205,7 +205,7 @@ def test_coder_in_a_chat_asks_and_always_allows_one_exact_command(server):
     )
     done = cli(*chat("agent"), answers="Edit it\ny\ny\nOnce more\nn\n")
     assert done.returncode == 0
-    assert_in_order(done.stderr, "Run edit?", "Run always_allow?", "Run shell?")
+    assert_in_order(done.stderr, "-two", "+three", "Run edit?", "Run always_allow?", "Run shell?")
     assert Path("a.txt").read_bytes() == b"one\r\nthree\r\n"
     assert Path("count").read_text() == "x\nx\n"
 
