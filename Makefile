@@ -13,7 +13,7 @@ test: .venv/.dev
 check: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy --strict actors adapters
+	$(BIN)/mypy --strict actors adapters docs/examples
 	$(BIN)/lint-imports --no-cache
 
 docs: .venv/.docs
