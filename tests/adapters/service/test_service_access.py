@@ -26,6 +26,9 @@ ROUTES = {
     ("GET", "/approvals/{run_id}"): READERS,
     ("GET", "/agents"): READERS,
     ("POST", "/agents/{name}/cancel"): {"operator"},
+    ("POST", "/agents/{name}/ag-ui"): {"app", "approver"},
+    ("POST", "/agents/{name}/ai-sdk"): {"app", "approver"},
+    ("GET", "/agents/{name}/ai-sdk/{conversation}/stream"): READERS,
     ("GET", "/stops"): READERS,
     ("GET", "/me"): READERS,
 }
