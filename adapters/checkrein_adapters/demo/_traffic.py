@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import anyio
 
-from checkrein import Agent, NotResumable, Outcome, Overloaded, Runtime
+from checkrein import Agent, Halted, NotResumable, Outcome, Overloaded, Runtime
 from checkrein.models import ModelRequest, RawCall
 from checkrein.testing import ScriptedModel
 from checkrein_adapters.demo import _people, _script
@@ -24,6 +24,7 @@ PATIENCE = 600
 """Seconds after which the supervisor decides a visitor's request too."""
 _QUIET_STREETS = "Kraal Street", "Weir Lane", "Tanner's Walk", "Station Road", "Beacon Rise"
 _MIX = [*Scenario, *[Scenario.GOOD] * 7]
+_REFERENCES = (f"R-{number}" for number in itertools.count(1001))
 
 
 def build_agents() -> list[Agent]:
@@ -52,8 +53,8 @@ async def _see_through(
     report = scenario.report
     if scenario is Scenario.GOOD:
         report = report.replace(scenario.street, random.choice(_QUIET_STREETS))
-    with suppress(NotResumable, Overloaded):  # the visitor got there first, or filled the runtime
-        run = await runtime.start(agent, report, owner="wendlemere")
+    with suppress(Halted, NotResumable, Overloaded):  # all of them the visitor's doing
+        run = await runtime.start(agent, report, owner="wendlemere", reference=next(_REFERENCES))
         if scenario is Scenario.CANCEL:
             await _people.cancel_at_crew_check(run)
         if not (await run.wait()).reason.is_pause:

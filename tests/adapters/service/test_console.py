@@ -285,6 +285,14 @@ def test_the_demo_prints_a_link_that_signs_in(browser):
             button(page, "Approve").click()
             expect(row(page, "Approved")).to_contain_text("submit_work_order, by visitor")
             expect(row(page, "Ended")).to_be_visible()
+
+            page.get_by_role("link", name="Halts").click()
+            button(page, "Halt…").click()
+            button(page, "Halt").click()
+            button(page, "Lift…").click()
+            button(page, "Lift the halt").click()
+            page.get_by_role("link", name="Runs", exact=True).click()
+            expect(page.locator(".run").first).to_contain_text("Running")  # the traffic goes on
         finally:
             demo.send_signal(signal.SIGINT)
         assert (demo.communicate()[1], demo.returncode) == ("", 0)

@@ -100,10 +100,10 @@ def test_a_hung_run_comes_first_in_the_sort_by_step_and_stands_out(site, visit):
     until(lambda: all(run.usage.tool_calls == 2 for run in busy))
     page = visit()
     expect(titles(page)).to_have_text(["Busy"] * 50)
-    page.get_by_label("Order").select_option("Longest in a step")
+    page.get_by_label("Order").select_option("Longest step")
     expect(page.locator(".run").first).to_contain_text(re.compile(r"\d+ s in hang.*Hung"))
     page.route("**/*", lambda route: later(route, 300))
-    expect(page.locator(".run .slow").first).to_have_text(re.compile(r"\d min in hang"))
+    expect(page.locator(".run .alarm").first).to_have_text(re.compile(r"\d min in hang"))
 
 
 def later(route, seconds):

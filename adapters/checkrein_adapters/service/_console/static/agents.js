@@ -41,7 +41,7 @@ export function agentChoice(chosen, choose) {
 }
 
 function card(agent, signal, stopped) {
-  const [running, paused, starts, state] = [h("strong"), h("strong"), h("strong"), h("b.problem")];
+  const [running, paused, starts, state] = [h("strong"), h("strong"), h("strong"), h("b.alarm")];
   const done = () => (refreshAgents(), stopped());
   const needsRole = (action) => onlyIf(may("operate"), "This needs the operate role.", action);
   const isIdle = () => agent.running + agent.paused === 0;

@@ -19,7 +19,7 @@ export const compact = (value) => short.format(value);
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const clock = (at) => timeOfDay.format(at * 1000);
 export const moment = (at) => full.format(at * 1000);
-export const shortId = (id) => (/^[0-9a-f]{32}$/.test(id) ? id.slice(0, 8) : id);
+export const shortId = (id) => (/^[0-9a-f]{32}/.test(id) ? id.slice(0, 8) : id);
 
 export function span(seconds) {
   const [unit, size] = UNITS.find(([, size]) => seconds >= 2 * size) ?? ["s", 1];

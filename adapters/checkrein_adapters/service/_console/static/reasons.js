@@ -6,7 +6,7 @@ import { span } from "./format.js";
 
 export const STOPS = new Map([
   ["completed", ["Completed", "It ran to its end."]],
-  ["cancelled", ["Cancelled", "It was stopped: by a person, a halt, its caller or a shutdown."]],
+  ["cancelled", ["Cancelled", "It was stopped before it had finished."]],
   [
     "escalated_to_person",
     ["Escalated", "Declined, expired or handed over. A person takes it from here."],

@@ -30,8 +30,8 @@ const RANGES = [
   ...[...PERIODS.keys()].map((name) => [name, `Last ${name.toLowerCase()}`]),
 ];
 const SORTS = [
-  ["", "Newest first"],
-  ["step", "Longest in a step"],
+  ["", "Newest"],
+  ["step", "Longest step"],
 ];
 const SEARCHED =
   "Ids, references and conversations are looked for in all runs. Words of a prompt are " +
@@ -63,6 +63,10 @@ export function runsView({ agent, reason, age, range, search, sort, status }, si
   const toolbar = h(
     ".toolbar",
     tabs("Status", choices),
+    // From Live or Waiting, a new search looks through all runs.
+    finder(search, (text) =>
+      search || status === "all" ? change("search")(text) : go("runs", { agent, search: text }),
+    ),
     agentChoice(agent, change("agent")),
     status === "all"
       ? [
@@ -71,10 +75,6 @@ export function runsView({ agent, reason, age, range, search, sort, status }, si
         ]
       : menu("Age", AGES, age, change("age")),
     status === "running" && menu("Order", SORTS, sort, change("sort")),
-    // From Live or Waiting, a new search looks through all runs.
-    finder(search, (text) =>
-      search || status === "all" ? change("search")(text) : go("runs", { agent, search: text }),
-    ),
     list.controls,
   );
   const content = [
@@ -134,5 +134,5 @@ function remark({ step, host, unknown_effects: unknown }) {
   if (unknown) return h("small.line.caution", count(unknown, "unknown effect"));
   if (!step || host === "queued") return null;
   const isSlow = now() - step.since >= SLOW_SECONDS;
-  return h(isSlow ? "small.line.slow" : "small.line", { title: doing(step) }, doing(step));
+  return h(isSlow ? "small.line.alarm" : "small.line", { title: doing(step) }, doing(step));
 }
