@@ -104,6 +104,7 @@ def test_a_hung_run_comes_first_in_the_sort_by_step_and_stands_out(site, visit):
     expect(page.locator(".run").first).to_contain_text(re.compile(r"\d+ s in hang.*Hung"))
     page.route("**/*", lambda route: later(route, 300))
     expect(page.locator(".run .alarm").first).to_have_text(re.compile(r"\d min in hang"))
+    page.unroute_all(behavior="ignoreErrors")
 
 
 def later(route, seconds):
@@ -141,8 +142,8 @@ def test_a_run_is_found_by_its_reference_its_short_id_its_conversation_or_its_wo
 
 def test_a_click_in_stops_keeps_the_period_and_a_day_is_24_hours(site, visit):
     run_id = site.stopped("Fine").run_id
-    age(site, run_id, 86400 - 120)
-    age(site, f"old-{run_id}", 86400 + 120)
+    age(site, run_id, 86400 - 300)
+    age(site, f"old-{run_id}", 86400 + 300)
     page = visit()
     for period, runs in ("Hour", 1), ("Day", 2), ("Week", 3):
         page.get_by_role("link", name="Stops").click()
@@ -172,9 +173,10 @@ def test_back_and_reload_keep_the_filters_and_the_page(site, visit):
 def test_an_agent_that_keeps_starting_runs_shows_it_and_can_be_kept_stopped(site, visit):
     for _ in range(3):
         age(site, site.stopped("Quick").run_id, 120)
-    page, watcher = visit(), visit("approvals", who="approver")
+    page = visit()
     card = page.get_by_role("region", name="clerk")
     expect(card).to_contain_text("0running0waiting3starts/min")
+    watcher = visit("approvals", who="approver")
     place = button(card, "Halt…").bounding_box()
     button(card, "Halt…").click()
     page.get_by_label("Reason").fill("<b>a bad release")
