@@ -26,6 +26,7 @@ PEOPLE = {
     "lead": Identity("lead", ("approve", "operate"), every_owner=True),
     "approver": Identity("approver", ("approve",), every_owner=True),
     "operator": Identity("operator", ("operate",), every_owner=True),
+    "tenant": Identity("tenant", ("approve", "operate"), owner="water"),
     "nobody": Identity("nobody", ()),
 }
 # Refreshes come ten times as often, and a breach of the page's policy is an error of the page.
@@ -40,7 +41,7 @@ expect.set_options(timeout=30_000)
 class Site(ExitStack):
     """It listens on two ports, and so has two origins. `paid` is what its effects have done."""
 
-    def __init__(self, more=(), store=None, **options):
+    def __init__(self, more=(), store=None, *, durable=False, **options):
         super().__init__()
         self.paid, self.scripts, self.answered = [], {}, []
         self.store = store or MemoryStore()
@@ -82,7 +83,7 @@ class Site(ExitStack):
         tools = [pay, echo, hang, report, Agent("teller", model=model, tools=[pay]).as_tool()]
         tools += [wire, ask, tool(ask, name="order", approval=True)]
         agents = [
-            Agent("clerk", model=model, tools=tools),
+            Agent("clerk", model=model, tools=tools, durable=durable),
             Agent("porter", model=model, tools=tools, output=dict[str, int]),
             *more,
         ]
@@ -126,19 +127,6 @@ class Site(ExitStack):
         connections = self._server.server_state.connections
         self.portal.call(lambda: [each.transport.abort() for each in list(connections)])
 
-    def meet(self, count):
-        """So many claims on runs wait for each other, so each has read the run before any wins."""
-        claim, arrived = self.store.claim, []
-
-        async def meeting(*arguments):
-            arrived.append(arguments)
-            with anyio.move_on_after(1):  # the runtime may make them take turns
-                while len(arrived) < count:
-                    await anyio.sleep(0.005)
-            return await claim(*arguments)
-
-        self.store.claim = meeting
-
     def do(self, function, *arguments, **options):
         return self.portal.call(partial(function, *arguments, **options))
 
@@ -180,7 +168,10 @@ def site(request):
 
 @contextmanager
 def tabs(browser):
-    """Opens pages. The test fails if one raises, breaks its policy or leaves its `origins`."""
+    """Opens pages. The test fails if one raises, breaks its policy or leaves its `origins`.
+
+    Leave this block before a `Site`'s, which would wait for a page that follows a run.
+    """
     errors = []
 
     def tab(*origins, **device):
@@ -228,3 +219,34 @@ def card(page, argument):
 def edit(within, arguments):
     button(within, "Edit…").click()
     within.get_by_label("Arguments").fill(arguments)
+
+
+def held_back(page):
+    """Holds up the page's decisions. The function gives the next one's route, to send or abort."""
+    routes = []
+    page.route("**/decisions", lambda route: routes.append(route))
+    return lambda: until(lambda: page.evaluate("true") and routes).pop()  # the call lets them in
+
+
+def at_once(*presses):
+    """Press a button on each of several pages, and let their decisions go together."""
+    requests = [held_back(each.page) for each in presses]
+    for each in presses:
+        each.click()
+    for route in [request() for request in requests]:
+        route.continue_()
+
+
+def make_claims_meet(*stores):
+    """The first claim on a run waits for a second, so that both have read it before either wins."""
+    arrived = []
+
+    async def meeting(claim, *arguments):
+        arrived.append(arguments)
+        with anyio.move_on_after(0.5):  # one runtime may make them take turns
+            while len(arrived) < 2:
+                await anyio.sleep(0.005)
+        return await claim(*arguments)
+
+    for store in stores:
+        store.claim = partial(meeting, store.claim)

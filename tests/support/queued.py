@@ -16,6 +16,12 @@ SERVER = "CHECKREIN_TEST_TEMPORAL_ADDRESS"
 PHONE = "+27 82 555 0147"
 
 
+def environment():
+    """Without the user's own Temporal settings."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("TEMPORAL_")}
+    return kept | {"TEMPORAL_CONFIG_FILE": os.devnull}
+
+
 def mark(what):
     with open("marks", "a", encoding="utf-8") as file:
         file.write(f"{what}\n")

@@ -24,6 +24,7 @@ Fate = Literal[
     "asked_again",
     "edit_refused",
 ]
+_DETAIL_CHARS = 2_000
 _UNFINISHED = "waiting", "held", "starting", "running"
 _LATER_QUESTION = re.compile(r"_[vw]\d+$")
 """What a pending id has after the id of its call."""
@@ -128,7 +129,7 @@ class _Reader:
 
     def _finish(self, call_id: str, fate: Fate, detail: str = "") -> None:
         if (question := self._latest.get(call_id)) is not None and question.fate in _UNFINISHED:
-            question.fate, question.detail = fate, detail[: _limits.APPROVAL_PROMPT_CHARS]
+            question.fate, question.detail = fate, _shortened(detail)
 
     def _pause(self) -> None:
         for question in self._asked:
@@ -152,6 +153,10 @@ class _Reader:
         for question in self._latest.values():
             if question.fate == before:
                 question.fate = after
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _DETAIL_CHARS else f"{text[:_DETAIL_CHARS]}…"
 
 
 def _call_id(pending_id: str) -> str:

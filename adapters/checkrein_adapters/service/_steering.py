@@ -1,5 +1,6 @@
 """The routes that change a run that exists: cancel, decide, answer and tell."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -9,7 +10,7 @@ from msgspec import UNSET
 
 from checkrein import Answer, Approve, Decline, NotResumable, Run, UnknownRun
 from checkrein.events import RunStarted
-from checkrein.stores import CancelRequest, RunRecord, RunStatus
+from checkrein.stores import CancelRequest, RunRecord, RunStatus, StoreError
 from checkrein_adapters.service import _limits, _wire
 from checkrein_adapters.service._identity import Identity
 from checkrein_adapters.service._problems import Refusal
@@ -69,28 +70,19 @@ async def cancel_agent(visit: Visit, body: _wire.Cancellation) -> _wire.Cancelle
 
 async def decide_calls(visit: Visit, body: _wire.Decisions) -> _wire.Run:
     """Approve or decline pending calls, as the caller. All of the decisions count, or none."""
-    site, record = visit.site, await visit.run()
+    record = await visit.run()
     decisions = [_signed(decision, visit.identity) for decision in body.decisions]
-    deps = await site.deps_for(record.owner, visit)
-    try:
-        run = await site.runtime.resume(record.run_id, *decisions, deps=deps, owner=record.owner)
-    except ValueError as error:
-        raise Refusal("invalid", f"The edited arguments cannot be used: {error}") from None
+    run = await _resume(visit, record, decisions, "The edited arguments")
     if any(isinstance(decision, Decline) and decision.stop for decision in decisions):
         await _let_it_end(run)
-    return await site.views.whole(await visit.run())
+    return await visit.site.views.whole(await visit.run())
 
 
 async def answer_calls(visit: Visit, body: _wire.Answers) -> _wire.Run:
     """Give calls that wait for input their results. All of the answers count, or none."""
-    site, record = visit.site, await visit.run()
     answers = [Answer(each.call_id, each.result, by=visit.identity.name) for each in body.answers]
-    deps = await site.deps_for(record.owner, visit)
-    try:
-        await site.runtime.resume(record.run_id, *answers, deps=deps, owner=record.owner)
-    except ValueError as error:
-        raise Refusal("invalid", f"The result cannot be used: {error}") from None
-    return await site.views.whole(await visit.run())
+    await _resume(visit, await visit.run(), answers, "The result")
+    return await visit.site.views.whole(await visit.run())
 
 
 async def tell_run(visit: Visit, body: _wire.NewMessage) -> _wire.Accepted:
@@ -101,6 +93,20 @@ async def tell_run(visit: Visit, body: _wire.NewMessage) -> _wire.Accepted:
     except ValueError as error:
         raise Refusal("invalid", str(error)) from None
     return _wire.Accepted(record.run_id)
+
+
+async def _resume(
+    visit: Visit, record: RunRecord, given: Sequence[Approve | Decline | Answer], what: str
+) -> Run[Any]:
+    """It succeeds only if the store has what was given."""
+    runtime, deps = visit.site.runtime, await visit.site.deps_for(record.owner, visit)
+    try:
+        run = await runtime.resume(record.run_id, *given, deps=deps, owner=record.owner)
+    except ValueError as error:
+        raise Refusal("invalid", f"{what} cannot be used: {error}") from None
+    if runtime.live(run.id) is None and not (await run.wait()).persisted:
+        raise StoreError(f"Run {run.id} was resumed, and then could not be stored")
+    return run
 
 
 async def _sees_live(visit: Visit, run: Run[Any]) -> bool:

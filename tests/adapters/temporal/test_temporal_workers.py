@@ -21,6 +21,7 @@ from support.queued import (  # noqa: F401
     agent,
     anyio_backend,
     client,
+    environment,
     marks,
     prompt,
     result,
@@ -30,12 +31,6 @@ from support.queued import (  # noqa: F401
 
 pytestmark = pytest.mark.anyio
 AGENTS = SUPPORT / "queued.py"
-
-
-def environment():
-    """Without the user's own Temporal settings."""
-    kept = {name: value for name, value in os.environ.items() if not name.startswith("TEMPORAL_")}
-    return kept | {"TEMPORAL_CONFIG_FILE": os.devnull}
 
 
 @pytest.fixture

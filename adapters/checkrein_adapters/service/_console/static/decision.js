@@ -19,12 +19,13 @@ export function decisionCard(runId, { call }, earlier, sent) {
   const isInput = call.kind === "input";
   const draft = draftOf(runId, call);
   const [form, dropped] = [h("fieldset"), h("p.caution")];
+  const sending = h("p.quiet.sending", { role: "status" });
   const problem = h("p.problem", { role: "alert" });
   const [headline, details] = [h("summary", { role: "status" }), h(".stack")];
   const ending = h("details.decided", { hidden: true }, headline, details);
   const refused = earlier?.fate === "edit_refused";
   const element = h(
-    ".panel.padded.call",
+    `.panel.padded.call${earlier ? ".again" : ""}`,
     { role: "group", tabindex: -1, "aria-label": call.tool },
     h("h3", call.path?.length > 0 && h("span.quiet", `${call.path.join(" › ")} › `), call.tool),
     h(refused ? "p.problem" : earlier ? "p.caution" : isInput ? "p" : "p.quiet", call.reason),
@@ -35,7 +36,7 @@ export function decisionCard(runId, { call }, earlier, sent) {
     ending,
     problem,
   );
-  let [latest, shown, isUnfolded] = [null, "", false];
+  let [latest, shown] = [null, ""];
 
   if (refused && earlier.decision.by === session.identity.name && draft.text === undefined)
     Object.assign(draft, { mode: "edit", text: visibleJson(earlier.decision.edited, 2) });
@@ -53,7 +54,7 @@ export function decisionCard(runId, { call }, earlier, sent) {
   }
 
   function actions(...buttons) {
-    return h(".actions", buttons);
+    return h(".actions", buttons, sending);
   }
 
   function reading() {
@@ -136,6 +137,7 @@ export function decisionCard(runId, { call }, earlier, sent) {
   function showDelivery() {
     reconcile(draft, latest);
     form.disabled = Boolean(draft.sent) && draft.sent.state !== "failed";
+    refill(sending, form.disabled && "Sent. Waiting for the store to confirm it…");
     if (draft.sent) refill(problem, draft.sent.problem);
     if (draft.sent?.isKnown && element.isConnected) draft.sent = null; // it has been seen
   }
@@ -150,19 +152,20 @@ export function decisionCard(runId, { call }, earlier, sent) {
 
   /** Only what is stored is shown. Whatever was typed here goes. */
   function close(question, runEnding, keepsSize) {
-    if (form.isConnected && keepsSize)
-      element.style.minHeight = `${element.getBoundingClientRect().height}px`;
+    const { height } = element.getBoundingClientRect();
+    const isNews = shown !== (shown = JSON.stringify(question));
     if (form.contains(document.activeElement)) element.focus({ preventScroll: true });
-    form.remove();
-    if (!keepsSize && !isUnfolded) {
-      ending.open = isUnfolded = true;
-      element.style.minHeight = "";
+    if (isNews) {
+      const told = account(cameBack(question) ? { ...question, detail: "" } : question, runEnding);
+      [draft.mode, ending.hidden, element.dataset.tone] = [null, false, told.tone];
+      form.remove();
+      fill(headline, h("b.ending", told.verdict), h("span.fate", told.fate));
+      fill(details, told.details);
     }
-    if (shown === (shown = JSON.stringify(question))) return;
-    const told = account(cameBack(question) ? { ...question, detail: "" } : question, runEnding);
-    [draft.mode, ending.hidden, element.dataset.tone] = [null, false, told.tone];
-    fill(headline, h("b.ending", told.verdict), h("span.fate", told.fate));
-    fill(details, told.details);
+    if (!isNews && (keepsSize || !element.style.minHeight)) return;
+    element.style.minHeight = keepsSize ? `${height}px` : "";
+    ending.open = true;
+    if (keepsSize && element.getBoundingClientRect().height > height) ending.open = false;
   }
 
   show(draft.mode);

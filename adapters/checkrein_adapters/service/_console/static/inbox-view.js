@@ -119,7 +119,7 @@ function row(id) {
 
   function update(run) {
     const [call, ...more] = run.outcome?.pending ?? [];
-    since = run.since ?? since ?? run.updated_at; // a run that has left the page comes without it
+    since = run.since ?? since; // a run that has left the page comes without it
     anchor.classList.toggle("settled", !call);
     if (call) refill(tool, call.tool, more.length > 0 && ` +${more.length}`);
     refill(prompt, `${run.agent} · ${run.prompt}`);

@@ -69,6 +69,7 @@ function verdict(question, ending) {
   if (!decision) return ending ? `The run has ended: ${label(ending)}` : "No longer waiting";
   if (decision.by === null) return "The time is up";
   if (decision.type === "input_received") return `Answered by ${decision.by}`;
+  if (fate === "edit_refused") return `The edit by ${person(decision)} was refused`;
   return `${word(question)} by ${person(decision)}`;
 }
 
