@@ -54,10 +54,14 @@ nav:
       - mcp.md
       - mcp-server.md
       - frameworks.md
+      - chat.md
+      - ag-ui.md
+      - ai-sdk.md
   - Operate:
       - controls.md
       - service.md
       - console.md
+      - approving.md
       - cli.md
       - stores.md
       - ledger.md
