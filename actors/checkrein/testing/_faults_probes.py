@@ -163,6 +163,7 @@ class Host:
         probe._function = self._wrapped(tool._function, tool._is_async, start, code, end)
         probe._isolated, probe._agent = False, tool._agent and self.probed(tool._agent)
         probe._verify = self._if_function(tool._verify, f"{tool.name}.verify")
+        probe._preview = self._if_function(tool._preview, f"{tool.name}.preview")
         probe._enabled = self._if_function(tool._enabled, f"{tool.name}.enabled")
         return probe
 

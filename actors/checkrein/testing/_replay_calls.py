@@ -115,10 +115,12 @@ def delegate(s: Stretch, job: p.Delegate) -> None:
         s.children[job.id] = Stretch(s.playback, track, job.state, plan, (s, job))
         return s.children[job.id].open(job.opening)
 
-    if not isinstance(job.opening, p.Start):
-        s.playback.soon(begin)
-    elif held := _clearance(s, job, call):
+    is_new = isinstance(job.opening, p.Start)
+    has_more = track is not None and (is_new or track.steps[-1] >= s.playback.place)
+    if not has_more and (held := _clearance(s, job, call)):  # at its start, or after a pause
         s.expect(job, held[0], partial(s.hear, held[1]), partial(s.never_began, job))
+    elif not is_new:
+        s.playback.soon(begin)
     elif _was_made(s, job, call):
         assert track is not None
         s.expect(job, track.started.place, begin, partial(s.never_began, job))
@@ -167,7 +169,7 @@ def _refusal(s: Stretch, call: Call) -> str | None:
     attempt = _attempt(s, call)
     if not (attempt.finished and attempt.is_answered) or attempt.finished.event.status != "not_run":
         return None
-    why = attempt.result.removeprefix("Not run: ")
+    why = attempt.result.removeprefix("Not run: ").partition("\nIts call ")[0]
     if why.startswith(budgets.USED_UP.lower()):  # a lost host's calls count too
         is_same_budget = s.slack("tool_calls") == s.slack("cost") == 0
         return why if is_same_budget and s.record.is_recovered else None
@@ -206,10 +208,14 @@ def _was_made(s: Stretch, job: p.Job, call: Call) -> bool:
     started, finished = attempt.started, attempt.finished
     if started is not None and not is_same(s.m, call.tool, given, started.event):
         places = [started.place]
+    elif attempt.child is not None and isinstance(job, p.Delegate):
+        return True
     elif finished.event.status == "not_run" if finished else started is None:
         asked = [q.place for q in s.record.call(call.id).questions if _number(q) > call.questions]
         places = [*asked, finished.place if finished else s.record.end]
-    elif (attempt.child is not None) != isinstance(job, p.Delegate):
+    elif attempt.child is not None or isinstance(
+        job, p.Delegate
+    ):  # the tool is of another kind now
         places = [finished.place if finished else s.record.end]
     else:
         return True

@@ -178,6 +178,11 @@ class Stretch:
         stop = self.track.ending.event
         if stop.limit and stop.detail.startswith(budgets.USED_UP) and self.slack(stop.limit) > 0:
             return None
+        hooks = (
+            f"The hook {hook.name} raised" for hook in self.m.plan.hooks.get("before_tool", ())
+        )
+        if stop.reason is StopReason.CRASHED and stop.detail.startswith(tuple(hooks)):
+            return None  # it may have been mended
         return self.record.outside_cause(self.track)
 
     def end_as_recorded(self) -> None:

@@ -402,3 +402,22 @@ async def test_a_job_that_waits_is_answered_and_is_repeated_unless_it_is_an_effe
         assert " completed" in await check_faults(setup)
     else:
         assert "build" in await report_of(setup)
+
+
+async def test_a_preview_that_changes_the_world_is_found():
+    def setup():
+        held = []
+
+        async def preview(made, ctx):
+            held.append("a seat")
+            return "It books a seat."
+
+        async def book() -> None:
+            pass
+
+        tools = [tool(book, effect=True, approval=True, preview=preview)]
+        agent = Agent("test", model=ScriptedModel([call("book"), "done"]), tools=tools)
+        return Trial(agent, "go", effects=lambda: held)
+
+    with pytest.raises(AssertionError, match=r"book\.preview"):
+        await check_faults(setup)

@@ -246,6 +246,17 @@ async def test_calls_that_a_halt_a_quota_or_a_preview_refused_stay_refused(appro
     assert (outcome.output, len(results(outcome))) == ("done", 13)
 
 
+async def test_a_sub_agent_that_was_halted_while_it_was_paused_keeps_what_it_had_done():
+    tools = [probe("book", effect=True), probe("pay", approval=True)]
+    child = Agent("child", model=ScriptedModel([call("book"), call("pay")]), tools=tools)
+    agent = make([call("child", task="go"), "done"], child.as_tool())
+    async with Runtime(store=(store := MemoryStore())) as runtime:
+        paused = await runtime.run(agent, "go")
+        await runtime.halt(agent="child", by="sam")
+        outcome = await approve_all(runtime, paused)
+    assert results(await unchanged(agent, store, outcome)) == results(outcome)
+
+
 async def test_a_business_key_of_another_run_still_counts():
     def keyed(name, **options):
         return probe(name, effect=True, key=lambda _: "one", **options)
@@ -425,6 +436,12 @@ async def test_a_call_that_was_denied_or_declined_has_no_result_to_play():
     )
     for again in denied, declined:
         assert (again.detail, again.effects) == (f'{LEFT}no result of pay {{"n":5}}', [])
+
+
+async def test_a_hook_that_crashed_a_run_is_tried_again():
+    broken, mended = before_tool(lambda made: 1 / 0), before_tool(lambda made: None)
+    again = await under(replace(payer(), hooks=[broken]), {"hooks": [mended]})
+    assert again.detail == f"{LEFT}no result of read {{}}"
 
 
 async def test_approval_rules():
