@@ -100,8 +100,7 @@ class _Reader:
     def conclude(self, outcome: Outcome[object], *, expired: bool) -> None:
         """The outcome knows best what waits and what was applied, as after `settle` or a crash."""
         for call in outcome.pending:
-            if (question := self.questions.get(_key(call))) is not None:
-                question.call = call
+            self.questions.setdefault(_key(call), Question(call, self._turn)).call = call
         if outcome.reason.is_pause:
             return
         effects = {effect.call_id: effect.status for effect in outcome.effects}

@@ -3,7 +3,9 @@
 # ruff: noqa: F811
 from checkrein import Answer, Approve
 from checkrein.testing import call
-from support.console import site  # noqa: F401
+from support import history, release_1
+from support.console import Site, site  # noqa: F401
+from support.databases import open_store
 from support.service import Caller, problem
 
 
@@ -52,3 +54,9 @@ def test_another_owners_run_is_unknown(site):
     run_id = site.paused("ana").run_id
     with Caller(site.url, "tenant-token") as tenant:
         assert problem(tenant.get(f"/approvals/{run_id}")) == (404, "unknown_run")
+
+
+def test_the_runs_of_release_1_are_read(tmp_path):
+    release_1.restore(path := tmp_path / "runs.db")
+    with Site(store=open_store(path, key=history.KEY)) as site:
+        assert (fates(site, "approved"), fates(site, "paused")) == (["ok"], ["waiting"])

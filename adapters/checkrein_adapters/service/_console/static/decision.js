@@ -116,9 +116,9 @@ export function decisionCard(runId, { call }, earlier, sent) {
     reason.onkeydown = (e) => void (e.key === "Enter" && !e.repeat && !e.isComposing && decline());
     oninput();
     return [
+      dropped,
       h("label", "Reason (optional)", reason),
       h("label.check", goOn, "Tell the model and let the run go on, instead of ending it"),
-      dropped,
       actions(
         button(".danger.solid", "Decline", decline),
         button("", "Back", () => turnTo(null)),
