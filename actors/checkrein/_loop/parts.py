@@ -143,7 +143,7 @@ def _stripped(state: State, prefix: str, lists: dict[str, list[Any]]) -> State:
 def _stripped_call(call: Call, lists: dict[str, list[Any]]) -> Call:
     if call.result is not None:
         lists[f"{call.id}/messages"] = [call.result]
-        call = replace(call, result=None)
+        call = replace(call, result=None, waits_for=())  # or the head alone would show it waiting
     if (child := call.child) is not None and child.checkpoint is not None:
         own = _stripped(child.checkpoint, f"{child.nonce}/", lists)
         call = replace(call, child=replace(child, checkpoint=own))

@@ -9,7 +9,7 @@ import anyio
 import pytest
 from msgspec.structs import replace
 
-from checkrein import Agent, Budget, Image, Message, NotResumable, Runtime, hooks
+from checkrein import Agent, Budget, Decline, Image, Message, NotResumable, Runtime, hooks
 from checkrein.stores import Labels, MemoryStore, StoreError
 from checkrein.testing import call
 from support import VIRTUAL, Recording, SlowStore, WholeStore, Wrapper, approve_all, make, probe
@@ -103,6 +103,16 @@ async def test_a_list_of_approvals_reads_no_message_and_only_the_events_that_it_
         await outcome(last_events=-1)
     (record,) = await store.runs(status="paused")
     assert b"page 1" not in record.data
+
+
+async def test_a_list_of_approvals_leaves_out_a_call_that_was_declined():
+    agent = make([[call("ship", n=1), call("ship", n=2)]], probe("ship", approval=True))
+    async with Runtime(store=MemoryStore()) as runtime:
+        paused = await runtime.run(agent, "go")
+        first, second = paused.pending
+        await (await runtime.resume(paused.run_id, Decline(first.id, by="ann", stop=False))).wait()
+    listed = await Runtime(store=runtime.store).outcome(paused.run_id, last_events=0)
+    assert listed.pending == [second]
 
 
 async def test_a_later_redaction_replaces_the_parts_that_it_matches():
