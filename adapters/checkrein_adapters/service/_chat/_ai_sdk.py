@@ -106,7 +106,9 @@ def _request(body: AiSdkInput, said: list[AiSdkMessage]) -> Request:
     replies = [message for message in said if message.role == "assistant"]
     parts = replies[-1].parts if replies else []
     choices = [choice for part in parts if (choice := _choice(part))]
-    unfinished = {p.tool_call_id for p in parts if p.tool_call_id and p.state in _UNFINISHED}
+    unfinished = {
+        _plain(p.tool_call_id) for p in parts if p.tool_call_id and p.state in _UNFINISHED
+    }
     ids = [message.id for message in said if message.role == "user"]
     content = _content(said[-1].parts) if said and said[-1].role == "user" else None
     regenerates = body.trigger == "regenerate-message"
@@ -121,13 +123,17 @@ def _content(parts: list[AiSdkPart]) -> Content:
 def _choice(part: AiSdkPart) -> Choice | None:
     if part.state == "approval-responded" and (approval := part.approval):
         verdict = {"approved": approval.approved, "reason": approval.reason}
-        return Choice(approval.id, verdict, "approval")
+        return Choice(_plain(approval.id), verdict, "approval")
     if not _is_answered(part):
         return None
-    asked = _mark(part.call_provider_metadata).id or part.tool_call_id or ""
+    asked = _mark(part.call_provider_metadata).id or _plain(part.tool_call_id or "")
     if part.state == "output-error":
         return Choice(asked, kind="input")
     return Choice(asked, part.output, "input")
+
+
+def _plain(wire_id: str) -> str:
+    return wire_id.partition("~")[0]
 
 
 def _is_answered(part: AiSdkPart) -> bool:
@@ -155,18 +161,22 @@ class _AiSdkWriter(Writer):
         self._calls: dict[str, AiSdkPart] = {}
         """The client's parts, with the states that they have now."""
         self._in_step: set[str] = set()
+        self._suffix = ""
+        """Tells the ids in a run's later message from those of the same calls in an earlier one,
+        to which the client would give the user's response."""
         for part in continued.parts if continued else ():
             if part.type == "step-start":
                 self._in_step.clear()
             elif part.tool_call_id:
-                self._calls[part.tool_call_id] = part
-                self._in_step.add(part.tool_call_id)
+                self._calls[_plain(part.tool_call_id)] = part
+                self._in_step.add(_plain(part.tool_call_id))
             elif part.type == "text":
                 mark = _mark(part.provider_metadata)
                 had = self.texts.get(mark.id, "")
                 self.texts[mark.id] = "" if mark.discarded else had + part.text
 
     def begin(self, turn: Turn) -> None:
+        self._suffix = "" if turn.key == turn.run_id else f"~{turn.key[:8]}"
         message_id = turn.key if self._is_new else None
         self._send("start", messageId=message_id, messageMetadata={"runId": turn.run_id})
 
@@ -181,15 +191,16 @@ class _AiSdkWriter(Writer):
             self._input(call)
 
     def progress(self, call_id: str, text: str) -> None:
-        self._send("data-progress", id=call_id, data={"toolCallId": call_id, "text": text})
+        wire_id = self._calls[call_id].tool_call_id if call_id in self._calls else call_id
+        self._send("data-progress", id=wire_id, data={"toolCallId": wire_id, "text": text})
 
     def result(self, call_id: str, status: Status, text: str) -> None:
         part = self._calls[call_id]
-        call = {"toolCallId": call_id, "providerExecuted": True}
+        call = {"toolCallId": part.tool_call_id, "providerExecuted": True}
         if status == "ok":
             self._send("tool-output-available", **call, output=text)
         elif status == "declined" and part.approval is not None:
-            self._send("tool-output-denied", toolCallId=call_id)
+            self._send("tool-output-denied", toolCallId=part.tool_call_id)
         else:
             self._send("tool-output-error", **call, errorText=text)
         part.state = "output"
@@ -199,7 +210,7 @@ class _AiSdkWriter(Writer):
         for call_id, part in self._calls.items():
             if _is_answered(part) and call_id not in ids:  # its result comes when the run goes on
                 output = "" if part.output is None else part.output
-                call = {"toolCallId": call_id, "providerExecuted": True}
+                call = {"toolCallId": part.tool_call_id, "providerExecuted": True}
                 self._send("tool-output-available", **call, output=output)
         if ids & self._in_step:
             self._is_step_due = False
@@ -227,7 +238,7 @@ class _AiSdkWriter(Writer):
         if call_id not in self._in_step:
             return False
         if (part := self._calls[call_id]).state == "approval-requested":
-            return part.approval is not None and part.approval.id == asked.id
+            return part.approval is not None and _plain(part.approval.id) == asked.id
         return part.state == "input-available" and _mark(part.call_provider_metadata).id == asked.id
 
     def _ask(self, call: ToolCall, asked: PendingCall | None) -> None:
@@ -235,8 +246,10 @@ class _AiSdkWriter(Writer):
             self._input(call)
         elif asked.kind == "approval":
             self._input(call)
-            approval = {"approvalId": asked.id, "approvalDescriptor": about(asked)}
-            self._send("tool-approval-request", toolCallId=call.id, **approval)
+            approval = {"approvalId": asked.id + self._suffix, "approvalDescriptor": about(asked)}
+            self._send(
+                "tool-approval-request", toolCallId=self._calls[call.id].tool_call_id, **approval
+            )
         else:
             self._input(call, question=asked.id)
             self.complete(f"{asked.id}-question", asked.reason)
@@ -244,15 +257,18 @@ class _AiSdkWriter(Writer):
     def _input(self, call: ToolCall, question: str | None = None) -> None:
         self._close()
         self._start_step()
+        part = self._calls.setdefault(
+            call.id, AiSdkPart("tool", tool_call_id=call.id + self._suffix)
+        )
         self._send(
             "tool-input-available",
-            toolCallId=call.id,
+            toolCallId=part.tool_call_id,
             toolName=call.tool,
             input=call.arguments,
             providerExecuted=question is None,
             providerMetadata=question and _marked(question),
         )
-        self._calls.setdefault(call.id, AiSdkPart("tool")).state = "input-available"
+        part.state = "input-available"
         self._in_step.add(call.id)
 
     def _start_step(self) -> None:

@@ -280,6 +280,14 @@ def test_a_new_message_answers_a_question_and_only_once(open_chat, replicas):
     assert chat.api.ok("GET", f"/conversations/{chat.thread}")["run_id"] == latest
 
 
+def test_the_calls_that_still_wait_after_a_typed_answer_can_be_responded_to(chat, payee):
+    asks = [call("ask", question=question) for question in ("Which?", "When?")]
+    chat.send(prompt := script([*asks, call("pay", to=payee)], "Done")).send("1042")
+    responses = [[chat.questions[0]["id"], "Today"], [chat.approvals[0]["id"], {"approved": True}]]
+    assert chat.do("respond", responses).shown[-1] == "Done"
+    assert [text for role, text in heard(prompt) if role == "tool"] == ["1042", "Today", "Paid 100"]
+
+
 def test_a_new_message_cancels_a_run_that_waits_for_approval(chat, payee):
     old = chat.send(script(call("pay", to=payee))).run_id
     why = "Not run: the run stopped (cancelled) before this call started."
