@@ -72,6 +72,7 @@ class _Ledger(Struct):
     messages: dict[str, str | None]
     """The fingerprints of those that it has taken, by their keys."""
     asked: set[str | None]
+    answered_by_message: set[str | None]
     is_resuming: bool
     """It has been claimed, and the ledger does not yet say with what."""
 
@@ -151,7 +152,7 @@ class Thread:
     async def _answer(self, run: _Ledger, question: PendingCall, content: Content) -> Turn | None:
         result = [content.text, *content.files] if content.files else content.text
         by, fingerprint = self._visit.identity.name, self._fingerprint(content)
-        others = self._responses([call for call in run.pending if call is not question])
+        others = self._responses([call for call in run.pending if call is not question], True)
         if not await self._resume(run, Answer(question.id, result, by=by, fingerprint=fingerprint)):
             return None
         for response in others:
@@ -192,7 +193,7 @@ class Thread:
         waiting = {call.id for call in run.pending if self.may_respond(call)}
         if self._request.must_cover_all and chosen & waiting and (missing := waiting - chosen):
             raise Refusal("invalid", f"There is no response to {', '.join(sorted(missing))}")
-        for response in self._responses(run.pending):
+        for response in self._responses(run.pending, bool(chosen & run.answered_by_message)):
             await self._resume(run, response)
         return turn
 
@@ -205,8 +206,10 @@ class Thread:
                 detail = f"Run {run.run_id} has asked nothing under the id {min(unknown)[:200]!r}"
                 raise Refusal("wrong_call", detail)
 
-    def _responses(self, pending: Sequence[PendingCall]) -> list[_Response]:
-        choices = {choice.id: choice for choice in self._request.choices}
+    def _responses(self, pending: Sequence[PendingCall], with_message: bool) -> list[_Response]:
+        """A client may have to dismiss every call to send a message, so that means nothing."""
+        given = self._request.choices
+        choices = {each.id: each for each in given if not (with_message and each.value is UNSET)}
         return [
             self._signed(call, choice)
             for call in pending
@@ -277,14 +280,12 @@ class Thread:
         stored = await self._runtime.store.events(run_id, 0)
         if not (lines := [msgspec.json.decode(line, type=_Line) for line in stored]):
             return None  # it is on its way to the store
-        messages = {run_id: lines[0].fingerprint}
-        messages |= {
-            key_of(each.fingerprint): each.fingerprint for each in lines[1:] if each.fingerprint
-        }
+        answers = {each.fingerprint: each.call_id for each in lines[1:] if each.fingerprint}
+        messages = {run_id: lines[0].fingerprint} | {key_of(each): each for each in answers}
         asked = {e.call_id for e in lines if e.type in ("approval_requested", "input_requested")}
         is_resuming = outcome is None and lines[-1].type == "run_stopped"
         pending = outcome.pending if outcome else []
-        return _Ledger(run_id, stored, pending, messages, asked, is_resuming)
+        return _Ledger(run_id, stored, pending, messages, asked, {*answers.values()}, is_resuming)
 
     def _fingerprint(self, content: Content) -> str:
         return f"{self._keys[0]}:{self._digest(self._ids[0], _wire.encode(content))}"

@@ -283,6 +283,7 @@ def test_a_new_message_answers_a_question_and_only_once(open_chat, replicas):
 def test_the_calls_that_still_wait_after_a_typed_answer_can_be_responded_to(chat, payee):
     asks = [call("ask", question=question) for question in ("Which?", "When?")]
     chat.send(prompt := script([*asks, call("pay", to=payee)], "Done")).send("1042")
+    chat.post(chat.bodies[-1])
     responses = [[chat.questions[0]["id"], "Today"], [chat.approvals[0]["id"], {"approved": True}]]
     assert chat.do("respond", responses).shown[-1] == "Done"
     assert [text for role, text in heard(prompt) if role == "tool"] == ["1042", "Today", "Paid 100"]
