@@ -51,6 +51,8 @@ class ToolAttempt(Struct):
     is_retried: bool = False
     """An `after_tool` hook said `Retry`."""
     child: "Track | None" = None
+    is_outlived: bool = False
+    """The run went on elsewhere with this result, even if a shutdown is what gave it."""
 
     @property
     def result(self) -> str:
@@ -59,7 +61,9 @@ class ToolAttempt(Struct):
     @property
     def is_answered(self) -> bool:
         """It has a result that says more than that the run stopped."""
-        return self.finished is not None and not is_by_the_stop(self.finished.event)
+        return self.finished is not None and (
+            self.is_outlived or not is_by_the_stop(self.finished.event)
+        )
 
 
 class RecordedCall(Struct):
@@ -144,8 +148,12 @@ class Record:
             causes.append(vetoes[-1][0])
         elif stop.reason not in (*_OUTSIDE, *_VETOES):
             return None
+        elif stop.detail.startswith("The hooks could not judge"):
+            causes += [x.place for x in track.entries if _is_unjudged(x.event)][-1:]
         for entry in reversed(track.entries):
-            if isinstance(entry.event, e.RunRecovered | e.RunResumed):
+            if isinstance(
+                entry.event, e.RunRecovered | e.RunResumed | e.ToolStarted | e.ModelCalled
+            ):
                 break
             causes += [entry.place] * _is_symptom(entry.event)
         for call in self.calls.values():
@@ -188,6 +196,9 @@ class Record:
                 track.lead_in.append(event)
                 if event.summarised:
                     track.attempts[-1].is_used = False
+            case e.RunRecovered():
+                for call in self.calls.values():
+                    call.last.is_outlived = call.last.finished is not None
             case e.Notice():
                 track.lead_in.append(event)
             case e.Instructed():
@@ -244,6 +255,11 @@ def _is_symptom(event: e.Event) -> bool:
     if isinstance(event, e.ModelFailed):
         return event.error in ("interrupted", "not sent")
     return isinstance(event, e.CancelRequested | e.HookFailed)
+
+
+def _is_unjudged(event: e.Event) -> bool:
+    endings = "is withheld.", "The outcome of the call is unknown."
+    return isinstance(event, e.ToolFinished) and event.result.endswith(endings)
 
 
 def _is_ending(event: e.Event) -> bool:

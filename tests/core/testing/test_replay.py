@@ -346,6 +346,28 @@ async def test_a_recovered_run(seconds):
     )
 
 
+async def test_a_run_that_went_on_after_a_shutdown_cut_an_effect_short():
+    hangs = probe("set", effect=True, repeat="safe", takes=1000)
+    agent = make([call("set"), "done"], hangs, durable=True)
+    async with Runtime(store=(store := MemoryStore())) as runtime:
+        await runtime.start(agent, "go")
+        await anyio.sleep(1)
+    await anyio.sleep(100)
+    async with Runtime([agent], store=store) as runtime:
+        outcome = await (await runtime.recover())[0].wait()
+    assert (await unchanged(agent, store, outcome)).output == "done"
+
+
+async def test_a_check_that_failed_is_not_taken_for_the_cause_of_a_later_stop():
+    async def verify(made, ctx):
+        raise OSError("down")
+
+    unsure = probe("set", effect=True, repeat="safe", raises=OSError("lost"), verify=verify)
+    agent = make([[call("set"), call("pay")], ModelError("no")], unsure, probe("pay", effect=True))
+    again = await under(agent, {})
+    assert (again.reason, len(again.effects)) == ("model_failed", 2)
+
+
 async def test_runs_without_a_model():
     tools = [probe("pay", effect=True, approval=True), probe("broken", raises=OSError("down"))]
     agent = Agent("tools", tools=[*tools, probe("text", quota=Quota(0, over="refuse"))])
