@@ -173,6 +173,8 @@ def _refusal(s: Stretch, call: Call) -> str | None:
     if why.startswith(budgets.USED_UP.lower()):  # a lost host's calls count too
         is_same_budget = s.slack("tool_calls") == s.slack("cost") == 0
         return why if is_same_budget and s.record.is_recovered else None
+    if s.record.is_recovered and " has been called as often " in why:  # likewise
+        return why
     if why.startswith("invalid arguments"):
         return why if PLACEHOLDER.search(call.arguments) else None
     return why if _HALTED in why or attempt.started or not _BY_THE_LOOP.match(why) else None

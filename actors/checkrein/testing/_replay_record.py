@@ -197,8 +197,12 @@ class Record:
                 if event.summarised:
                     track.attempts[-1].is_used = False
             case e.RunRecovered():
-                for call in self.calls.values():
-                    call.last.is_outlived = call.last.finished is not None
+                track.ending = None  # a sub-agent that a shutdown left has traced one
+                for attempt in (call.last for call in self.calls.values()):
+                    if attempt.result.startswith("Interrupted"):
+                        attempt.is_outlived = True
+                    elif not attempt.is_answered:
+                        attempt.finished = None
             case e.Notice():
                 track.lead_in.append(event)
             case e.Instructed():
@@ -285,7 +289,7 @@ def _seconds(trace: list[e.Event]) -> list[float]:
         seconds[place] = seconds[place - 1] + (0 if is_idle else max(event.at - before.at, 0))
         if isinstance(event, e.RunStopped):
             shift = event.usage.seconds - seconds[place]
-            for earlier in range(first + 1, place + 1):
+            for earlier in range(first + 1 if shift < 0 else place, place + 1):
                 seconds[earlier] = max(seconds[earlier] + shift, seconds[first])
             first = place
     return seconds

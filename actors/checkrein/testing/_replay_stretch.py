@@ -34,6 +34,8 @@ _NOTHING = p.Waited(0, 0, False)
 _AT_ONCE, _ENDING, _IN_TURN = range(3)
 _GRACE_SECONDS = 0.1
 """What came this soon after a stop may have come in spite of it."""
+_SHARE_SECONDS = 1.0
+"""A sub-agent gets what time its parent has left, which a replay knows only so closely."""
 _ROUNDING = 1e-3
 
 
@@ -169,6 +171,10 @@ class Stretch:
         """How much more of this limit the run has than it had."""
         now, then = (getattr(x.budget, limit) for x in (self.m.state, self.track.started.event))
         now, then = (math.inf if amount is None else amount for amount in (now, then))
+        if limit == "seconds" and self._parent is not None and abs(now - then) < _SHARE_SECONDS:
+            parent, job = self._parent
+            if now != parent.m.plan.children[job.tool].budget.seconds:
+                return parent.slack(limit)
         return 0 if now == then else now - then
 
     def inherited_cause(self) -> int | None:
