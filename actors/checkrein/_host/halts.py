@@ -37,8 +37,16 @@ class HaltBoard:
             async with self._reading:
                 if asked_at >= self._good_until:
                     good_until = self._clock() + limits.HALT_SECONDS
-                    self.adopt(await timely(self._store.halts()))
+                    self.adopt(await self._read())
                     self._good_until = good_until
+
+    async def _read(self) -> list[Halt]:
+        """What this host makes or lifts meanwhile is newer than the answer."""
+        before = set(self.in_force)
+        found = await timely(self._store.halts())
+        lifted = before.difference(self.in_force)
+        made = [halt for halt in self.in_force if halt not in before]
+        return [halt for halt in dict.fromkeys(found + made) if halt not in lifted]
 
     async def try_to_catch_up(self) -> None:
         """An outage keeps no run from starting. The store still refuses its effects later."""

@@ -75,7 +75,7 @@ def _reject(m: Machine, problem: str) -> None:
 def finish(m: Machine, text: str, detail: str) -> None:
     """The run is complete, unless it has been told something since it asked the model."""
     state = m.state
-    if not state.told:
+    if not state.told or state.is_direct:  # which has no model to read it
         return ending.stop(m, StopReason.COMPLETED, detail, output=text)
     if state.turns == state.budget.turns:
         return ending.exhaust(m, "turns", text, " before the model read what it was told")

@@ -13,10 +13,11 @@ from checkrein._loop.state import Call, Preview, Question
 
 
 def ask(m: Machine, call: Call, reason: str, preview: Preview | None = None) -> None:
-    """Without a new `preview`, that of an earlier question still stands."""
+    """Without a new `preview`, that of an earlier question stands, unless the tool has none."""
+    tool = m.plan.implementations.get(call.tool)
     if preview is not None:
         preview = replace(preview, text=transcript.capped(clean_result(m, preview.text, False)))
-    elif earlier := waits.question_of(call):
+    elif (tool is None or tool._preview) and (earlier := waits.question_of(call)):
         preview = earlier.preview
     call.questions += 1
     question = call.id if call.questions == 1 else f"{call.id}_v{call.questions}"

@@ -13,6 +13,8 @@ _WITHHELD = {
 def drop_unseen(state: State) -> None:
     """A hook does not say which part it objects to, so all that is new to the model goes."""
     messages = state.messages
+    if state.is_direct and not any(call.fingerprint for call in state.batch):
+        messages.clear()  # its call is its prompt
     first = len(messages)
     while first > state.task[0] and messages[first - 1].role != "assistant":
         first -= 1

@@ -255,6 +255,9 @@ def _seal(m: Machine) -> None:
             elif call.result is None and waits.is_made(call):
                 why = f"The call was made, but the run stopped ({ending.reason}) while it waited."
                 transcript.answer(m, call, "unknown", why)
+            elif call.result is None and call.error and not call.effect:
+                budgets.release(state, call)  # it was cut short, and was to be made again
+                transcript.answer(m, call, "unknown", f"{call.error}; the outcome is unknown.")
             elif call.result is None:
                 budgets.release(state, call)
                 why = f"Not run: the run stopped ({ending.reason}) before this call started."
@@ -262,6 +265,8 @@ def _seal(m: Machine) -> None:
                 transcript.answer(m, call, "not_run", why)
         if state.batch and state.is_direct and (result := state.batch[0].result):
             state.ending = replace(ending, output=result.content)
+            if not state.messages:  # the call was denied at the start; see denial.py
+                state.batch = []
         transcript.close_batch(state)
         transcript.deliver_told(state)
     state.trace.append(

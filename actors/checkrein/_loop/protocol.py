@@ -161,8 +161,8 @@ class Vet(Job, frozen=True):
     vault: Vault | None
     remaining: Budget
     past: Past
-    asked: dict[str, tuple[str, str]]
-    """The tool and arguments of each call that a person has been asked about."""
+    asked: dict[str, str]
+    """The fingerprint of each call that a person has been asked about."""
 
 
 class Clear(Job, frozen=True):

@@ -104,7 +104,7 @@ def _pick_up(m: Machine, call: Call, *, in_flight: bool) -> None:
         call.reserved = None
         transcript.answer(m, call, "unknown", "The host was lost; the outcome is unknown.")
     else:
-        call.reserved, call.counted = None, ""
+        call.reserved, call.counted, call.error = None, "", "The host was lost"
         repeats.take_back(m, call)
 
 

@@ -100,6 +100,7 @@ def cut_short(m: Machine, call: Call, report: CutShort) -> None:
         return never_began(m, call)
     call.reserved, call.counted = None, ""
     if m.is_leaving and call.approval is None:  # it will be run again
+        call.error = what
         return never_began(m, call)
     return transcript.answer(m, call, "unknown", "Interrupted; the outcome is unknown.")
 

@@ -105,7 +105,7 @@ class Call(Struct, gc=False):
     running: bool = False
     status: Status = "not_run"
     error: str = ""
-    """What went wrong, while an unknown effect is being verified."""
+    """What went wrong: with an effect that is being verified, or a call that is to run again."""
     still_running: bool = False
     child: Child | None = None
     result: Message | None = None

@@ -51,7 +51,7 @@ def begin(m: Machine, calls: list[Call]) -> None:
 
 def _ask_worker(m: Machine, calls: list[Call]) -> None:
     wanted = [(c.id, c.tool, c.wanted_arguments) for c in calls]
-    asked = {c.id: (c.tool, c.arguments) for c in calls if waits.question_of(c)}
+    asked = {c.id: c.fingerprint for c in calls if waits.question_of(c)}
     problems = {call.id: call.problem for call in calls if call.problem is not None}
     remaining, past = budgets.remaining(m.state), (m.root or m).past
     m.phase = TURN[m.phase]["vet"]

@@ -169,13 +169,13 @@ async def _vet(job: p.Vet, action: Action) -> p.Report:
 async def _for_approver(
     job: p.Vet, action: Action, call_id: str, assessment: p.Assessment
 ) -> p.Assessment:
-    """Nobody is asked about a halted call. Any other gets its preview, if it has none yet."""
+    """Nobody is asked about a halted call. Any other gets its preview, if it is new or changed."""
     name, text = assessment.tool, assessment.arguments
     if (halt := action.run.halt_on(name)) is not None:
         return p.Assessment(name, text, veto=Deny(clearer.because_of(halt, name), stop=False))
     tool = action.run.plan.implementations[name]
     is_gated = tool._traits.approval or assessment.ask is not None or call_id in job.asked
-    if tool._preview is None or not is_gated or job.asked.get(call_id) == (name, text):
+    if tool._preview is None or not is_gated or job.asked.get(call_id) == assessment.fingerprint:
         return assessment
     try:
         shown = await clearer.preview(action, job, tool, call_id, restore(name, text, job.vault))

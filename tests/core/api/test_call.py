@@ -284,3 +284,25 @@ async def test_mistakes_are_named():
             await runtime.resume(paused.run_id, edit)
         with pytest.raises(TypeError, match="takes no conversation="):
             await runtime.call(agent, "pay", {}, conversation="c")
+
+
+async def test_a_call_that_is_denied_at_the_start_leaves_no_messages():
+    @hooks.before_state_change
+    async def closed(change, ctx):
+        return hooks.Deny("closed") if change.kind == "start" else None
+
+    outcome = await called(Agent("a", tools=[probe("pay")], hooks=[closed]), "pay", {})
+    assert (outcome.reason, outcome.messages) == ("policy_denied", [])
+    assert outcome.output.endswith("closed")
+
+
+async def test_a_hand_off_that_is_told_something_still_asks_no_model_of_its_own():
+    slow = probe("slow", takes=2)
+    child = Agent("child", model=ScriptedModel([call("slow"), "done"]), tools=[slow])
+    async with Runtime() as runtime:
+        agent = Agent("a", tools=[child.as_tool(handoff=True)])
+        run = await runtime.start_call(agent, "child", {"task": "go"})
+        await anyio.sleep(1)
+        run.tell("hurry")
+        outcome = checked(await run.wait())
+    assert (outcome.reason, outcome.output) == ("completed", "done")

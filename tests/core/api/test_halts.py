@@ -229,3 +229,23 @@ async def test_mistakes_are_named():
     async with Runtime(store=Wrapper(MemoryStore())) as runtime:
         with pytest.raises(StoreError, match="add the methods halt, lift and halts"):
             await runtime.halt(everything=True, by="sam")
+
+
+async def test_a_slow_read_does_not_undo_a_halt_that_its_host_made_meanwhile():
+    class Late(MemoryStore):
+        delays = (0.9,)
+
+        async def halts(self):
+            found, delay, self.delays = await super().halts(), sum(self.delays), ()
+            await anyio.sleep(delay)
+            return found
+
+    async with Runtime(store=Late()) as runtime, anyio.create_task_group() as group:
+
+        async def start():
+            with pytest.raises(Halted):
+                await runtime.start(make(["hi"]), "go")
+
+        group.start_soon(start)
+        await anyio.sleep(0.1)
+        await runtime.halt(agent="test", by="sam")

@@ -546,3 +546,16 @@ async def test_a_tool_that_is_no_longer_an_effect_still_needs_its_approval():
     pay = probe("pay", approval=True)
     async with Runtime([make(script, pay, gate)], store=store) as runtime:
         assert ((await approve_all(runtime, paused)).pending[0].tool, pay.began) == ("pay", [])
+
+
+@pytest.mark.parametrize("how", ["died", "shut down"])
+async def test_a_call_that_was_cut_short_and_is_never_made_again_is_unknown(how):
+    store, slow = MemoryStore(), probe("slow", takes=60)
+    agent = make([call("slow"), "done"], slow, durable=True)
+    async with dying(agent, Link(store)) if how == "died" else Runtime(store=store) as first:
+        run = await first.start(agent, "go")
+        await anyio.sleep(1)
+    async with Runtime([agent], store=store) as second:
+        await second.cancel(run.id, by="sam")
+    finished = [e for e in await ledger(store, run.id) if isinstance(e, events.ToolFinished)]
+    assert ([event.status for event in finished], slow.began) == (["unknown"], [0])

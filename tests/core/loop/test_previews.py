@@ -5,7 +5,7 @@ import re
 import anyio
 import pytest
 
-from checkrein import Agent, Approve, Budget, NotResumable, Quota, Runtime, events, hooks
+from checkrein import Agent, Approve, Budget, NotResumable, Quota, Runtime, events, hooks, tool
 from checkrein.stores import MemoryStore
 from checkrein.testing import ScriptedModel, call
 from support import VIRTUAL, WholeStore, approve_all, checked, make, of, probe, results
@@ -169,3 +169,35 @@ async def test_a_later_redaction_reaches_a_stored_preview():
         run = await runtime.resume(paused.run_id, Approve(paused.pending[0].id, by="sam"))
         again = await run.wait()
     assert "4242 " not in repr(again) and again.pending[0].preview.endswith("-> 4240")
+
+
+async def test_a_call_that_becomes_another_does_not_keep_the_preview():
+    @hooks.before_tool
+    async def reroute(call, ctx):
+        return hooks.Replace("wire") if ctx.deps and call.tool == "pay" else None
+
+    agent = make([call("pay"), "done"], Account().pay, probe("wire"), hooks=[reroute])
+    async with Runtime() as runtime:
+        paused = await runtime.run(agent, "go")
+        (again,) = (await approve_all(runtime, paused, deps=True)).pending
+    assert (again.tool, again.preview) == ("wire", None)
+
+
+async def test_a_question_about_a_new_default_has_a_new_preview():
+    def release(default):
+        async def preview(call, ctx):
+            return f"pays {call.arguments['n']}"
+
+        @tool(approval=True, preview=preview)
+        async def pay(n: int = default) -> str:
+            return f"paid {n}"
+
+        return make([call("pay"), "done"], pay)
+
+    store = MemoryStore()
+    async with Runtime(store=store) as runtime:
+        paused = await runtime.run(release(5), "go")
+    async with Runtime([release(5000)], store=store) as runtime:
+        again = await approve_all(runtime, paused)
+        assert again.pending[0].preview == "pays 5000"
+        assert results(await approve_all(runtime, again)) == ["paid 5000"]
