@@ -5,7 +5,7 @@ import sys
 
 from checkrein import Agent, Context, Document, NotApplied, SpendLimit, Wait, approvers, hooks, tool
 from checkrein._tools.signature import Signature
-from simulator import model, tailoring
+from simulator import model, previews, quotas, tailoring
 from simulator.facts import NEVER, ToolRun
 from simulator.loop import replaced
 from simulator.world import CHILD_SECRET, NEW_SECRET, ROOT_SECRET, current
@@ -44,6 +44,8 @@ def _build(world, plan, release):
     elif world.has("redaction"):
         policy.append(hooks.redact(CHILD_SECRET))
     kept = [each for each in plan.tools.values() if each.name not in release.lacks]
+    if "controls" in release.lacks:
+        kept = [each._replace(quota=None, preview=False) for each in kept]
     tools = [
         _tool(each, plan.owner, release.size, release.key_scope, each.name == plan.switched)
         for each in kept
@@ -153,6 +155,8 @@ def _tool(plan, owner, default, key_scope, is_switched):
         cost=plan.cost,
         max_calls=plan.max_calls,
         concurrency=plan.concurrency,
+        quota=quotas.build(plan.quota) if plan.quota else None,
+        preview=previews.build(owner) if plan.preview else None,
     )
 
 
@@ -173,7 +177,7 @@ async def _work(world, run):
         await world.moment("at_tool")
         if early == before_the_change:
             if mishap == "not_applied":
-                run.cleared = world.now()
+                run.cleared = run.not_applied = world.now()
                 raise NotApplied(world.text(f"it broke in {run.tool.name}", run.agent))
             if mishap == "raise":
                 raise RuntimeError(world.text(f"it broke in {run.tool.name}", run.agent))

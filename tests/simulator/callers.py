@@ -9,6 +9,7 @@ from checkrein import (
     Approve,
     ConversationBusy,
     Decline,
+    Halted,
     Image,
     NotResumable,
     NotRunning,
@@ -18,20 +19,35 @@ from checkrein import (
     UnknownRun,
 )
 from checkrein.stores import StoreError
-from simulator import agents, crowd, erasure
-from simulator.facts import NEVER, Answer, Cancel
+from simulator import agents, crowd, erasure, halts
+from simulator.facts import NEVER, Admission, Answer, Cancel
 from simulator.scenario import OWNERS
 from simulator.world import OPENING
 
 SLOW = 1.6
 """What slow people take to start a second run, or to decide."""
 _STORE_ERRORS = (StoreError, OSError)
+_QUESTIONS = {"over a quota": "Over the quota", "stale approval": "no longer what was approved"}
 _FINISHES = ("batch", "effects", "effects", "nothing")
 
 
 def some_host(world):
     hosts = [host for host in world.hosts if host.is_up]
     return world.rng.choice(hosts or world.hosts[-1:])
+
+
+def _operator(world, host):
+    """Without a store, a halt is known only where it was made."""
+    return some_host(world) if world.store else host
+
+
+def halt_soon(world, host, tool=None, after=0):
+    _operator(world, host).call(halt, tool, after=after)
+
+
+async def halt(world, host, tool):
+    fact = await halts.make(world, host, tool)
+    _operator(world, host).call(halts.lift, fact, after=world.rng.choice((0, 0.05, 0.6, 1.3)))
 
 
 _PICTURE = Image(b"\x89PNG\r\n\x1a\n picture")
@@ -44,7 +60,7 @@ async def start(world, host, job):
     over = [outcome for outcome in over if outcome and not outcome.pending]
     is_copied = over and world.has("history") and not world.has("erasure")
     history = over[-1].messages if is_copied and not job.plan.conversation else ()
-    run_id = f"run-{job.plan.name}" if world.chance(0.4) else None
+    run_id = f"run-{job.plan.name}" if job.plan.is_single_call or world.chance(0.4) else None
     options = {"history": history, "owner": owner, "run_id": run_id}
     options |= {"requester": job.plan.requester, "conversation": job.plan.conversation}
     options["images"] = [_PICTURE] * 2 if world.has("images") else []
@@ -54,7 +70,13 @@ async def start(world, host, job):
         job.excuses.add("crashed")
     world.say("start", job.plan.name)
     try:
-        if world.has("enqueue") and world.store and job.plan.durable:
+        if job.plan.is_single_call:
+            for _ in range(world.rng.randint(1, 3)):
+                some_host(world).call(call_again, job, after=world.rng.choice((0, 0.01, 0.1, 0.5)))
+            run = await host.runtime.start_call(agent, *_only_call(world, job), **_of_a_call(job))
+            host.knows.add(job)
+            _opened(world, host, job, run)
+        elif world.has("enqueue") and world.store and job.plan.durable:
             await host.runtime.enqueue(agent, prompt, **options)
             host.knows.add(job)
             for _ in range(2):
@@ -64,6 +86,11 @@ async def start(world, host, job):
             host.knows.add(job)
             job.run_id = run.id
             _opened(world, host, job, run)
+        job.admissions.append(Admission(host, job.began, world.now(), True))
+    except Halted as refusal:
+        _note_refusal(world, host, job, refusal, is_new=True)
+        if not job.plan.is_single_call:
+            _operator(world, host).call(start, job, after=0.2 + world.loop.now / 4)
     except ConversationBusy as busy:
         world.say(job.plan.name, "must wait for", busy.run_id[:6])
         world.counts["conversation busy"] += 1
@@ -72,8 +99,52 @@ async def start(world, host, job):
     except (Overloaded, *_STORE_ERRORS) as error:
         world.say("start raises", type(error).__name__)
     except RunExists:
-        if not (run_id and erasure.may_refuse(world, job)):
+        if not (job.plan.is_single_call or (run_id and erasure.may_refuse(world, job))):
             raise
+
+
+def _note_refusal(world, host, job, refusal, *, is_new):
+    world.say(job.plan.name, "is halted")
+    world.counts[f"{'start' if is_new else 'resume'} refused for a halt"] += 1
+    job.admissions.append(Admission(host, OPENING.get(), world.now(), is_new, refusal.halt))
+
+
+def _only_call(world, job):
+    if not job.calls_made and job.plan.child and world.chance(0.7):
+        job.calls_made.append(("helper", {"task": world.text(f"Go #{world.serial()}")}))
+    elif not job.calls_made:
+        note = world.text(f"#{world.serial()}")
+        n = "many" if world.chance(0.05) else world.rng.randrange(3)
+        job.calls_made.append((world.rng.choice(list(job.plan.tools)), {"n": n, "note": note}))
+        job.requests[note.partition(" ")[0]] = 1
+    return job.calls_made[0]
+
+
+def _of_a_call(job):
+    plan = job.plan
+    return {"owner": plan.owner, "requester": plan.requester, "run_id": f"run-{plan.name}"}
+
+
+async def call_again(world, host, job):
+    """A framework's retry, which may even get there first."""
+    OPENING.set(world.now())
+    world.say("call", job.plan.name)
+    try:
+        outcome = await host.runtime.call(
+            host.agent(job), *_only_call(world, job), **_of_a_call(job)
+        )
+    except Halted as refusal:
+        _note_refusal(world, host, job, refusal, is_new=True)
+    except (Overloaded, *_STORE_ERRORS) as error:
+        world.say("call raises", type(error).__name__)
+    except RunExists:
+        if not erasure.may_refuse(world, job):
+            raise
+    else:
+        world.say("call gives", outcome)
+        world.show("a stored outcome", outcome)
+        world.counts["repeated call"] += 1
+        job.repeats.append(outcome)
 
 
 def _opened(world, host, job, run):
@@ -115,7 +186,11 @@ async def watch(world, host, job, stretch):
         world.counts[f"agent found: {host.finds}"] += 1
     world.counts[f"reason {outcome.reason}"] += 1
     world.say(f"{job.plan.name}: OUTCOME", outcome)
+    for call in outcome.pending:
+        world.counts.update(name for name, words in _QUESTIONS.items() if words in call.reason)
     if outcome.pending:
+        if halts.is_welcome(world):
+            halt_soon(world, host)
         if world.has("erasure") and world.erasure is None and world.chance(0.5):
             some_host(world).call(erase)
         for _ in range(world.rng.choice((1, 1, 2, 3))):
@@ -205,15 +280,21 @@ async def resume(world, host, job, answers, owner):
         answer.host = host
     knew = job in host.knows
     decisions = [answer.decision for answer in answers]
-    OPENING.set(world.now())
+    OPENING.set(asked := world.now())
     world.say("resume", job.plan.name, *decisions, f"as {owner}")
     try:
         if _is_for_a_queue(world, decisions):
             await host.runtime.enqueue_answers(job.run_id, *decisions, owner=owner)
             world.counts["answer for a queue"] += 1
+            job.admissions.append(Admission(host, asked, world.now(), False))
             some_host(world).call(recover, job.run_id)
             return
         run = await host.runtime.resume(job.run_id, *decisions, owner=owner)
+        job.admissions.append(Admission(host, asked, world.now(), False))
+    except Halted as refusal:
+        _note_refusal(world, host, job, refusal, is_new=False)
+        for answer in answers:
+            answer.refused = True
     except NotResumable as refusal:
         world.say("not resumable:", refusal.why)
         job.not_found += [host] if knew and refusal.why == "incompatible" else []

@@ -11,6 +11,7 @@ from simulator import (
     checks_of_conversations,
     checks_of_effects,
     checks_of_erasure,
+    checks_of_halts,
     checks_of_handoffs,
     checks_of_pace,
     checks_of_privacy,
@@ -18,10 +19,14 @@ from simulator import (
     checks_of_storage,
     checks_of_time,
     checks_of_waits,
+    halts,
+    previews,
+    quotas,
     tailoring,
 )
 from simulator.facts import NEVER
 from simulator.hosts import LONGEST_SHUTDOWN
+from simulator.world import masked
 
 
 class Violation(NamedTuple):
@@ -63,20 +68,31 @@ def one_ending(world, job):
         last = [e for e in outcome.trace if isinstance(e, events.RunStopped)][-1:]
         if not last or last[0].reason != outcome.reason:
             yield f"the trace of its {outcome.reason} outcome ends otherwise"
+    if job.plan.is_single_call and any(call.agent is job.plan for call in job.model_calls):
+        yield "it is a single call, and its agent's model was asked"
     for act in job.model_calls + job.tool_runs:
         if act.began > act.stretch.stopped:
             yield f"it acted at {act.began.time:g}, after its outcome"
+
+
+def repeats_agree(world, job):
+    """Each repeat of a single call is given the one ending."""
+    ended = [o for o in (*job.repeats, job.final) if o and o.persisted and not o.pending]
+    if len(endings := {(str(o.reason), masked(str(o.output))) for o in ended}) > 1:
+        yield f"repeats of its call were given {sorted(endings)}"
 
 
 def true_cause(world, job):
     """A run ends for a cause of its own, and not for another run's."""
     troubled = any(host.troubles or host.freezes for host in world.hosts)
     shut_down = bool(world.counts["shutdown"] or world.counts["kill"])
+    is_stopped = job.cancels or halts.first_against(world, job) < NEVER
+    is_single = job.plan.is_single_call
     excused = {
-        "completed": any(call.answer for call in job.model_calls),
-        "cancelled": job.cancels or shut_down or world.counts["caller_gives_up"],
+        "completed": (is_single and job.tool_runs) or any(c.answer for c in job.model_calls),
+        "cancelled": is_stopped or shut_down or world.counts["caller_gives_up"],
         "crashed": troubled or shut_down,
-        "policy_denied": False,
+        "policy_denied": is_single and any(map(world.has, ("hooks", "halts", "quotas", "deploy"))),
         "escalated_to_person": world.has("expiry") or world.counts["clock_jump"],
     }
     for outcome in filter(None, [*_outcomes(job), job.final]):
@@ -103,6 +119,7 @@ def first_cause(world, job):
         if outcome is None or (outcome.reason == "crashed" and not outcome.persisted):
             continue
         first = min((cancel.asked for cancel in job.cancels), default=NEVER)
+        first = min(first, halts.first_against(world, job))
         redacts = world.has("redaction") or stretch.host.release.redacts_more
         is_slow = redacts and world.has("thin_slices")
         is_unread = is_slow and (  # the veto's reason was still being redacted
@@ -192,6 +209,7 @@ def runtimes_close(world):
 
 _OF_EACH_RUN = (
     ("G1", one_ending),
+    ("G1", repeats_agree),
     ("G1", true_cause),
     ("G1", first_cause),
     ("G2", checks_of_time.stop_means_stop),
@@ -217,6 +235,14 @@ _OF_EACH_RUN = (
     ("liveness", checks_of_effects.keys_stay_with_their_owner),
     ("G5", tailoring.only_enabled_tools),
     ("G1", tailoring.instructions_are_kept),
+    ("G9", checks_of_halts.no_intent_is_written),
+    ("G9", checks_of_halts.nothing_starts),
+    ("G9", checks_of_halts.no_sub_agent_starts),
+    ("G9", checks_of_halts.nobody_is_admitted),
+    ("G9", checks_of_halts.pauses_are_kept),
+    ("G9", checks_of_halts.only_what_matches),
+    ("G11", previews.nothing_stale_runs),
+    ("G11", previews.each_call_shows_its_own),
     ("waits", checks_of_waits.answered_once),
     ("waits", checks_of_waits.the_answer_is_the_result),
     ("waits", checks_of_waits.not_run_again),
@@ -241,6 +267,8 @@ _OF_THE_WORLD = (
     ("G6", checks_of_effects.no_blind_repeats),
     ("G7", checks_of_privacy.redacted_is_gone),
     ("G7", checks_of_privacy.new_redactions_apply),
+    ("G10", quotas.never_passed),
+    ("G10", quotas.truly_counted),
     ("G1", checks_of_privacy.own_code_only),
     ("liveness", runtimes_close),
 )

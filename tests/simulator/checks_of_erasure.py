@@ -25,7 +25,7 @@ def _words(world, job):
         for other in world.jobs.values()
     )
     calls = [call for call in job.calls_made if not is_shared or call[0] != "order"]
-    notes = [arguments["note"].split()[0] for _, arguments in calls]
+    notes = [arguments["note"].split()[0] for tool, arguments in calls if tool != "helper"]
     return [f"Go, {job.plan.name}", *(rf'note[\\": ]+{note}\b' for note in notes)]
 
 

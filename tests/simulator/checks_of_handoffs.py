@@ -13,12 +13,15 @@ def the_conversation_is_handed_over(world, job):
         is_first = call.request.turn == call.request.attempt == 1 and not call.request.summarising
         if not (call.agent.handoff and is_first):
             continue
-        if not call.task or not any(m.content.startswith("Go") for m in call.request.messages):
+        prompts = (m.content.startswith(("Go", "helper {")) for m in call.request.messages)
+        if not call.task or not any(prompts):
             yield f"{call.agent.name} was not shown the prompt and the call that handed it over"
 
 
 def the_answer_is_the_named_agents(world, job):
     chain = [job.plan]
+    if job.plan.is_single_call and all(made[0] != "helper" for made in job.calls_made[:1]):
+        return
     while chain[-1].child and chain[-1].child.handoff:
         chain.append(chain[-1].child)
     outcomes = [job.final, *(stretch.outcome for stretch in job.stretches.values())]

@@ -26,9 +26,9 @@ def budgets_hold(world, job):
     for name, amount in spent.items():
         if (most := getattr(job.plan.budget, name)) is not None and amount > most:
             yield f"it spent {amount:g} of {most} {name}"
-    for tool, count in Counter(run.tool for run in job.tool_runs).items():
-        if count > (tool.max_calls or count):
-            yield f"{tool.name} ran {count} times, with max_calls={tool.max_calls}"
+    for name, count in Counter(run.tool.name for run in job.tool_runs).items():
+        if count > ((most := job.plan.tools[name].max_calls) or count):
+            yield f"{name} ran {count} times, with max_calls={most}"
 
 
 def _is_first_sent(job, call):

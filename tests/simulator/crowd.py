@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import anyio
 
-from checkrein import Agent, Budget, Model, Overloaded
+from checkrein import Agent, Budget, Halted, Model, Overloaded
 
 SIZE = 32
 """The fewest that count as a crowd."""
@@ -34,7 +34,7 @@ async def gather(world, host, job, stretch):
     ):
         return
     world.fault("crowd", host)
-    with suppress(Overloaded):
+    with suppress(Halted, Overloaded):
         for _ in range(SIZE):
             world.bystanders.add((await host.runtime.start(_NEIGHBOUR, "Wait")).id)
     await world.sleep(0.001)

@@ -9,7 +9,7 @@ import msgspec
 
 from checkrein import Runtime, UnknownRun, events
 from checkrein._vocabulary import limits
-from simulator import callers, sql
+from simulator import callers, halts, sql
 from simulator.hosts import LONGEST_SHUTDOWN, Host
 from simulator.link import link_for
 from simulator.loop import Stuck, replaced
@@ -58,6 +58,7 @@ class _Log(logging.Handler):
 
 async def _direct(world):
     world.strike = lambda host: _strike(world, host)
+    world.halt = lambda *args: callers.halt_soon(world, *args)
     world.report_back = lambda *args: callers.some_host(world).call(callers.report_back, *args)
     for _ in range(world.plan.hosts):
         Host(world)
@@ -70,6 +71,11 @@ async def _direct(world):
         world.strikes.insert(max(len(world.strikes) - world.rng.randrange(3), 0), "erase")
     elif world.has("erasure"):
         callers.some_host(world).call(callers.erase, after=world.rng.choice((0, 0.01, 0.03, 0.5)))
+    for _ in range(world.rng.randint(1, 2) if world.has("halts") else 0):
+        if world.chance(0.6):
+            world.strikes.insert(max(len(world.strikes) - world.rng.randrange(3), 0), "halt")
+        else:
+            callers.halt_soon(world, world.hosts[0], after=world.rng.choice((0, 0.003, 0.02)))
     if world.strikes:
         world.loop.spawn(None, _strike_anywhere, world)
     await _see_it_through(world)
@@ -93,6 +99,8 @@ async def _see_it_through(world):
         if not any(len(host.knows) == len(world.jobs) for host in world.hosts if host.is_up):
             Host(world)
         callers.some_host(world).call(callers.recover)
+        for fact in world.halts if world.calm.is_set() else ():
+            (callers.some_host(world) if world.store else fact.host).call(halts.lift, fact)
         for job in world.jobs.values():
             if job.status == "running" and job.holder is None:
                 callers.some_host(world).call(callers.recover, job.run_id)
@@ -142,6 +150,8 @@ async def _close(world):
         world.complaints.append(("liveness", f"tasks outlive their runtime: {left}"))
     reader = Runtime(store=link_for(world, None)) if world.store else world.hosts[0].runtime
     world.stored = world.dump() if world.erasure else b""
+    for account in world.accounts:
+        world.accounts[account] = await world.ask_store(None, "reserve", account, "none", 0, 0, 1)
     for job in world.jobs.values():
         if job.plan.conversation:
             job.messages = await reader.messages(job.plan.conversation, owner=job.plan.owner)
@@ -189,6 +199,8 @@ def _strike(world, host):
     elif kind == "clock_jump":
         world.loop.set_wall_clock(by := world.rng.choice((-7200, -40, 40, 900, 7200)))
         world.say("the wall clock moves by", by)
+    elif kind == "halt":
+        callers.halt_soon(world, world.hosts[0])
     elif kind in ("recover", "erase"):
         callers.some_host(world).call(getattr(callers, kind))
     else:
@@ -200,7 +212,7 @@ def _is_possible(kind, host, job, stretch):
         return stretch and not stretch.host.dead
     if kind == "caller_gives_up":
         return host.scopes and not host.frozen
-    if kind in ("clock_jump", "erase"):
+    if kind in ("clock_jump", "erase", "halt"):
         return True
     if kind == "old_decision":
         return job.answers

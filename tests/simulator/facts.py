@@ -77,6 +77,8 @@ class ToolRun:
     applied: Moment = NEVER
     cleared: Moment = NEVER
     """When the runtime was told that it had changed nothing."""
+    not_applied: Moment = NEVER
+    """When it raised `NotApplied`."""
     returned: bool = False
     """It gave its result before anybody had asked it to stop."""
     call_id: str = ""
@@ -127,6 +129,50 @@ class Erasure:
 
 
 @fact
+class Halting:
+    """An operator's halt, which is known by their name until it has an id."""
+
+    by: str
+    host: Any
+    asked: Moment
+    agent: str | None
+    owner: str | None
+    tool: str | None
+    id: str | None = None
+    landed: Moment = NEVER
+    returned: Moment = NEVER
+    heard: dict[Any, Moment] = field(default_factory=dict)
+    lifting: Moment = NEVER
+    """When `lift` was first called, and `lifted` when a call first returned."""
+    lifted: Moment = NEVER
+    is_over: bool = False
+
+    @property
+    def is_in_force(self):
+        return self.id is not None and not self.is_over
+
+
+class Admission(NamedTuple):
+    """A call that began or resumed a run, or that raised `Halted` for the halt in `refusal`."""
+
+    host: Any
+    asked: Moment
+    over: Moment
+    is_new: bool
+    refusal: Any = None
+
+
+@fact
+class Look:
+    """One call of a tool's preview."""
+
+    call_id: str
+    stretch: Stretch
+    asked: Moment
+    text: str | None = None
+
+
+@fact
 class Job:
     """One run, over all its stretches."""
 
@@ -143,6 +189,10 @@ class Job:
     tool_runs: list[ToolRun] = field(default_factory=list)
     cancels: list[Cancel] = field(default_factory=list)
     answers: list[Answer] = field(default_factory=list)
+    admissions: list[Admission] = field(default_factory=list)
+    looks: list[Look] = field(default_factory=list)
+    repeats: list[Any] = field(default_factory=list)
+    """The outcomes that `Runtime.call` gave."""
     not_found: list[Any] = field(default_factory=list)
     """The hosts that had its agent, and said that they had not."""
     excuses: set[str] = field(default_factory=set)
@@ -152,6 +202,8 @@ class Job:
     holder: Any = None
     claims: list = field(default_factory=list)
     """When it was claimed, and by which host."""
+    wakings: list = field(default_factory=list)
+    """Those of the claims that found it paused."""
     losers: list[Any] = field(default_factory=list)
     """The hosts from which it was taken while it ran."""
     writes: list[tuple[Moment, Any, Any]] = field(default_factory=list)
@@ -163,6 +215,8 @@ class Job:
     """When each was sent to it."""
     endings: list[str] = field(default_factory=list)
     intents: list[tuple[Moment, Any]] = field(default_factory=list)
+    intended: list[tuple[Moment, Any]] = field(default_factory=list)
+    """The same, with each intent in place of its host."""
     cancel_left: Moment = NEVER
     cancel_heard: dict[Any, Moment] = field(default_factory=dict)
     closed: Moment = NEVER

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import anyio
 
-from checkrein import Budget, Overloaded, Runtime
+from checkrein import Budget, Halted, Overloaded, Runtime
 from checkrein.stores import StoreError
 from simulator import agents
 from simulator.link import link_for
@@ -94,7 +94,7 @@ class Host:
             if world.chance(0.7):
                 world.bystanders.add(run_id := f"other-{world.serial()}")
                 options = {"owner": job.plan.owner, "run_id": run_id, "budget": Budget(turns=0)}
-                with suppress(Overloaded, StoreError):
+                with suppress(Halted, Overloaded, StoreError):
                     await self.runtime.run(self.agent(job), "Nothing", **options)
                     self.knows.add(job)
 

@@ -5,12 +5,12 @@ import math
 
 from checkrein import Store
 from checkrein.stores import StoreError, StoreUnavailable
-from simulator import conversations, erasure
+from simulator import conversations, erasure, halts
 
 _IN_AN_OUTAGE = (*["fail_before"] * 8, "fail_after", "land_late")
 _PASSING = (StoreUnavailable, StoreUnavailable, ConnectionResetError, TimeoutError)
 _LASTING = (StoreError, OSError)
-_ROUTINE = ("renew", "cancels", "tells", "answer_tell", "expiring", "orphans")
+_ROUTINE = ("renew", "cancels", "tells", "answer_tell", "expiring", "orphans", "halts")
 
 
 class Link(Store):
@@ -28,12 +28,16 @@ class Link(Store):
         world, host = self._world, self._host
         if not (host and host.opened.is_set()) or _is_for_bystanders(world, name, args):
             return await self._land(name, args, kwargs)
-        routine, site = name in _ROUTINE, _site(name, args)
+        routine = name in _ROUTINE and not (name == "halts" and world.has("halts"))
+        site = _site(name, args)
         if site == "at_pause":
             record = args[0][0].record
             job = world.job_of(record.owner, record.agent)
             job.pauses.append(world.now())
             job.expiries.setdefault(record.expires_at, (world.loop.now, host))
+        if site == "at_intent" and halts.is_welcome(world):
+            world.halt(host, world.rng.choice((None, args[0][0].intent.tool)))
+            await world.sleep(0.08)
         mishap = world.rng.choice(_IN_AN_OUTAGE) if world.loop.now < self.down_until else None
         mishap = mishap or world.mishap(
             "store", 2 if world.aims_at(site) else 0.1 if routine else 0.25
@@ -84,6 +88,10 @@ class Link(Store):
         world = self._world
         if name == "erase":
             await erasure.note_landing(world, *args)
+        elif name == "halt":
+            halts.note_landing(world, *args)
+        elif name == "reserve" and args[0].startswith("quota"):
+            world.accounts[args[0]] = None
         result = await world.ask_store(self._host, name, *args, **kwargs)
         if name == "write":
             for write, receipt in zip(args[0], result, strict=True):
@@ -97,6 +105,7 @@ class Link(Store):
             world.say("store: claim", args[0], "gives token", result)
             if result is not None:
                 job = world.job_with(args[0])
+                job.wakings += [(world.now(), self._host)] if job.status == "paused" else []
                 job.losers += [job.holder] if job.status == "running" and job.holder else []
                 job.holder, job.status = self._host if args[2] else None, "running"
                 job.excuses.add("claimed")
@@ -134,17 +143,22 @@ class Link(Store):
             if record.status in ("ended", "expired"):
                 job.endings.append(record.reason)
                 job.closed = min(job.closed, world.now())
-        if intent is not None and receipt.cancel is None and receipt.earlier is None:
+        if intent is not None and not (receipt.cancel or receipt.earlier or receipt.halt):
             job.intents.append((world.now(), self._host))
+            job.intended.append((world.now(), intent))
+        if receipt.halt:
+            world.counts["intent refused for a halt"] += 1
 
     def _note_heard(self, name, args, result):
+        if name in ("halt", "halts"):
+            halts.note_heard(self._world, self._host, args if name == "halt" else result)
         if name == "cancels":
             run_ids = [request.run_id for request in result]
         elif name == "write":
             run_ids = [w.run_id for w, got in zip(args[0], result, strict=True) if got.cancel]
         else:
             return
-        for run_id in run_ids:
+        for run_id in (each for each in run_ids if each not in self._world.bystanders):
             self._world.job_with(run_id).cancel_heard.setdefault(self._host, self._world.now())
 
 

@@ -100,6 +100,10 @@ def _traits(seed):
         *("brisk" for delay in plan.delays[-1:] if (delay or 0) < 0.01),
         *(tool.name for tool in tools),
         *("verify" for tool in tools if tool.verify),
+        *(f"quota_{tool.quota.over}s" for tool in tools if tool.quota),
+        *("two_hosts" for _ in range(1, plan.hosts)),
+        *("few_turns" for root in plan.agents if (root.budget.turns or 25) < 9),
+        *("cut_short" for name in ("deadline", "tight_budget") if name in plan.features),
         *points,
         plan.aim,
     }

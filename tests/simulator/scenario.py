@@ -50,10 +50,19 @@ FEATURES = {
     "stated_rate": 0.05,
     "conversation": 0.06,
     "erasure": 0.04,
+    "halts": 0.12,
+    "quotas": 0.08,
+    "previews": 0.09,
+    "single_calls": 0.04,
 }
 """The chance of each in a seed. Few at a time reach deeper than all at once."""
 
 _BRINGS = {
+    "enqueue": {"waits": 0.3},
+    "waits": {"parallel": 0.4, "approvals": 0.3},
+    "halts": {"effects": 0.5, "approvals": 0.2, "sub_agents": 0.2},
+    "previews": {"approvals": 0.9, "redaction": 0.2},
+    "single_calls": {"store": 1},
     "owner_keys": {"tenants": 1, "effects": 1},
     "tailored": {"approvals": 0.5},
     "deploy": {"store": 1, "effects": 0.8, "approvals": 0.6, "durable": 0.8},
@@ -65,7 +74,7 @@ _BRINGS = {
 }
 """The chance of the features without which another would seldom matter."""
 
-CHANGES = ("parameter", "default", "tool", "hooks", "redaction", "key_scope")
+CHANGES = ("parameter", "default", "tool", "hooks", "redaction", "key_scope", "controls")
 """What a deploy can change."""
 OWNERS = ("ann", "bob")
 REQUESTERS = ("asker", "colleague")
@@ -119,6 +128,8 @@ _SITES = {
     "at_claim": ("store", "pauses"),
     "at_ending": ("store",),
     "once_decided": ("pauses",),
+    "at_reserve": ("store", "quotas"),
+    "at_preview": ("previews",),
 }
 
 POINTS = (
@@ -129,6 +140,12 @@ POINTS = (
     "before_state_change",
     "after_state_change",
 )
+
+
+class QuotaPlan(NamedTuple):
+    limit: int
+    per: bool
+    over: str = "ask"
 
 
 class ToolPlan(NamedTuple):
@@ -144,6 +161,8 @@ class ToolPlan(NamedTuple):
     concurrency: int | None = None
     waits: bool = False
     """It often returns `Wait`."""
+    quota: QuotaPlan | None = None
+    preview: bool = False
 
 
 class Release(NamedTuple):
@@ -152,7 +171,7 @@ class Release(NamedTuple):
     size: int | None = None
     """The default of each tool's parameter `size`, if they have it."""
     lacks: tuple[str, ...] = ()
-    """Tools and hook points that the plans have, and this version does not."""
+    """Tools, hook points or "controls" (quotas and previews) that only the plans have."""
     redacts_more: bool = False
     key_scope: str = "store"
 
@@ -195,6 +214,8 @@ class AgentPlan:
     """As a sub-agent, it is handed the conversation."""
     requester: str = REQUESTERS[0]
     conversation: str | None = None
+    is_single_call: bool = False
+    """Its run is made by `Runtime.call`."""
 
     def tree(self):
         return [self, *(self.child.tree() if self.child else ())]
@@ -234,6 +255,9 @@ def generate(rng):
     for feature, others in _BRINGS.items():
         if feature in on:
             on += [name for name, odds in others.items() if rng.random() < odds and name not in on]
+    changes = rng.sample(CHANGES, rng.randint(1, 2)) if "deploy" in on else []
+    if "controls" in changes:
+        on += [name for name in ("quotas", "previews") if name not in on]
     mishaps = {
         place: [kind for kind in kinds if rng.random() < (0.1 if kind == "deaf" else 0.45)]
         for place, kinds in MISHAPS.items()
@@ -259,6 +283,7 @@ def generate(rng):
         lag=rng.choice((0, 0.2, 0.6)),
         delays=_DELAYS[-1] if "crowd" in on else rng.choice(_DELAYS),
         spend_limit=rng.randint(300, 6000) if "spend_limit" in on else None,
+        changes=changes,
         calm_at=12 if rng.random() < 0.02 else rng.choice((0.7, 1.5)),
     )
     if "deploy" in on and ("approvals" not in on or rng.random() < 0.3):
@@ -266,10 +291,9 @@ def generate(rng):
         scenario.aim, scenario.head_start = "at_result", max(scenario.head_start, 2)
     if "clock_jump" in scenario.strikes and "slow_people" not in on:
         on.append("slow_people")  # the runtime has a second to notice
-    if "deploy" in on:
-        scenario.changes = rng.sample(CHANGES, rng.randint(1, 2))
+    quota = QuotaPlan(rng.randint(1, 6), rng.random() < 0.25) if "quotas" in on else None
     two = "tenants" in on or rng.random() < (0.05 if "sub_agents" in on else 0.2)
-    count = rng.choice((2, 2, 3)) if {"conversation", "erasure"} & {*on} else 1 + two
+    count = rng.choice((2, 2, 3)) if {"conversation", "erasure", "quotas"} & {*on} else 1 + two
     for number in range(count + ({"conversation", "tenants"} <= {*on} and count == 2)):
         kinds = rng.sample(_READS, rng.randint(0 if "effects" in on else 1, 2))
         if "effects" in on:
@@ -280,13 +304,15 @@ def generate(rng):
             kinds[-1] = _ORDER
         elif "deploy" in on and _PAY not in kinds and rng.random() < 0.6:
             kinds[0] = _PAY
-        tools = [_tool(rng, on, plan) for plan in kinds]
+        tools = [_tool(rng, on, plan, quota) for plan in kinds]
         scenario.agents.append(_agent(rng, on, f"a{number}", tools, None))
     for agent in scenario.agents:
         if "erasure" in on and rng.random() < 0.3:
             agent.requester = REQUESTERS[1]
         if "conversation" in on and ("erasure" not in on or rng.random() < 0.85):
             agent.conversation = "chat"
+        elif "single_calls" in on and rng.random() < 0.8:
+            agent.is_single_call = agent.durable = True
     if "deploy" in on:
         scenario.releases = _releases(rng, scenario.changes, scenario.agents)
     if "key_scope" in scenario.changes or "owner_keys" in on:
@@ -309,6 +335,8 @@ def _releases(rng, changes, roots):
         names = [*roots[0].tools, *(["helper"] if roots[0].child else [])]
         kept = {name for root in roots for name in root.restore_for}
         lacks[rng.random() < 0.7] = tuple({rng.choice(names)} - kept)
+    if "controls" in changes:
+        lacks[rng.random() < 0.4] += ("controls",)
     if "hooks" in changes:
         added = ("before_tool", rng.choice(POINTS))
         lacks[0] += added
@@ -351,7 +379,9 @@ def _agent(rng, on, name, tools, parent):
     return agent
 
 
-def _tool(rng, on, plan):
+def _tool(rng, on, plan, quota):
+    if quota and rng.random() < 0.8:
+        plan = plan._replace(quota=quota._replace(over=rng.choice(("ask", "refuse"))))
     if "tool_limits" in on:
         plan = plan._replace(max_calls=rng.choice((None, 1, 2)), concurrency=rng.choice((None, 1)))
     return plan._replace(
@@ -361,6 +391,7 @@ def _tool(rng, on, plan):
         retries=rng.choice((None, None, None, 0)),
         cost=rng.choice((0, 0, 100)),
         waits="waits" in on and rng.random() < 0.6,
+        preview="previews" in on and rng.random() < 0.7,
     )
 
 

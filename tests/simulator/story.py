@@ -18,6 +18,7 @@ def tell(world):
         lines.append(f"{agent.name}: {agent.owner}'s {agent.title}, durable={agent.durable}")
         lines.append(f"    gated={agent.gated} handoff={agent.handoff} {agent.points}")
         lines.append(f"    for {agent.requester}, in conversation {agent.conversation}")
+        lines += ["    a single call"] * agent.is_single_call
         lines += [f"    {part}" for part in (agent.budget, *agent.tools.values())]
     for time, process, words in world.story:
         host = process.name if isinstance(process, Host) else ""

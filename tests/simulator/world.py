@@ -59,6 +59,8 @@ class World:
         """The ids of runs that only set the scene. They meet no faults, and are not judged."""
         self.strike = None
         """Makes the next of `strikes` happen, given the host that is busy just now."""
+        self.halt = None
+        """Has an operator make a halt, given the busy host and perhaps the tool to halt."""
         self.report_back = None
         """Has the job that a tool is starting send its answer, whether the run is ready or not."""
         self.strikes = list(self.plan.strikes)
@@ -75,6 +77,13 @@ class World:
         self.erasure = None
         self.stored = b""
         """If there was an erasure, all that the store held in the end."""
+        self.halts = []
+        self.draws = {}
+        """When a quota was first asked to count a call, by its stretch and its note."""
+        self.accounts = {}
+        """Those of quotas, each with its balance once all is over."""
+        self.version = 0
+        """Of all that previews look at."""
         self.late_writes = 0
         self.news = self.loop.Event()
         self._order = 0

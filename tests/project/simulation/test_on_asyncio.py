@@ -1,0 +1,16 @@
+"""The guarantees under seeded faults, on asyncio."""
+
+import pytest
+
+from project.simulation.checks import EVERYTHING, passed
+
+
+def test_the_guarantees_hold_through_every_kind_of_fault_and_ending():
+    assert EVERYTHING - passed(range(1000, 2000), "asyncio").keys() == set()
+
+
+@pytest.mark.parametrize(
+    ("store", "seeds"), [("sqlite", range(30, 60)), ("postgres", range(66, 72))], ids=str
+)
+def test_the_guarantees_hold_on_the_real_stores(store, seeds):
+    assert passed(seeds, "asyncio", store)["call to a database"] > 10 * len(seeds)
