@@ -271,6 +271,22 @@ def test_a_run_ended_by_a_shutdown_is_not_put_down_to_a_person(site, visit):
     expect(verdict).not_to_contain_text("Someone")
 
 
+def test_a_call_that_began_on_a_lost_host_is_not_also_shown_as_never_started(site, visit):
+    async def hang() -> str:
+        await anyio.sleep_forever()
+
+    agent = Agent("far", model=ScriptedModel([call("hang")]), durable=True, tools=[hang])
+    with site.portal.wrap_async_context_manager(Runtime(store=site.store, lease=1000)) as other:
+        run = site.do(other.start, agent, "Stuck")
+        page = visit(f"run?id={run.id}")
+        expect(page.locator(".verdict")).to_contain_text("in hang")
+        site.do(site.store.renew, site.do(site.store.load, run.id).host, 0)
+        button(page, "Stop").click()
+        expect(page.locator(".timeline b").last).to_have_text("Ended")
+    expect(row(page, "Unknown")).to_be_visible()
+    expect(row(page, "Not run")).to_have_count(0)
+
+
 def test_a_run_of_one_call_shows_no_model(site, visit):
     site.do(site.runtime.call, Agent("till", tools=[CHARGE]), "charge", {"card": "good"})
     page = visit("runs?status=all")
