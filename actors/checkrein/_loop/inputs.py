@@ -17,7 +17,9 @@ def requested(m: Machine, job: Execute, report: ToolWaits) -> None:
     due_at = None if report.seconds is None else m.now + report.seconds
     call.running, call.reserved = False, None
     awaited, shown = waits.expect(call, reason, due_at), arguments.as_dict(call.arguments)
-    m.state.trace.append(events.InputRequested(m.now, awaited.id, call.tool, shown, reason, due_at))
+    m.state.trace.append(
+        events.InputRequested(m.now, awaited.id, call.tool, shown, reason, due_at, report.question)
+    )
     if call.effect:
         effects.mark(m, call, "applied", "It was begun, and no answer has come.")
     writes.note_change(m)

@@ -367,6 +367,7 @@ class ToolWaits(Report, frozen=True):
 
     reason: str
     seconds: float | None
+    question: bool = True
 
 
 class Verified(Report, frozen=True):

@@ -90,7 +90,8 @@ def execute(s: Stretch, job: p.Execute) -> None:
     cut = partial(s.hear, p.CutShort(job.id, call.tool, began=True))
     if attempt.wait is not None:
         asked = attempt.wait.event
-        waits = p.ToolWaits(job.id, asked.reason, asked.due_at and asked.due_at - asked.at)
+        seconds = asked.due_at and asked.due_at - asked.at
+        waits = p.ToolWaits(job.id, asked.reason, seconds, asked.question)
         return s.expect(job, attempt.wait.place, partial(s.hear, waits), cut, began=True)
 
     def finish() -> None:
