@@ -21,11 +21,14 @@ plugins:
           paths: [actors, adapters]
           options:
             docstring_options: { warnings: false } # `Args` may name the keys of `**options`
+            docstring_section_style: list # a table would call those keys required
+            extensions: [dataclasses, docs/reference/public_only.py]
             filters: public
             heading_level: 3
             inherited_members: true
-            members_order: source
+            members_order: [__all__, source]
             merge_init_into_class: true
+            overloads_only: true
             separate_signature: true
             show_bases: false
             show_if_no_docstring: true
@@ -71,5 +74,14 @@ nav:
       - temporal.md
       - load.md
       - upgrading.md
-  - Look up: [guarantees.md, limits.md, performance.md, glossary.md, reference.md]
+  - Look up: [guarantees.md, limits.md, performance.md, glossary.md]
+  - API:
+      - reference.md
+      - reference/core.md
+      - reference/policy.md
+      - reference/events.md
+      - reference/models.md
+      - reference/stores.md
+      - reference/testing.md
+      - reference/serving.md
   - Contribute: [architecture.md, simulator.md]

@@ -13,6 +13,7 @@ from support.mock_openai import MockOpenAI
 from support.paths import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+REFERENCE = sorted(ROOT.glob("docs/reference/*.md"))
 EXAMPLES = [
     pytest.param(code, id=f"{page.name}-{number}")
     for page in PAGES
@@ -48,7 +49,7 @@ def test_example_runs(code, tmp_path):
         assert promised in done.stdout
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES + REFERENCE, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_and_named_files_exist(page):
     text = page.read_text()
     for link, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", without_code(text)):
@@ -57,14 +58,19 @@ def test_links_and_named_files_exist(page):
         assert not anchor or anchor in anchors(target), f"{link}#{anchor}"
     for path in re.findall(r"`((?:tests|bench|actors|adapters)/[\w/.]+)", text):
         assert (ROOT / path).exists(), path
-    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
-    assert page.name == "README.md" or page.name in (ROOT / "mkdocs.yml").read_text()
+    if page.name != "README.md":
+        contents = ROOT / "docs/reference.md" if page in REFERENCE else PAGES[0]
+        assert f"({page.relative_to(contents.parent)})" in contents.read_text()
+        assert str(page.relative_to(ROOT / "docs")) in (ROOT / "mkdocs.yml").read_text()
 
 
 def test_the_reference_has_every_public_module():
     public = re.findall(r"^# (checkrein\S*)", (ROOT / "tests/public_surface.txt").read_text(), re.M)
-    listed = re.findall(r"^::: (.*)", (ROOT / "docs/reference.md").read_text(), re.M)
+    listed = re.findall(r"^::: (.*)", "".join(page.read_text() for page in REFERENCE), re.M)
     assert {*listed, "checkrein_adapters"} == set(public)
+    assert set(re.findall(r"`(checkrein.*?)`", (ROOT / "docs/reference.md").read_text())) == {
+        *listed
+    }
 
 
 @pytest.mark.parametrize(
