@@ -45,7 +45,7 @@ def filling(runs: int, prompt_chars: int, *, on_postgres: bool) -> list[str]:
         f"""{_NUMBERS.format(runs)} INSERT INTO checkrein_runs (run_id, host, token, revision,
             status, agent, owner, started_at, updated_at, reason, data, reference, conversation)
         SELECT {run_id}, 'host', 1, 2, 'ended', 'agent-' || i % 10, 'owner-' || i % 100, i, i,
-            'completed', '', 'ticket-' || i, 'chat-' || i FROM n""",
+            'completed', '', CAST(i AS text), 'chat-' || i FROM n""",
         f"""{_NUMBERS.format(runs)} INSERT INTO checkrein_ledger
         SELECT i, 'record', {run_id}, 0, 1, '', '', {body} FROM n""",
     ]
@@ -69,7 +69,7 @@ async def measure(store: Store, runs: int) -> None:
     async with aclosing(store):
         await store.runs()
         for name, text in (
-            ("reference", "ticket-{}".format),
+            ("reference", str),
             ("short id", short_id),
             ("conversation", "chat-{}".format),
         ):

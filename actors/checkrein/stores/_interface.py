@@ -421,10 +421,10 @@ class Store(ABC):
     ) -> list[RunRecord]:
         """The runs that `text` finds, filtered, ordered and paged as by `runs(data=False)`.
 
-        It finds a run by name: by its reference, its conversation, its id, or the first 4 or more
-        characters of that. It also finds one whose prompt has each of its words, whatever the case,
-        among the newest 10,000 that match the filters other than `before`. But a code such as
-        `T-17` that names a run finds only those that it names: see `Search.is_code`.
+        It finds a run by name: by its reference, its conversation, its id, or the first 8 or more
+        characters of that. If it names no run that matches the filters other than `before`, it
+        finds those among the newest 10,000 of them whose prompt has each of its words, whatever
+        the case. Text in double quotes counts as one word.
 
         Space around the text is ignored, and an empty one finds every run. More than 1,000
         characters raise `ValueError`. With `words=False` no event is read.

@@ -33,7 +33,7 @@ from checkrein.stores._interface import (
     TellRequest,
     Write,
 )
-from checkrein.stores._search import Search
+from checkrein.stores._search import Search, matches_id
 
 _ACCEPTED, _REFUSED = Receipt(True), Receipt(False)
 _FOR_PARTS = re.compile(r"parts\n(\d+)\n(.+)")
@@ -61,8 +61,11 @@ class _Run(Struct, gc=False):
         return self.labels.conversation if self.labels else None
 
     def is_named_by(self, search: Search) -> bool:
-        names = (self.labels.reference, self.labels.conversation) if self.labels else ()
-        return search.text in names or search.matches_id(self.record.run_id)
+        if matches_id(search, self.record.run_id):
+            return True
+        if self.labels is not None:
+            return search.text in (self.labels.reference, self.labels.conversation)
+        return bool(self.events and search.match_event(self.events[0]) == "name")
 
 
 class _Tell(Struct, gc=False):
@@ -297,12 +300,12 @@ class MemoryStore(Store):
             if reason in (None, record.reason)
             if (run := self._find(record.run_id)) and run.is_named_by(search)
         ]
-        found = [record for record in named if before is None or _place(record) < before]
-        if not search.text or (words and not (named and search.is_code)):
+        if not search.text or (words and not named):
             filters: dict[str, Any] = {"status": status, "reason": reason, "agent": agent}
             filters |= {"owner": owner, "since": since, "until": until, "before": before}
-            found += await super().search(text, **filters, limit=limit)
-        return heapq.nlargest(limit, {each.run_id: each for each in found}.values(), key=_place)
+            return await super().search(text, **filters, limit=limit)
+        found = [record for record in named if before is None or _place(record) < before]
+        return heapq.nlargest(limit, found, key=_place)
 
     async def count(
         self,

@@ -28,9 +28,10 @@ _Record = TypeVar("_Record", bound=_Listed)
 _decode = msgspec.json.Decoder(_Opening).decode
 _PAGE_RUNS, _PAGE_BYTES = 500, 500_000
 """What a scan reads before it lets other tasks run."""
-_SHORTEST_PREFIX = 4
-_SHORT_NUMBER = re.compile("[0-9a-f]{1,7}")
-"""Among many runs, it is likely to be some id's beginning or some label by chance."""
+_LONGEST = 1_000
+_SHORTEST_PREFIX = 8
+"""Among a million runs, a shorter number is too often the beginning of some id by chance."""
+_TERM = re.compile(r'"([^"]*)"|(\S+)')
 
 
 class Search:
@@ -38,24 +39,18 @@ class Search:
 
     RECENT_RUNS: Final = 10_000
     """Among how many runs words are looked for."""
-    LONGEST: Final = 1_000
 
     def __init__(self, text: str) -> None:
         if not isinstance(text, str):
             raise TypeError(f"the text to search for must be str, not {type(text).__name__}")
-        if len(text) > self.LONGEST:
+        if len(text) > _LONGEST:
             raise ValueError(
-                f"the text to search for has {len(text):,} characters; the most is {self.LONGEST:,}"
+                f"the text to search for has {len(text):,} characters; the most is {_LONGEST:,}"
             )
         self.text = text.strip()
         self.is_prefix = len(self.text) >= _SHORTEST_PREFIX
         """Otherwise only a whole id matches."""
-        self.is_code = bool(re.search("[0-9]", text)) and not _SHORT_NUMBER.fullmatch(self.text)
-        """If it is the name of a run that matches the filters, then no prompt is searched."""
-        self._words = set(_folded(text).split())
-
-    def matches_id(self, run_id: str) -> bool:
-        return run_id.startswith(self.text) if self.is_prefix else run_id == self.text
+        self._words = {quoted or word for quoted, word in _TERM.findall(_folded(text))}
 
     def match_event(self, line: bytes) -> Literal["name", "words"] | None:
         """What a run's first event has: the text as its reference or conversation, or the words."""
@@ -66,6 +61,10 @@ class Search:
         if self.text in (opening.reference, opening.conversation):
             return "name"
         return "words" if all(map(_folded(opening.prompt).__contains__, self._words)) else None
+
+
+def matches_id(search: Search, run_id: str) -> bool:
+    return run_id.startswith(search.text) if search.is_prefix else run_id == search.text
 
 
 async def scan(
@@ -82,14 +81,14 @@ async def scan(
         page = await runs(before=place, limit=_PAGE_RUNS)
         for record in page:
             place = record.started_at, record.run_id
-            match = "name" if search.matches_id(record.run_id) else None
+            match = "name" if matches_id(search, record.run_id) else None
             if not match and events and (first := await events(record.run_id, 0, 1)):
                 match, read = search.match_event(first[0]), read + len(first[0])
-            if match == "name" and search.is_code and wants_words:
+            if match == "name" and wants_words:
                 found, wants_words = [], False
             if (match == "name" or (match and wants_words)) and (not before or place < before):
                 found.append(record)
-            if len(found) >= limit and not (search.is_code and wants_words):
+            if len(found) >= limit and not wants_words:
                 return found[: max(0, limit)]
             if read > _PAGE_BYTES:
                 read = 0

@@ -42,18 +42,22 @@ async def a_run_is_found_by_its_names_or_words(store: Store) -> None:
         " T-17\n": ["3fa85f64aa"],
         "t-17": ["c"],
         "T-18": ["d"],
-        "4417": ["d", "c"],
-        "refund": ["b", "3fa85f64aa"],
+        "4417": ["d"],
+        '"4417"': ["c"],
+        "refund": ["b"],
+        '"refund"': ["3fa85f64aa"],
+        'about "and 4417"': ["c"],
+        '"about and"': [],
         "3fa85f64": ["3fa85f64aa"],
-        "3fa8": ["3fa85f64aa"],
-        "3fa": [],
+        "3fa85f6": [],
         "no events": ["no events"],
         "ipek grüße REFUND": ["3fa85f64aa"],
         "refund parcel": [],
         "CAFÉ 返金": ["c"],
         "": ["no events", "d", "c", "b", "3fa85f64aa"],
         **{text: ["b"] for text in ("%", "_", '"', "\\", "\x00", "..")},
-        **{text: [] for text in ("3f%%", "3f__", "'", "?", "\ud800", "prompt", "number", "nthe")},
+        **{text: [] for text in ("3fa85f%%", "3fa85f__", "'", "?", "\ud800")},
+        **{text: [] for text in ("prompt", "number", "nthe")},
     }.items():
         await _expect_found(store, text, wanted)
     await _expect_found(store, "3fa85f64", ["3fa85f64aa"], words=False)
@@ -65,25 +69,27 @@ async def a_search_is_filtered_and_paged_as_a_list_is(store: Store) -> None:
     other: dict[str, Any] = {"status": "ended", "reason": "x", "agent": "b", "owner": "o"}
     other["started_at"] = 1 / 3
     writes = [
-        _begin("parcel-a", started_at=3.0),
-        _begin("b", "Parcel", **other),
-        _begin("c", reference="parcel", **other),
-        _begin("parcel-d", "parcel", "parcel", **other),
-        _begin("e", "a parcel", started_at=2.0),
+        _begin("shipment-a", "parcel", started_at=3.0),
+        _begin("b", "Parcel", conversation="shipment", **other),
+        _begin("c", "parcels", "shipment", **other),
+        _begin("shipment-d", "parcel", "shipment", **other),
+        _begin("e", "a parcel", "shipment", started_at=2.0),
         _begin("f", "a letter", **other),
     ]
     await store.write(writes)
-    order = ["parcel-a", "e", "parcel-d", "c", "b"]
-    for name in "status", "reason", "agent", "owner":
-        await _expect_found(store, "parcel", order[2:], **{name: other[name]})
-    await _expect_found(store, "parcel", ["e"], since=2.0, until=3.0)
-    await _expect_found(store, "parcel", [], limit=0)
-    for place, run in enumerate(await store.search("parcel"), 1):
-        before = run.started_at, run.run_id
-        await _expect_found(store, "parcel", order[place : place + 2], before=before, limit=2)
+    order = ["shipment-a", "e", "shipment-d", "c", "b"]
+    for text in "shipment", "parcel":  # by name, and by a word
+        await _expect_found(store, text, order)
+        for name in "status", "reason", "agent", "owner":
+            await _expect_found(store, text, order[2:], **{name: other[name]})
+        await _expect_found(store, text, ["e"], since=2.0, until=3.0)
+        await _expect_found(store, text, [], limit=0)
+        for place, run in enumerate(await store.search(text), 1):
+            before = run.started_at, run.run_id
+            await _expect_found(store, text, order[place : place + 2], before=before, limit=2)
 
 
-async def a_code_that_names_a_run_does_so_on_every_page(store: Store) -> None:
+async def a_text_that_names_a_run_does_so_on_every_page(store: Store) -> None:
     named = _begin("b", reference="T-1")
     await store.write([_begin("c", "T-1"), named, _begin("a", "T-1", agent="other")])
     await _expect_found(store, "T-1", ["b"], limit=1)
@@ -94,5 +100,5 @@ async def a_code_that_names_a_run_does_so_on_every_page(store: Store) -> None:
 CHECKS = (
     a_run_is_found_by_its_names_or_words,
     a_search_is_filtered_and_paged_as_a_list_is,
-    a_code_that_names_a_run_does_so_on_every_page,
+    a_text_that_names_a_run_does_so_on_every_page,
 )

@@ -190,7 +190,7 @@ class SQLStore(Store):
         filters = reads.Filters(status, reason, agent, owner, since, until, before)
         if not search.text:
             return await self.runs(**filters._asdict(), limit=limit, data=False)
-        if words and search.is_code:
+        if words:
             unpaged = filters._replace(before=None)
             words = not await self._read(partial(searching.records, search, [], unpaged, 1))
         if words and type(self).events is not SQLStore.events:  # it may be decrypting them

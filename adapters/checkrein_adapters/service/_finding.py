@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from checkrein.stores import Labels, RunRecord
 from checkrein_adapters.service import _limits, _wire
@@ -24,11 +25,17 @@ async def find(visit: Visit, query: _wire.RunsQuery) -> _Page:
     """The records that the caller may see, and the cursor of the next page."""
     if query.search and query.reference:
         raise Refusal("invalid", "Give `search` or `reference`, not both")
+    if (query.search or query.reference or "").isspace():  # the store would give every run
+        raise Refusal("invalid", "`search` and `reference` must have more than spaces")
     after = place_of(query.cursor, tuple[float, str])
     if query.sort == "step":
         return await _longest_in_their_steps(visit, query, after)
     if query.search or query.reference:
-        return await _found(visit, query, after)
+        page, cursor = await _found(visit, query, after)
+        if query.search and not page and not visit.is_staff:
+            # The text may have named only hidden runs. With empty quotes before it, it names none.
+            return await _found(visit, replace(query, search=f'"" {query.search}'), after)
+        return page, cursor
     records = await _reader(visit, query)(before=after, limit=query.limit + 1)
     page, cursor = _cut([(_place(record), record) for record in records], query.limit)
     return await _wanted(visit, query, page), cursor

@@ -74,6 +74,10 @@ class NewRun(_Input, frozen=True):
     conversation: Name | None = None
     reference: Name | None = None
 
+    def __post_init__(self) -> None:
+        if self.reference and self.reference != self.reference.strip():  # a search would miss it
+            raise ValueError("`reference` must have no space at either end")
+
 
 class Cancellation(_Input, frozen=True):
     reason: Reason = ""

@@ -119,7 +119,7 @@ def test_runs_are_found_and_shown_with_their_reference_and_digest():
 
     digest = host(work)
     for search, found in [
-        (["firs"], ["first-run"]),
+        (["first-ru"], ["first-run"]),
         (["c9"], ["second"]),
         (["leaks", "pump"], ["first-run"]),
         (["leaks", "--owner", "ann"], ["second"]),

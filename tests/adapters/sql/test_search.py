@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from checkrein import Agent, Runtime, hooks
 from checkrein.stores import Labels, MemoryStore, RunRecord, Search, Write
 from checkrein.testing import ScriptedModel
-from checkrein_adapters._sql import limits
+from checkrein_adapters._sql import limits, searching
 from checkrein_adapters.sqlite import SQLiteStore
 from support import Wrapper, history, release_1
 from support.databases import open_store, postgres_url, store_address  # noqa: F401
@@ -68,6 +68,15 @@ async def test_a_scan_lets_other_tasks_run(runs, chars):
         assert await store.search("needle") == []
         assert len(turns) >= 3
         group.cancel_scope.cancel()
+
+
+async def test_a_search_by_any_name_reads_no_prompt(store_address, monkeypatch):
+    async with Runtime(store=(store := open_store(store_address))) as runtime:
+        agent = Agent("a", model=ScriptedModel(["ok"]))
+        outcome = await runtime.run(agent, "Hi", reference="4417", conversation="refund")
+        monkeypatch.delattr(searching, "recent")
+        for text in "4417", "refund", outcome.run_id[:8]:
+            assert [each.run_id for each in await store.search(text)] == [outcome.run_id]
 
 
 async def test_long_prompts_are_searched_to_their_end(store_address):

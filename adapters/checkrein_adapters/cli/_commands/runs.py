@@ -19,7 +19,9 @@ from checkrein_adapters.cli._times import parse_time, span
 
 _RUNNING = "running"
 _REACH = (
-    f"Words are looked for only in the newest {Search.RECENT_RUNS:,} runs that match the options."
+    f"Words are looked for only in the newest {Search.RECENT_RUNS:,} runs that match the options, "
+    "and only if no run has the text as its id, reference or conversation. "
+    "Text in double quotes is always looked for in prompts."
 )
 _STYLES = {str(reason): reason_style(reason) for reason in StopReason} | {_RUNNING: "cyan"}
 
@@ -29,7 +31,7 @@ def runs(
         list[str] | None,
         typer.Argument(
             metavar="TEXT...",
-            help="A run's id or its start, a reference, a conversation, or words of a prompt.",
+            help="A run's id or short id, a reference, a conversation, or words of a prompt.",
         ),
     ] = None,
     reason: Annotated[

@@ -34,8 +34,8 @@ const SORTS = [
   ["step", "Longest step"],
 ];
 const SEARCHED =
-  "Ids, references and conversations are looked for in all runs. Words of a prompt are " +
-  "looked for in the newest 10,000 that match the other filters.";
+  "Ids, references and conversations are looked for in all runs. If none matches, or the text " +
+  "is in double quotes, prompts are searched: the newest 10,000 that match the other filters.";
 const SLOW_SECONDS = 60;
 
 export function runsView({ agent, reason, age, range, search, sort, status }, signal) {
