@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Final
 
 from checkrein import Halted, StopReason
+from checkrein_adapters.cli._halts import describe
 from checkrein_adapters.cli._text import visible
 
 LOG_FORMAT: Final = "%(asctime)s %(levelname)s %(name)s: %(message)s"
@@ -41,7 +42,7 @@ class CommandError(Exception):
 
 def explain(refusal: Halted) -> str:
     advice = f"`checkrein halts` lists the halts, and `checkrein lift {refusal.halt.id}` ends this."
-    return f"{visible(str(refusal))}\n{visible(advice)}"
+    return f"Halted {describe(refusal.halt)}\n{visible(advice)}"
 
 
 @contextmanager

@@ -14,7 +14,7 @@ def halt_on(halts: Iterable[Halt], record: RunRecord) -> Halt | None:
 
 def describe(halt: Halt) -> str:
     because = f": {halt.reason}" if halt.reason else ""
-    return visible(f"by {halt.by}, until halt {halt.id} is lifted{because}")
+    return visible(f"by {halt.by} until halt {halt.id} is lifted{because}")
 
 
 def scope(halt: Halt) -> str:

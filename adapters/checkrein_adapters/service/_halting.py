@@ -1,6 +1,7 @@
 """The routes that list, make and lift halts."""
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from checkrein import Halt
 from checkrein_adapters.service import _wire
@@ -9,9 +10,17 @@ from checkrein_adapters.service._visit import Visit
 
 
 async def list_halts(visit: Visit) -> _wire.Halts:
-    """The halts in force that bear on the caller's runs, the oldest first."""
-    halts = await visit.site.runtime.halts()
-    return _wire.Halts([halt for halt in halts if halt.owner is None or visit.sees(halt.owner)])
+    """The halts in force that bear on the caller's runs, the oldest first.
+
+    A `reason` is shown only to the approvers and operators of all that its halt covers.
+    """
+    return _wire.Halts(
+        [
+            halt if visit.is_staff and visit.sees(halt.owner) else replace(halt, reason="")
+            for halt in await visit.site.runtime.halts()
+            if halt.owner is None or visit.sees(halt.owner)
+        ]
+    )
 
 
 async def make_halt(visit: Visit, body: _wire.NewHalt) -> Halt:

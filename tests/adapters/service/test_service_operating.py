@@ -65,7 +65,7 @@ async def test_a_halt_stops_runs_and_starts_until_it_is_lifted():
         assert (made.status_code, halt["by"], halt["reason"]) == (201, "root", "a bad release")
         assert (await finish(client, run_id))[-1].data["reason"] == "cancelled"
         assert problem(await start(client)) == (409, "halted")
-        assert await get(client, "/halts", "guest") == {"halts": [halt]}
+        assert await get(client, "/halts", "guest") == {"halts": [halt | {"reason": ""}]}
         assert (await post(client, f"/halts/{halt['id']}/lift")).json() == halt
         assert problem(await post(client, f"/halts/{halt['id']}/lift")) == (404, "unknown_halt")
         assert (await start(client)).status_code == 201
@@ -77,13 +77,14 @@ async def test_a_halt_stops_runs_and_starts_until_it_is_lifted():
 async def test_an_owners_operator_halts_lifts_and_sees_only_within_that_owner():
     async with serving(serve(napper(100))) as client:
         assert problem(await post(client, "/halts", "ann", owner="roads")) == (403, "forbidden")
-        own = (await post(client, "/halts", "ann", everything=True)).json()
+        own = (await post(client, "/halts", "ann", everything=True, reason="an audit")).json()
         assert (own["owner"], own["agent"], own["tool"]) == ("water", None, None)
         assert problem(await start(client, Who="customer")) == (409, "halted")
         assert (await start(client, Who="bob")).status_code == 201
-        wide = (await post(client, "/halts", tool="nap")).json()
-        assert (await get(client, "/halts", "bob"))["halts"] == [wide]
-        assert (await get(client, "/halts", "ann"))["halts"] == [own, wide]
+        wide = (await post(client, "/halts", tool="nap", reason="water's data leaks")).json()
+        assert (await get(client, "/halts", "bob"))["halts"] == [wide | {"reason": ""}]
+        assert (await get(client, "/halts", "ann"))["halts"] == [own, wide | {"reason": ""}]
+        assert "audit" not in str(await get(client, "/halts", "customer"))
         assert problem(await post(client, f"/halts/{own['id']}/lift", "bob"))[0] == 404
         assert problem(await post(client, f"/halts/{wide['id']}/lift", "ann"))[0] == 403
         assert (await post(client, f"/halts/{own['id']}/lift", "ann")).is_success
@@ -144,12 +145,19 @@ async def test_runs_are_found_by_reference_id_conversation_and_words():
         for prompt, conversation in ("See north", "private"), ("Other", "north"):
             await anyio.sleep(1)
             await post(client, "/runs", "ann", agent="a", prompt=prompt, conversation=conversation)
-        assert await found(search="north") == [["Other"], ["See north"], ["A leak"]]
+        assert await found(search="north") == [["Other"], ["A leak"]]
+        assert await found(search='"north"') == [["See north"]]
         assert await found(reference="north") == await found(search="LEAK") == [["A leak"]]
         assert await found(search=run["run_id"][:8]) == [["A leak"]]
         assert await found("bob", search="north") == [[]]
         assert await found("customer", search="north") == [["A leak"]]  # and no hint of the others
         assert problem(await client.get("/runs?search=a&reference=a")) == (422, "invalid")
+        for query in "search=+", "reference=+":
+            assert problem(await client.get(f"/runs?{query}")) == (422, "invalid")
+        padded = await post(client, "/runs", agent="a", prompt="Go", reference="north ")
+        assert problem(padded) == (422, "invalid")
+        await post(client, "/runs", "customer", agent="a", prompt="Keep it private")
+        assert await found("customer", search="private") == [["Keep it private"]]
 
 
 async def test_a_key_and_a_reference_go_together():

@@ -37,6 +37,12 @@ function show(latest) {
   );
 }
 
+/** A halt that stops the whole run, or with `tool` one that refuses its calls to that. */
+export function haltOn({ agent, owner }, tool = null) {
+  const matches = (halt) => (halt.agent ?? agent) === agent && (halt.owner ?? owner) === owner;
+  return halts?.find((halt) => halt.tool === tool && matches(halt));
+}
+
 /** What a halt applies to, in words. */
 export function scope({ agent, owner, tool }) {
   const runs = agent ? `runs of ${agent}` : "all runs";

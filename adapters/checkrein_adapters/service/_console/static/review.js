@@ -6,6 +6,7 @@ import { decisionCard } from "./decision.js";
 import { fill, h, placeholder, refill } from "./dom.js";
 import { keyOf } from "./drafts.js";
 import { count, span } from "./format.js";
+import { haltOn, scope, withHalts } from "./halts.js";
 import { link } from "./links.js";
 import { bearOnQuestions, followQuestions } from "./questions.js";
 import { label, stateOf } from "./reasons.js";
@@ -13,16 +14,21 @@ import { touch } from "./steady.js";
 import { timeline } from "./timeline.js";
 import { watch } from "./watch.js";
 
+const KEPT = "Until that is lifted, this run takes no decision or answer, and does not expire.";
+const REFUSED = "If you approve one before that is lifted, it is refused and does not run later.";
+
 /** `list` is the address of the inbox. */
 export function review(runId, signal, { list, next, decided }) {
   const cards = new Map();
   const [title, about, calls] = [h("h2.line"), h("small.line"), h(".stack")];
+  const warning = h("p.caution.halt-warning", { role: "status" });
   const onward = h("button", { onclick: next }, "Next");
   const steps = timeline(14);
   const whole = h("a", { href: link("run", { id: runId }) }, "Open the run");
   const content = [
     h(".heading", h(".what", title, about), onward),
     calls,
+    warning,
     h("section.panel.padded", h(".heading", h("h2", "What led to this"), whole), steps.element),
   ];
   const back = h("a.back", { href: list }, "‹ All approvals");
@@ -32,13 +38,25 @@ export function review(runId, signal, { list, next, decided }) {
     cards.size || fill(calls, placeholder("The calls could not be loaded", error.message));
   const refreshRun = watch(runId, signal, { changed, heard, absent });
   const refresh = followQuestions(runId, signal, asked, unread);
-  let [all, state, guided] = [[], null, null];
+  let [all, state, guided, run] = [[], null, null, null];
+  withHalts(signal, describe);
 
-  function changed(run) {
+  function changed(latest) {
+    run = latest;
     if (!calls.isConnected) fill(element, back, content);
     if (state !== (state = stateOf(run))) refresh();
-    const expiry =
-      run.status === "paused" && run.expires_at && `expires in ${span(run.expires_at - now())}`;
+    describe();
+  }
+
+  function describe() {
+    if (!run) return;
+    const waiting = all.filter(({ call, fate }) => fate === "waiting" && call.kind === "approval");
+    const halt =
+      run.status === "paused" &&
+      (haltOn(run) ?? waiting.map(({ call }) => haltOn(run, call.tool)).find(Boolean));
+    refill(warning, halt && `${halt.by} has halted ${scope(halt)}. ${halt.tool ? REFUSED : KEPT}`);
+    const expires = run.status === "paused" && !haltOn(run) && run.expires_at;
+    const expiry = expires && `expires in ${span(expires - now())}`;
     const requester = run.requester && `started by ${run.requester}`;
     refill(title, run.prompt || runId);
     refill(
@@ -54,6 +72,7 @@ export function review(runId, signal, { list, next, decided }) {
 
   function asked(questions, runEnding) {
     all = questions;
+    describe();
     if (!all.length) {
       const nothing = placeholder("Nothing waits in this run", state && label(state));
       return refill(calls, h(".panel", nothing));

@@ -6,6 +6,7 @@ import { gauges } from "./budget.js";
 import { clipped, facts, fill, h, placeholder, refill } from "./dom.js";
 import { stopRequest } from "./entries.js";
 import { clock, count, moment } from "./format.js";
+import { haltOn } from "./halts.js";
 import { link } from "./links.js";
 import { decisionList } from "./questions.js";
 import { badge, doing, isOver, meaning, stateOf, titleOf } from "./reasons.js";
@@ -93,6 +94,7 @@ function explanation(run) {
 }
 
 function identity(run) {
+  const expires = run.status === "paused" && run.expires_at;
   return facts(
     ["Agent", run.agent],
     ["Answered by", run.outcome?.agent !== run.agent && run.outcome?.agent],
@@ -102,7 +104,7 @@ function identity(run) {
     ["Reference", run.reference],
     ["Conversation", run.conversation],
     ["Started", moment(run.started_at)],
-    ["Expires", run.status === "paused" && run.expires_at && moment(run.expires_at)],
+    ["Expires", expires && (haltOn(run) ? "Not while it is halted" : moment(expires))],
     ["Id", h("code", run.run_id)],
   );
 }
