@@ -349,13 +349,27 @@ async def test_a_recovered_run(seconds):
 async def test_a_run_that_went_on_after_a_shutdown_cut_an_effect_short():
     hangs = probe("set", effect=True, repeat="safe", takes=1000)
     agent = make([call("set"), "done"], hangs, durable=True)
-    async with Runtime(store=(store := MemoryStore())) as runtime:
+    outcome = await through_a_shutdown(agent, store := MemoryStore())
+    assert (await unchanged(agent, store, outcome)).output == "done"
+
+
+async def through_a_shutdown(agent, store):
+    """Its host shuts down after a second, and another finishes the run."""
+    async with Runtime(store=store) as runtime:
         await runtime.start(agent, "go")
         await anyio.sleep(1)
     await anyio.sleep(100)
     async with Runtime([agent], store=store) as runtime:
-        outcome = await (await runtime.recover())[0].wait()
-    assert (await unchanged(agent, store, outcome)).output == "done"
+        return await (await runtime.recover())[0].wait()
+
+
+async def test_a_call_that_a_lost_host_made_still_counts_towards_max_calls():
+    calls = [call("read", n=n) for n in range(3)]
+    agent = make([*calls, "done"], probe("read", takes=2, max_calls=3), durable=True)
+    outcome = await through_a_shutdown(agent, store := MemoryStore())
+    assert "has been called as often" in results(outcome)[-1]
+    again = await replay(agent, store, outcome.run_id)
+    assert (again.output, results(again)) == ("done", results(outcome))
 
 
 async def test_a_check_that_failed_is_not_taken_for_the_cause_of_a_later_stop():
