@@ -210,8 +210,9 @@ class AiSdkChat(Chat):
     def shown(self):
         """As for AG-UI. Discarded text, and the text of a question, are left out."""
         items, last = [], None
-        for part in self.parts:
-            mark = part.get("providerMetadata", {}).get("checkrein", {})
+        marks = [part.get("providerMetadata", {}).get("checkrein", {}) for part in self.parts]
+        for place, (part, mark) in enumerate(zip(self.parts, marks, strict=True)):
+            is_discarded = mark | {"discarded": True} in marks[place:]
             if part["type"] == "reasoning":
                 items.append(("reasoning", part["text"]))
             elif part["type"] == "data-progress":
@@ -219,7 +220,7 @@ class AiSdkChat(Chat):
             elif part["type"].startswith("tool-"):
                 denied = "denied" if part["state"] == "output-denied" else None
                 items.append((part["type"][5:], part.get("output", part.get("errorText", denied))))
-            elif mark and not (mark.get("discarded") or mark["id"].endswith("-question")):
+            elif mark and not (is_discarded or mark["id"].endswith("-question")):
                 items.append((items.pop() if last == mark["id"] else "") + part["text"])
                 last = mark["id"]
         return items

@@ -1,8 +1,10 @@
 """Agents whose model plays the script that the user's message names, and what their tools did."""
 
+import json
 import threading
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from pathlib import Path
 
 import anyio
 
@@ -114,13 +116,17 @@ def ask(question: str) -> Wait:
     return Wait(question)
 
 
+def build() -> Wait:
+    return Wait("The build is running", question=False)
+
+
 @dataclass
 class Leak:
     litres: int
 
 
 def make(name, *more, **options):
-    tools = [pay, refund, look_up, survey, ship, ask, *more]
+    tools = [pay, refund, look_up, survey, ship, ask, build, *more]
     return Agent(name, model=Player(), tools=tools, **options)
 
 
@@ -135,3 +141,30 @@ AGENTS = [
     make("typed", output=Leak),
     make("halted"),
 ]
+
+
+class Stammerer(Model):
+    """For a process that is to be killed: while the prompt's file is missing, it stops half way."""
+
+    name, price = "stammerer", Price(0, 0)
+
+    async def reply(self, request, on_text):
+        *_, prompt = (m.content for m in request.messages if m.role == "user" and not m.notice)
+        if request.turn == 1:
+            return Reply("", [RawCall("tally", json.dumps({"file": f"{prompt}.tally"}))])
+        if not Path(prompt).exists():
+            on_text("It is al")
+            await anyio.sleep_forever()
+        on_text("Counted")
+        return Reply("Counted")
+
+
+@tool(effect=True)
+def tally(file: str) -> str:
+    with open(file, "a", encoding="utf-8") as marks:
+        marks.write("|")
+    return "Marked"
+
+
+lasting = Agent("lasting", model=Stammerer(), tools=[tally], durable=True)
+fragile = Agent("fragile", model=Stammerer(), tools=[tally])

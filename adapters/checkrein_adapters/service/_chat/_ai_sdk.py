@@ -164,6 +164,7 @@ class _AiSdkWriter(Writer):
         self._suffix = ""
         """Tells the ids in a run's later message from those of the same calls in an earlier one,
         to which the client would give the user's response."""
+        pieces: dict[str, list[str]] = {}
         for part in continued.parts if continued else ():
             if part.type == "step-start":
                 self._in_step.clear()
@@ -172,8 +173,10 @@ class _AiSdkWriter(Writer):
                 self._in_step.add(_plain(part.tool_call_id))
             elif part.type == "text":
                 mark = _mark(part.provider_metadata)
-                had = self.texts.get(mark.id, "")
-                self.texts[mark.id] = "" if mark.discarded else had + part.text
+                pieces.setdefault(mark.id, []).append(part.text)
+                if mark.discarded:
+                    del pieces[mark.id]
+        self.texts = {text_id: "".join(each) for text_id, each in pieces.items()}
 
     def begin(self, turn: Turn) -> None:
         self._suffix = "" if turn.key == turn.run_id else f"~{turn.key[:8]}"

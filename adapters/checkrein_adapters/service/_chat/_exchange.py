@@ -80,8 +80,8 @@ class _ChatFollower(Follower):
         writer.begin(turn)
         if (missed := turn.missed) is not None:
             reply = Reply(Turn(missed.run_id, ""), writer, missed.unfinished)
-            for number, line in enumerate(missed.events):
-                reply.hear(_decode(line), number)
+            for line in missed.events:
+                reply.hear(_decode(line))
 
     async def follow(self, write: Write) -> None:
         if self._thread.stretch is not None:
@@ -93,7 +93,7 @@ class _ChatFollower(Follower):
         await super()._send_live(write, run)
 
     def _event_frame(self, event_id: int, line: bytes) -> bytes:
-        self._reply.hear(_decode(line), event_id)
+        self._reply.hear(_decode(line))
         return self._writer.take_frames()
 
     def _live_frame(self, event: events.Event) -> bytes:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from checkrein import PendingCall, StopReason, ToolCall, events
 from checkrein_adapters.service import _wire
 from checkrein_adapters.service._chat._thread import Turn, key_of
-from checkrein_adapters.service._chat._writer import Status, Writer
+from checkrein_adapters.service._chat._writer import Json, Status, Writer
 
 _NO_FAILURE = StopReason.COMPLETED, StopReason.CANCELLED, StopReason.ESCALATED_TO_PERSON
 
@@ -39,10 +39,17 @@ class Reply:
         self._unfinished: dict[str, bool] = {}
         """Whether each has started."""
         self._declined: set[str] = set()
+        self._jobs: set[str] = set()
+        """The waits that are not questions."""
+        self._hosts, self._attempts = 1, 0
+        """How many hosts the run has had, and how often the latest has called a model."""
         self.live_since = 0.0
         """When this stream began to get deltas. An attempt from before then has lost some."""
 
-    def hear(self, event: events.Event, event_id: int = 0) -> None:
+    def hear(self, event: events.Event) -> None:
+        if isinstance(event, events.RunRecovered):
+            self._take_back_unstored()
+            self._hosts, self._attempts = self._hosts + 1, 0
         if isinstance(event, events.RunStopped):
             self._is_showing |= not self._unfinished.keys().isdisjoint(self._awaited)
             if self._is_showing and not event.reason.is_pause:
@@ -54,24 +61,24 @@ class Reply:
         self._hear_of_calls(event, inside)
         if isinstance(event, events.InputReceived) and event.fingerprint:
             self._is_showing |= key_of(event.fingerprint) == self._turn.key
+        self._attempts += isinstance(event, events.ModelCalled)
         if self._is_showing and inside is None:
-            self._hear_of_text(event, event_id)
+            self._hear_of_text(event)
 
     def stop(self, run: _wire.Run, may_respond: Callable[[PendingCall], bool]) -> None:
         assert run.outcome is not None
         writer, detail = self._writer, run.outcome.detail
         if run.status == "paused":
             pending = run.outcome.pending
-            calls = [ToolCall(_call_id(each.id), each.tool, each.arguments) for each in pending]
+            own = {
+                each.id: each for each in pending if each.id not in self._jobs and may_respond(each)
+            }
             writer.wait(
-                [(c, p if may_respond(p) else None) for c, p in zip(calls, pending, strict=True)]
+                [(_call(each.id, each.tool, each.arguments), own.get(each.id)) for each in pending]
             )
-            for asked in pending:
-                if not may_respond(asked):
-                    notice = (
-                        f"Somebody else must approve {asked.tool}. It waits for their decision."
-                    )
-                    writer.complete(f"{asked.id}-notice", notice)
+            for each in pending:
+                if each.id not in own:
+                    writer.complete(f"{each.id}-notice", _notice(each))
             return writer.pause(run)
         failure = None if run.reason in _NO_FAILURE else f"The run stopped ({run.reason}): {detail}"
         return writer.end(run, failure)
@@ -84,12 +91,24 @@ class Reply:
         if stop.reason is StopReason.ESCALATED_TO_PERSON:
             self._writer.complete(f"{self._turn.run_id}-notice", stop.detail)
 
-    def _hear_of_text(self, event: events.Event, event_id: int) -> None:
+    def _take_back_unstored(self) -> None:
+        """A lost host may have streamed attempts that the ledger never got."""
+        stored = {f"{self._prefix}{number + 1}" for number in range(self._attempts)}
+        for text_id in list(self._writer.texts):
+            if text_id.startswith(self._prefix) and text_id not in stored:
+                self._writer.complete(text_id, "")
+
+    @property
+    def _prefix(self) -> str:
+        """Of the ids of the latest host's texts."""
+        return f"{self._turn.run_id}-{self._hosts}-"
+
+    def _hear_of_text(self, event: events.Event) -> None:
         draft, writer = self._draft, self._writer
         match event:
             case events.ModelCalled():  # in the same turn, it follows a summary or a lost reply
                 self._settle(keep=draft is not None and draft.turn < event.turn)
-                text_id = f"{self._turn.run_id}-{event_id}"
+                text_id = f"{self._prefix}{self._attempts}"
                 is_streamed = event.at >= self.live_since and text_id not in writer.texts
                 self._draft = _Draft(text_id, event.turn, is_streamed)
                 writer.step(text_id)
@@ -118,9 +137,11 @@ class Reply:
             case events.ModelReplied() if inside is None:
                 self._calls |= {call.id: call for call in event.calls}
             case events.ApprovalRequested() | events.InputRequested():
-                call = ToolCall(_call_id(event.call_id), event.tool, event.arguments)
+                call = _call(event.call_id, event.tool, event.arguments)
                 self._calls[call.id] = call
                 self._unfinished[call.id] = isinstance(event, events.InputRequested)
+                if isinstance(event, events.InputRequested) and not event.question:
+                    self._jobs.add(event.call_id)
             case events.ApprovalDecided() if not event.approved:
                 self._declined.add(_call_id(event.call_id))
             case events.ToolStarted() if event.call_id in self._calls:
@@ -140,6 +161,16 @@ class Reply:
         if self._is_showing:
             self._writer.call(self._calls[call_id])
             self._writer.result(call_id, "declined" if call_id in self._declined else status, text)
+
+
+def _notice(call: PendingCall) -> str:
+    if call.kind == "input":
+        return call.reason or f"{call.tool} is waiting for its result."
+    return f"Somebody else must approve {call.tool}. It waits for their decision."
+
+
+def _call(pending_id: str, tool: str, arguments: Json) -> ToolCall:
+    return ToolCall(_call_id(pending_id), tool, arguments)
 
 
 def _call_id(pending_id: str) -> str:

@@ -1,7 +1,6 @@
 """All that is taken from a client's request. The rest of its history could be forged."""
 
 import base64
-import re
 from collections.abc import Collection, Sequence
 from typing import Any, Literal, TypeVar
 
@@ -67,9 +66,10 @@ def read(place: str, value: object, kind: type[T]) -> T:
 
 def file_at(url: str, name: str | None) -> File:
     """The service fetches nothing, so the URL must hold the file."""
-    if (found := re.match(r"data:([^,;]*)[^,]*;base64,", url)) is None:
+    head, _, text = url.partition(",")
+    if not (head.startswith("data:") and head.endswith(";base64")):
         raise Refusal("invalid", "A file must be sent in the message, in base64, not as a link")
-    return file_of(found[1], url[found.end() :], name)
+    return file_of(head.removeprefix("data:").partition(";")[0], text, name)
 
 
 def file_of(media_type: str, text: str, name: str | None) -> File:

@@ -33,6 +33,7 @@ from checkrein_adapters.service._visit import Visit
 
 _SECONDS = 30.0
 """How long a request waits for the store, and for the run that it has cancelled to end."""
+_LONGEST_PAUSE = 0.5
 _LOOK_BACK = 20
 """How many of the user's last messages are tried, to find the one that began their run."""
 _NO_ANSWER = "The user chose not to answer."
@@ -61,6 +62,7 @@ class _Line(Struct):
     type: str
     call_id: str | None = None
     fingerprint: str | None = None
+    question: bool = True
 
 
 class _Ledger(Struct):
@@ -69,6 +71,7 @@ class _Ledger(Struct):
     run_id: str
     events: list[bytes]
     pending: list[PendingCall]
+    """The approvals and questions that wait."""
     messages: dict[str, str | None]
     """The fingerprints of those that it has taken, by their keys."""
     asked: set[str | None]
@@ -85,19 +88,19 @@ class Thread:
         self._ids = request.message_ids[-_LOOK_BACK:][::-1]
         self._keys = [self._digest(message_id, b"run") for message_id in self._ids]
         self._not_allowed: set[str] = set()
-        self._is_cancelling = False
+        self._held_up_by = ""
         self.stretch: Run[Any] | None = None
         """The one that the request began. No other task has run since."""
 
     async def take(self) -> Turn:
         """Act on the request, even if its client leaves meanwhile."""
         with anyio.move_on_after(_SECONDS, shield=True):
+            pause = 0.02
             while (turn := await self._attempt()) is None:  # the thread changed under it
-                await anyio.sleep(0.02)
+                await anyio.sleep(pause := min(1.5 * pause, _LONGEST_PAUSE))
             return turn
-        if self._is_cancelling:
-            detail = "The run before this message is still ending. Send the message again"
-            raise Refusal("conversation_busy", detail)
+        if self._held_up_by:
+            raise Refusal("conversation_busy", f"{self._held_up_by}. Send the request again")
         raise StoreError(f"No answer within {_SECONDS:g} seconds")
 
     async def open_turn(self) -> Turn | None:
@@ -119,6 +122,7 @@ class Thread:
             raise Refusal("forbidden", f"Thread {request.thread!r} was begun by somebody else")
         latest = await self._read(found.run_id) if found else None
         if latest is not None and latest.is_resuming:
+            self._held_up_by = "Another request is resuming the thread's run"
             return None
         own = await self._run_of(self._keys, latest) if found else None
         if own is not None and own is not latest and await self._find() != found:
@@ -180,7 +184,8 @@ class Thread:
             await _starting.once_stored(visit, run_id)
         except ConversationBusy as busy:  # only now is it known that nothing else is in the way
             if latest is not None and busy.run_id == latest.run_id:
-                self._is_cancelling, by = True, visit.identity.name
+                self._held_up_by = "The run before this message is still ending"
+                by = visit.identity.name
                 await self._runtime.cancel(busy.run_id, by=by, reason="a new message was sent")
         except (PermissionError, ValueError) as error:
             raise _starting.refusal(error) from None
@@ -284,7 +289,8 @@ class Thread:
         messages = {run_id: lines[0].fingerprint} | {key_of(each): each for each in answers}
         asked = {e.call_id for e in lines if e.type in ("approval_requested", "input_requested")}
         is_resuming = outcome is None and lines[-1].type == "run_stopped"
-        pending = outcome.pending if outcome else []
+        jobs = {each.call_id for each in lines if not each.question}
+        pending = [call for call in outcome.pending if call.id not in jobs] if outcome else []
         return _Ledger(run_id, stored, pending, messages, asked, {*answers.values()}, is_resuming)
 
     def _fingerprint(self, content: Content) -> str:

@@ -140,6 +140,13 @@ def test_a_typed_answer_is_in_the_metadata(node, replicas):
     assert chat.messages[-1]["metadata"]["output"] == {"litres": 40}
 
 
+def test_a_text_that_came_in_many_parts_is_not_sent_again(chat):
+    user, reply = chat.send(script("Word " * 2_000)).messages
+    parts = [reply["parts"][-1] | {"text": "Word "}] * 1_999
+    frames = chat.post(chat.bodies[0] | {"messages": [user, reply | {"parts": parts}]})
+    assert [frame["delta"] for frame in frames if "delta" in frame] == ["Word "]
+
+
 def test_the_last_two_messages_are_enough(chat):
     def forget():
         return chat.do("replace", chat.messages[-1:])
@@ -151,7 +158,8 @@ def test_the_last_two_messages_are_enough(chat):
     assert (forget().send(script("Next")).shown[-1], PAID[payee]) == ("Next", [100])
 
 
-def test_a_link_to_a_file_is_not_fetched(chat):
-    part = {"type": "file", "mediaType": "image/png", "url": "file:///a.png"}
+@pytest.mark.parametrize("url", ["file:///a.png", "data:" + "a" * 3_000_000], ids=["link", "long"])
+def test_a_file_that_is_not_in_the_message_is_refused(chat, url):
+    part = {"type": "file", "mediaType": "image/png", "url": url}
     body = {"id": chat.thread, "messages": [{"id": "m", "role": "user", "parts": [part]}]}
     assert "not as a link" in chat.error_in(chat.post(body))

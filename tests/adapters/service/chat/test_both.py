@@ -289,6 +289,16 @@ def test_the_calls_that_still_wait_after_a_typed_answer_can_be_responded_to(chat
     assert [text for role, text in heard(prompt) if role == "tool"] == ["1042", "Today", "Paid 100"]
 
 
+def test_a_job_is_not_a_question_and_the_user_cannot_speak_for_it(chat, replicas):
+    chat.send(prompt := script(call("build"), call("build"), "Built"))
+    assert (set(chat.shown), chat.questions) == ({("build", None), "The build is running"}, [])
+    run = chat.run
+    assert chat.api.answer(run["run_id"], run["outcome"]["pending"][0]["id"], "Passed").is_success
+    assert ("build", "Passed") in chat.do("attach").shown
+    assert chat.send(script("Not yet")).shown[-1] == "Not yet"
+    assert (chat.api.show(run["run_id"])["reason"], len(REQUESTS[prompt])) == ("cancelled", 2)
+
+
 def test_a_new_message_cancels_a_run_that_waits_for_approval(chat, payee):
     old = chat.send(script(call("pay", to=payee))).run_id
     why = "Not run: the run stopped (cancelled) before this call started."
