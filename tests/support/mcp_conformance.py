@@ -4,6 +4,7 @@ import socket
 
 import anyio
 
+import checkrein_adapters.mcp._server  # noqa: F401  (now, and not within the suite's timeouts)
 from checkrein import Agent, Context, Document, Image, Tool
 from checkrein.stores import MemoryStore
 from checkrein_adapters.service import Identity, Service

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, get_type_hints
 
 import anyio
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
@@ -15,7 +16,7 @@ from checkrein import Halted, NotResumable, NotRunning, Overloaded, UnknownRun
 from checkrein.stores import StoreError
 from checkrein_adapters.service import _limits, _requests, _wire
 from checkrein_adapters.service._identity import ROLES, Identity
-from checkrein_adapters.service._problems import Refusal, unknown_run
+from checkrein_adapters.service._problems import STATUSES, Refusal, unknown_run
 from checkrein_adapters.service._visit import Site, Visit
 
 _log = logging.getLogger("checkrein")
@@ -34,6 +35,8 @@ class Endpoint:
     seconds: float = _limits.ANSWER_SECONDS
     bad_input: Callable[[Refusal], Response] = Refusal.response
     """Answers a request that cannot be read into those types."""
+    reword: Callable[[Response], Response] | None = None
+    """Puts each problem in the form of the route's own protocol."""
     frames: str = ""
     """For the OpenAPI document: what it streams, if that is not a run's events."""
 
@@ -44,10 +47,13 @@ class Endpoint:
     async def answer(self, site: Site, request: Request) -> Response:
         try:
             return await self._answer(site, request)
+        except HTTPException as error:
+            problem = problem_for(error)
         except Exception as error:
             if (refusal := refusal_for(site, error, request.path_params.get("run_id", ""))) is None:
                 raise
-            return refusal.response()
+            problem = refusal.response()
+        return self.reword(problem) if self.reword else problem
 
     async def _answer(self, site: Site, request: Request) -> Response:
         if self.roles is None:
@@ -93,6 +99,12 @@ async def _identify(site: Site, request: Request) -> Identity:
 
 def _json(result: object, status: int) -> Response:
     return Response(_wire.encode(result), status, _wire.HEADERS, "application/json")
+
+
+def problem_for(error: HTTPException) -> Response:
+    """It comes from the router, or from the user's `authenticate` or `deps`."""
+    code = next((c for c, status in STATUSES.items() if status == error.status_code), "forbidden")
+    return Refusal(code, str(error.detail)).response(error.headers)
 
 
 def refusal_for(site: Site, error: Exception, run_id: str) -> Refusal | None:

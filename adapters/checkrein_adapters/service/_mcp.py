@@ -5,48 +5,34 @@ from importlib import import_module
 
 import anyio
 import msgspec
-from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from checkrein_adapters.service import _limits, _problems, _requests, _wire
+from checkrein_adapters.service import _limits, _requests, _wire
 from checkrein_adapters.service._endpoint import Endpoint
 from checkrein_adapters.service._problems import Refusal
-from checkrein_adapters.service._visit import Site, Visit
+from checkrein_adapters.service._visit import Visit
 
 _INVALID_REQUEST, _INTERNAL_ERROR = -32600, -32603
 
 
-def route(site: Site, hold: float) -> Route:
-    """It is not in the table of routes, since OpenAPI does not describe its messages."""
-    is_loaded = False
+async def serve_mcp(visit: Visit) -> Response:
+    """The agent's tools as an MCP server, over streamable HTTP."""
+    site, request = visit.site, visit.request
+    origin = request.headers.get("Origin")
+    if origin is not None and origin not in site.trusted_origins:  # against DNS rebinding
+        raise Refusal("cross_site", "A page may use MCP only from one of the trusted_origins")
+    body = await _requests.read_bytes(request, site.max_body)
+    agent = await visit.agent(request.path_params["name"])
+    if not site.is_mcp_loaded:
+        await _load()
+        site.is_mcp_loaded = True
+    from checkrein_adapters.mcp._server import Caller, answer_http
 
-    async def serve_mcp(visit: Visit) -> Response:
-        nonlocal is_loaded
-        origin = visit.request.headers.get("Origin")
-        if origin is not None and origin not in site.trusted_origins:  # against DNS rebinding
-            raise Refusal("cross_site", "A page may use MCP only from one of the trusted_origins")
-        body = await _requests.read_bytes(visit.request, site.max_body)
-        agent = await visit.agent(visit.request.path_params["name"])
-        if not is_loaded:
-            await _load()
-            is_loaded = True
-        from checkrein_adapters.mcp._server import Caller, answer_http
-
-        owner, name = visit.identity.owner, visit.identity.name
-        caller = Caller(site.runtime, agent, owner, name, await site.deps_for(owner, visit), hold)
-        return _Exchange(visit, bytes(body), partial(answer_http, caller, site.max_body))
-
-    path = "/agents/{name:path}/mcp"
-    endpoint = Endpoint(
-        "POST", path, serve_mcp, ("start",), seconds=_limits.BODY_SECONDS + _limits.ANSWER_SECONDS
-    )
-
-    async def answer(request: Request) -> Response:
-        return _in_json_rpc(await endpoint.answer(site, request))
-
-    return Route(path, answer, methods=["POST"])
+    owner, name = visit.identity.owner, visit.identity.name
+    deps = await site.deps_for(owner, visit)
+    caller = Caller(site.runtime, agent, owner, name, deps, site.mcp_hold)
+    return _Exchange(visit, bytes(body), partial(answer_http, caller, site.max_body))
 
 
 async def _load() -> None:
@@ -59,14 +45,22 @@ async def _load() -> None:
 
 def _in_json_rpc(response: Response) -> Response:
     """MCP clients show the cause of a refusal only if it has this form."""
-    if response.media_type != _problems.MEDIA_TYPE:
-        return response
     problem = msgspec.json.decode(response.body, type=_wire.Problem)
     code = _INVALID_REQUEST if problem.status < 500 else _INTERNAL_ERROR
     error = {"code": code, "message": problem.detail, "data": {"code": problem.code}}
     headers = {k: v for k, v in response.headers.items() if not k.startswith("content-")}
     body = _wire.encode({"jsonrpc": "2.0", "id": None, "error": error})
     return Response(body, problem.status, headers, "application/json")
+
+
+ENDPOINT = Endpoint(
+    "POST",
+    "/agents/{name:path}/mcp",
+    serve_mcp,
+    ("start",),
+    seconds=_limits.BODY_SECONDS + _limits.ANSWER_SECONDS,
+    reword=_in_json_rpc,
+)
 
 
 class _Exchange(Response):

@@ -9,12 +9,21 @@ from starlette.responses import Response
 from starlette.routing import compile_path
 
 from checkrein import events
-from checkrein_adapters.service import _problems, _wire
+from checkrein_adapters.service import _mcp, _problems, _wire
 from checkrein_adapters.service._endpoint import Endpoint
 from checkrein_adapters.service._routes import ENDPOINTS
 
 _Json = dict[str, Any]
 _REFERENCE = "#/components/schemas/{name}"
+_MESSAGE = {"application/json": {"schema": {"type": "object", "description": "A JSON-RPC message"}}}
+_JSON_RPC = {
+    "requestBody": {"required": True, "content": _MESSAGE},
+    "responses": {
+        "200": {"description": "OK", "content": {**_MESSAGE, "text/event-stream": {}}},
+        "202": {"description": "Accepted"},
+        "default": {"description": "A JSON-RPC error", "content": _MESSAGE},
+    },
+}
 
 
 def document(prefix: str, agents: list[str]) -> _Json:
@@ -86,7 +95,7 @@ def _operation(endpoint: Endpoint, schemas: _Json) -> _Json:
             "required": any(field.required for field in msgspec.structs.fields(types["body"])),
             "content": {"application/json": {"schema": schema(types["body"])}},
         }
-    return operation
+    return operation | _JSON_RPC if endpoint is _mcp.ENDPOINT else operation
 
 
 def _frame(event: _Json, run: _Json) -> _Json:

@@ -5,7 +5,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from checkrein_adapters.service import _chat, _halting, _limits, _reading, _steering
+from checkrein_adapters.service import _chat, _halting, _limits, _mcp, _reading, _steering
 from checkrein_adapters.service._conversations import get_conversation
 from checkrein_adapters.service._endpoint import Endpoint
 from checkrein_adapters.service._erasing import erase
@@ -45,6 +45,7 @@ ENDPOINTS = [
         "POST", "/agents/{name:path}/cancel", _steering.cancel_agent, ("operate",), seconds=300
     ),
     *_chat.ENDPOINTS,
+    _mcp.ENDPOINT,
     Endpoint("GET", "/stops", _reading.count_stops),
     Endpoint("GET", "/me", _reading.get_identity, ()),
     Endpoint("GET", "/healthz", _reading.get_health, None),

@@ -14,9 +14,10 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from checkrein import Agent, Runtime, Store
-from checkrein_adapters.service import _console, _limits, _mcp, _openapi, _wire
+from checkrein_adapters.service import _console, _limits, _openapi, _wire
+from checkrein_adapters.service._endpoint import problem_for
 from checkrein_adapters.service._identity import Authenticate
-from checkrein_adapters.service._problems import STATUSES, Refusal
+from checkrein_adapters.service._problems import Refusal
 from checkrein_adapters.service._recovery import keep_recovering
 from checkrein_adapters.service._routes import routes
 from checkrein_adapters.service._tasks import task_group
@@ -77,13 +78,13 @@ class Service:
             max_body,
             max_streams,
             heartbeat,
+            mcp_hold,
         )
         self._drain = drain
         self._recovery_seconds = min(_limits.RECOVERY_SECONDS, options.get("lease", math.inf))
         self._app = Starlette(
             routes=[
                 *routes(self._site),
-                _mcp.route(self._site, mcp_hold),
                 Route("/openapi.json", self._describe),
                 *_console.routes(),
             ],
@@ -153,10 +154,8 @@ class Service:
 
 
 async def _refused(request: Request, error: Exception) -> Response:
-    """An `HTTPException` comes from the router, or from the user's `authenticate` or `deps`."""
     assert isinstance(error, HTTPException)
-    code = next((c for c, status in STATUSES.items() if status == error.status_code), "forbidden")
-    return Refusal(code, str(error.detail)).response(error.headers)
+    return problem_for(error)
 
 
 async def _failed(request: Request, error: Exception) -> Response:

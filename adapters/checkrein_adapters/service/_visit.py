@@ -36,6 +36,8 @@ class Site:
     max_body: int
     max_streams: int
     heartbeat: float
+    mcp_hold: float
+    is_mcp_loaded: bool = False
     is_open: bool = False
     is_draining: bool = False
     streams: set[anyio.CancelScope] = field(default_factory=set)

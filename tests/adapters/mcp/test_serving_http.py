@@ -11,6 +11,7 @@ import anyio
 import pytest
 from mcp import Client, MCPError
 from mcp.client.oauth import BearerAuth
+from starlette.exceptions import HTTPException
 
 from checkrein import Agent, hooks, tool
 from checkrein.stores import MemoryStore
@@ -45,6 +46,8 @@ async def test_the_services_checks_apply_and_refuse_in_json_rpc():
             (403, "trusted_origins", {"Origin": "http://app.test"}),
             (404, "no agent 'b'", {"agent": "b"}),
             (413, "at most 500 bytes", {"body": PING + " " * 500}),
+            (415, "Content-Type: application/json", {"Content-Type": "text/plain"}),
+            (406, "Accept: ", {"Accept": "text/html", "MCP-Protocol-Version": "2026-07-28"}),
             (400, "Parse error", {"body": "{"}),
             (400, "Parse error", {"body": b"\xff", "MCP-Protocol-Version": "2026-07-28"}),
             (
@@ -60,6 +63,14 @@ async def test_the_services_checks_apply_and_refuse_in_json_rpc():
         for method in "GET", "DELETE":
             response = await http.request(method, "/agents/a/mcp")
             assert (response.status_code, response.headers["Allow"]) == (405, "POST")
+
+
+async def test_a_refusal_by_the_apps_own_code_is_in_json_rpc_too():
+    def deps(owner, identity, request):
+        raise HTTPException(403, "Your plan has run out")
+
+    async with served(Agent("a"), deps=deps) as replica, replica.http() as http:
+        assert error(await post(http)) == (403, "Your plan has run out")
 
 
 async def test_the_sdks_client_is_told_why_it_is_refused():

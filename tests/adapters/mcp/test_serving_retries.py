@@ -7,8 +7,10 @@ from types import SimpleNamespace
 import anyio
 import pytest
 from mcp import MCPError
+from msgspec.structs import replace
 
 from checkrein import Agent, Answer, Quota, Wait, hooks, tool
+from checkrein.stores import MemoryStore
 from checkrein_adapters.mcp._server import joining
 from support.databases import open_store, postgres_url, store_address  # noqa: F401
 from support.mcp_serving import (
@@ -119,6 +121,52 @@ async def test_other_calls_run_each_time(gate):
         clients, small = [await one.client(), await two.client()], {**ORDER, "cents": 1}
         results = await together(clients * 3, small) + await together(clients[:1], small)
         assert len({text(r) for r in results}) == len(paid) == len(await one.runs()) == 7
+
+
+@pytest.mark.parametrize("gate", [({}, []), GATES["function"]])
+async def test_a_call_that_is_made_all_day_is_not_looked_for_among_all_its_runs(gate):
+    class Noting(MemoryStore):
+        async def search(self, text, **filters):
+            prefixes.append(text)
+            return await super().search(text, **filters)
+
+    (agent, paid), prefixes = payer(*gate), []
+    async with served(agent, Noting()) as replica:
+        client, small = await replica.client(), {**ORDER, "cents": 1}
+        for _ in range(10):
+            await client.call_tool("pay", small)
+    of_all_runs = [prefix for prefix in prefixes if prefix.endswith("-")]
+    assert len(paid) == 10 and len(of_all_runs) <= 4  # two, and two more if a period ends meanwhile
+
+
+async def test_a_retry_joins_a_run_whose_host_was_lost_before_it_could_ask():
+    judging, verdict = anyio.Event(), anyio.Event()
+
+    @hooks.before_tool
+    async def ponder(call, ctx):
+        judging.set()
+        await verdict.wait()
+        return hooks.Ask("It is a lot")
+
+    class Lapsing(MemoryStore):
+        async def load(self, run_id):
+            stored = await super().load(run_id)
+            return stored and replace(stored, orphaned=not verdict.is_set())
+
+        async def events(self, *which):
+            """The run seems lost until the retry has read its events."""
+            lines = await super().events(*which)
+            verdict.set()
+            return lines
+
+    agent, _ = payer(ALLOWED, [ponder])
+    async with served_twice(agent, *[Lapsing()] * 2) as (one, two):
+        first, retry = await one.client(), await two.client()
+        async with anyio.create_task_group() as group:
+            group.start_soon(first.call_tool, "pay", ORDER)
+            await judging.wait()
+            assert awaits_approval(await retry.call_tool("pay", ORDER))
+        assert len(await one.runs()) == 1
 
 
 async def test_only_one_callers_identical_calls_join():

@@ -68,10 +68,11 @@ def target(server):
     return Target(server)
 
 
-def test_these_are_all_the_routes_but_the_probes(server):
+def test_these_are_all_the_routes_but_the_probes_and_mcp(server):
     paths = server[None].ok("GET", "/openapi.json")["paths"]
     described = {(method.upper(), path) for path, methods in paths.items() for method in methods}
-    assert described - set(ROUTES) == {("GET", "/healthz"), ("GET", "/readyz")}
+    mcp = "POST", "/agents/{name}/mcp"  # it refuses in JSON-RPC, and has tests of its own
+    assert described - set(ROUTES) == {("GET", "/healthz"), ("GET", "/readyz"), mcp}
 
 
 def test_no_route_answers_without_a_known_token(server, target):

@@ -178,5 +178,5 @@ def test_schemathesis_finds_no_server_error_and_nothing_undescribed(tmp_path):
             text=True,
         )
         assert done.returncode == 0, done.stdout + done.stderr
-        assert "Tested: 26" in done.stdout
+        assert "Tested: 27" in done.stdout
         assert "Traceback" not in server.log

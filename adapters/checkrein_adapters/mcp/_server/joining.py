@@ -1,7 +1,9 @@
 """Which run answers a call: a new one, or the one that an identical call began.
 
-MCP does not mark a retry. So the runs of one caller's identical calls have the ids `DIGEST-0`,
-`DIGEST-1` and so on. Replicas that race try the same id, and the store lets one of them create it.
+MCP does not mark a retry. So the runs of one caller's identical calls have the ids `DIGEST-NUMBER`,
+where each number follows from the run before. Replicas that race try the same id, and the store
+lets one of them create it. A number begins with the period in which that run began, so a call that
+is made all day finds its latest run among those of one period.
 """
 
 import hashlib
@@ -23,7 +25,8 @@ Found = tuple[str, Run[Any] | None]
 """A run's id, and the run itself if this request began it."""
 
 _EVENT: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
-_LAST_NUMBER = 2**64
+_LAST_NUMBER = 2**128
+_RUNS_PER_PERIOD = 10**9
 
 
 async def by_key(call: Call, key: str) -> Found:
@@ -38,7 +41,8 @@ async def by_arguments(call: Call, tool: Tool[..., Any]) -> Found:
     always_joins = asks == "always" or (tool.effect and tool.repeat in ("never", None))
     may_join = always_joins or asks == "sometimes"
     prefix = f"{_digest(call, call.tool, call.arguments)}-"
-    number = await _latest_number(call, prefix)
+    recent = await _latest_number(call, f"{prefix}{_period(time.time())}")
+    number = recent or await _latest_number(call, prefix)
     while True:
         run_id = f"{prefix}{number}"
         if (stored := await runtime.store.load(run_id)) is None:
@@ -54,8 +58,13 @@ async def by_arguments(call: Call, tool: Tool[..., Any]) -> Found:
         is_recent = not record.is_over or time.time() - record.updated_at < limits.JOIN_SECONDS
         if is_recent and (always_joins or await _pauses(runtime, run_id, wait=may_join)):
             return run_id, None
+        first = _period(record.started_at) * _RUNS_PER_PERIOD
         # Calls that nobody will be asked about need not agree on the next id, or queue for it.
-        number = number + 1 if may_join else secrets.randbits(48)
+        number = max(number + 1, first) if may_join else first + secrets.randbelow(_RUNS_PER_PERIOD)
+
+
+def _period(at: float) -> int:
+    return int(at // limits.JOIN_SECONDS)
 
 
 def _digest(call: Call, *parts: object) -> str:
@@ -72,8 +81,8 @@ async def _latest_number(call: Call, prefix: str) -> int:
         prefix, agent=agent, owner=owner, before=before, limit=1, words=False
     ):
         (run,) = page
-        if run.run_id.startswith(prefix) and run.run_id.removeprefix(prefix).isdecimal():
-            return int(run.run_id.removeprefix(prefix))
+        if run.run_id.startswith(prefix) and (number := run.run_id.partition("-")[2]).isdecimal():
+            return int(number)
         before = run.started_at, run.run_id
     return 0
 
@@ -87,14 +96,19 @@ async def _is_erased(runtime: Runtime, run_id: str) -> bool:
 
 
 async def _pauses(runtime: Runtime, run_id: str, *, wait: bool) -> bool:
-    """Whether a run asked for approval or input. With `wait`, one that is being judged may yet."""
+    """Whether a run asked for approval or input. With `wait`, one that is being judged may yet.
+
+    If its host is lost meanwhile, it may ask once it is recovered, so it counts as having asked.
+    """
     store = runtime.store
     with store.news(run_id) as wait_for_news:
         while stored := await store.load(run_id):
             kinds = {type(_EVENT.decode(line)) for line in await store.events(run_id)}
             if stored.record.status == "paused" or kinds & {ApprovalRequested, InputRequested}:
                 return True
-            if not wait or ToolStarted in kinds or stored.record.is_over or stored.orphaned:
+            if not wait or ToolStarted in kinds or stored.record.is_over:
                 break
+            if stored.orphaned:
+                return True
             await wait_for_news()
     return False
