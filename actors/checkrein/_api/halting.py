@@ -35,8 +35,7 @@ def checked(halt: Halt, everything: bool, agents: Iterable[Agent[Any]]) -> Halt:
 
 
 async def make(host: Host, halt: Halt) -> None:
-    if len(await patiently(lambda: timely(host.store.halts()), for_a_while())) >= limits.HALTS:
-        raise ValueError(f"{limits.HALTS} halts are in force already; lift some, or widen one")
+    _require_room(halt, await patiently(lambda: timely(host.store.halts()), for_a_while()))
     await patiently(lambda: timely(host.store.halt(halt)), for_a_while())
     host.halts.adopt([*dict.fromkeys((*host.halts.in_force, halt))])
     await _until_heard(host)
@@ -48,6 +47,18 @@ async def lift(host: Host, halt_id: str, by: str) -> bool:
     await _until_heard(host)
     host.gate.post(Sweep())
     return was_in_force
+
+
+def _require_room(halt: Halt, in_force: Iterable[Halt]) -> None:
+    """One tenant cannot use up the others' halts, nor all of them those that cover every owner."""
+    owners = [each.owner for each in in_force if (each.owner is None) == (halt.owner is None)]
+    if halt.owner is not None and owners.count(halt.owner) >= limits.HALTS_OF_AN_OWNER:
+        full = f"{limits.HALTS_OF_AN_OWNER} halts of this owner"
+    elif len(owners) >= limits.HALTS:
+        full = f"{limits.HALTS} halts"
+    else:
+        return
+    raise ValueError(f"{full} are in force already; lift some, or widen one")
 
 
 async def _until_heard(host: Host) -> None:

@@ -35,6 +35,5 @@ class Halted(RuntimeError):
         self.halt = halt
 
     def __str__(self) -> str:
-        halt = self.halt
-        because = f": {halt.reason}" if halt.reason else ""
-        return f"Halted by {halt.by} until halt {halt.id} is lifted{because}"
+        """Without the reason, which is for operators. This reaches customers and models."""
+        return f"Halted by {self.halt.by} until halt {self.halt.id} is lifted"

@@ -63,6 +63,8 @@ POLL_SECONDS: Final = 0.2
 """How often a host with live runs looks in the store for cancels."""
 
 HALTS: Final = 1_000
+"""Of those with an owner, and again of those without."""
+HALTS_OF_AN_OWNER: Final = 50
 HALT_REASON_CHARS: Final = 2_000
 HALT_SECONDS: Final = 0.25
 """How long a host goes by the halts that it has read. `halt` and `lift` wait that long."""

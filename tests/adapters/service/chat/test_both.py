@@ -423,9 +423,10 @@ def test_a_halt_refuses_messages_and_decisions_until_it_is_lifted(open_chat, rep
     chat = open_chat(agent="halted").send(script(call("pay", to=payee), "Done"))
     halt = replicas[0].call("halt", agent="halted", by="operator", reason="An incident")
     try:
-        assert "An incident" in open_chat(agent="halted").send("Hi").error
-        assert "An incident" in open_chat(agent="halted", thread=chat.thread).send("Hi").error
-        assert "An incident" in chat.decide(True).error
+        told = f"Halted by operator until halt {halt.id} is lifted"  # and not why
+        assert open_chat(agent="halted").send("Hi").error == told
+        assert open_chat(agent="halted", thread=chat.thread).send("Hi").error == told
+        assert chat.decide(True).error == told
     finally:
         replicas[0].call("lift", halt.id, by="operator")
     assert PAID[payee] == []
