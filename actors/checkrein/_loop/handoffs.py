@@ -54,7 +54,8 @@ def completed(m: Machine, call: Call, end: Ending, back: Handback) -> None:
     transcript.close_batch(state)
     for message in back.messages:
         transcript.append(state, message, weight(str(message.calls or "")))
-    m.phase, m.answer, state.nudges = TURN[m.phase]["ask"], back.answer, ()
+    answer = None if state.is_direct else back.answer  # a single call's output is always text
+    m.phase, m.answer, state.nudges = TURN[m.phase]["ask"], answer, ()
     if state.ending is None or (m.is_leaving and not state.told):
         answers.finish(m, end.output or "", end.detail)
     if state.ending is not None and state.ending.reason is StopReason.COMPLETED:

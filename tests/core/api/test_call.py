@@ -306,3 +306,12 @@ async def test_a_hand_off_that_is_told_something_still_asks_no_model_of_its_own(
         run.tell("hurry")
         outcome = checked(await run.wait())
     assert (outcome.reason, outcome.output) == ("completed", "done")
+
+
+async def test_a_typed_hand_off_gives_text_to_the_first_caller_as_to_a_repeat():
+    child = Agent("child", model=ScriptedModel(['{"n": 1}']), output=dict[str, int])
+    agent = Agent("a", tools=[child.as_tool(handoff=True)], output=dict[str, int])
+    async with Runtime() as runtime:
+        for _ in range(2):
+            outcome = await runtime.call(agent, "child", {"task": "go"}, run_id="r")
+            assert outcome.output == '{"n": 1}'
