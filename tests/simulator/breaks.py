@@ -113,7 +113,7 @@ BREAKS = [
         "_loop.delegation",
         "share[name] = free if most is None else most if free is None else min(most, free)",
         "share[name] = getattr(left, name)",
-        "sub_agents few_turns parallel -deadline -model_mishaps -hooks",
+        "sub_agents parallel few_tool_calls -few_turns -deadline",
     ),
     Break(
         "G4",
@@ -217,7 +217,7 @@ BREAKS = [
         "_loop.recovery",
         'is_news and (entry.status == "unknown" or state.is_blank)',
         'is_news and entry.status == "unknown"',
-        "effects store kill",
+        "effects kill -durable -cut_short -gated",
     ),
     Break(
         "G6",
@@ -554,7 +554,7 @@ BREAKS = [
         "_loop.writes",
         "w.expires_at = max(w.expires_at, max(timers) + m.patience)",
         "pass",
-        "waits store expiry",
+        "waits store expiry -gated -cut_short",
         only="timers_are_never_early",
     ),
     Break(
@@ -838,7 +838,7 @@ BREAKS = [
         "_workers.clearer",
         "return p.Cleared(job.id, problem=str(error))",
         "return p.Cleared(job.id)",
-        "previews gated -cut_short",
+        "previews gated -cut_short -deploy -model_mishaps",
         only="nothing_stale_runs",
     ),
     Break(

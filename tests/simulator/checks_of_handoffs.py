@@ -35,7 +35,8 @@ def the_answer_is_the_named_agents(world, job):
         elif completed and len(chain) > 1 and not named[0].has_hook("after_model"):
             said = [call.answer for call in job.model_calls if call.agent is named[0]]
             texts = [_text(world, answer) for answer in said if answer]
-            output = outcome.output["text"] if world.has("typed_output") else outcome.output
+            is_typed = world.has("typed_output") and not job.plan.is_single_call
+            output = outcome.output["text"] if is_typed else _text(world, outcome.output)
             if masked(output) not in texts:
                 yield f"its output is {output!r}, which {outcome.agent} never said"
 

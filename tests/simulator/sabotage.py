@@ -5,6 +5,7 @@ import functools
 import importlib
 import inspect
 import itertools
+import math
 import random
 import sys
 import traceback
@@ -102,11 +103,16 @@ def _traits(seed):
         *("verify" for tool in tools if tool.verify),
         *(f"quota_{tool.quota.over}s" for tool in tools if tool.quota),
         *("two_hosts" for _ in range(1, plan.hosts)),
-        *("few_turns" for root in plan.agents if (root.budget.turns or 25) < 9),
+        *(f"few_{name}" for root in plan.agents for name in _tight(root.budget)),
         *("cut_short" for name in ("deadline", "tight_budget") if name in plan.features),
         *points,
         plan.aim,
     }
+
+
+def _tight(budget):
+    most = {"turns": 10, "tool_calls": 7, "tokens": 12_000, "cost": 12_000}
+    return [name for name in most if (getattr(budget, name) or math.inf) <= most[name]]
 
 
 @contextmanager
