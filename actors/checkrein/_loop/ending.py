@@ -59,6 +59,11 @@ def cancel(m: Machine, message: p.Cancel) -> None:
         if m.is_detached:
             wind_down(m, message.finish)
     elif not is_open(m):
+        is_stricter = m.stage == "draining" and _LENIENCY[message.finish] < _LENIENCY[m.finish]
+        if is_stricter and message.by and not message.shutdown:
+            m.state.trace.append(
+                events.CancelRequested(m.now, message.by, clean(m, message.reason))
+            )
         wind_down(m, message.finish)
     elif message.shutdown and m.plan.durable and writes.is_checkpointed(m):
         detail = "The runtime shut down. The run is kept for Runtime.recover"

@@ -415,3 +415,16 @@ def test_a_handle_can_be_cancelled_after_its_loop_has_gone(anyio_backend):
         return run
 
     assert anyio.run(main, backend=anyio_backend).cancel() is None
+
+
+@virtual
+async def test_whoever_makes_a_stop_stricter_is_traced_too():
+    pay = probe("pay", effect=True, takes=60)
+    async with Runtime() as runtime:
+        run = await runtime.start(make([call("pay"), "done"], pay), "go")
+        for by, finish in [("sam", "effects"), ("eve", "effects"), ("kim", "nothing")]:
+            await anyio.sleep(1)
+            run.cancel(by=by, finish=finish)
+        outcome = checked(await run.wait())
+    assert [event.by for event in of(outcome, events.CancelRequested)] == ["sam", "kim"]
+    assert (outcome.detail, pay.done) == ("Cancelled by sam", [])
