@@ -7,8 +7,9 @@ BIN := .venv/bin
 demo: .venv/.demo
 	@$(BIN)/checkrein demo
 
+# The tests start hundreds of processes, and without cached bytecode each would compile the package.
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 check: .venv/.dev
 	$(BIN)/ruff check .
