@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import os
 import selectors
 
@@ -10,6 +11,12 @@ from support.paths import TESTS
 def pytest_configure():
     """The processes that tests start import `support` too."""
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), str(TESTS)]))
+
+
+def pytest_collection_finish():
+    """Otherwise each full pass of the collector would go through every test and library."""
+    gc.collect()
+    gc.freeze()
 
 
 class JumpingLoop(asyncio.SelectorEventLoop):

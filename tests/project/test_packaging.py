@@ -18,7 +18,7 @@ def run(*command, cwd):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_install_runs_the_demo_outside_the_checkout(source, tmp_path):
+def test_an_install_runs_the_demo_and_an_example_outside_the_checkout(source, tmp_path):
     if source == "wheel":
         run(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT, cwd=tmp_path)
         (target,) = tmp_path.glob("*.whl")
@@ -32,6 +32,9 @@ def test_an_install_runs_the_demo_outside_the_checkout(source, tmp_path):
         target = f"git+{ROOT.as_uri()}"
     else:
         pytest.skip("this is not a git checkout")
-    run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
-    run(tmp_path / "env/bin/pip", "install", "--quiet", target, cwd=tmp_path)
+    run(sys.executable, "-m", "venv", "--without-pip", "env", cwd=tmp_path)
+    pip = sys.executable, "-m", "pip", "--python", "env"
+    run(*pip, "install", "--quiet", "--no-compile", target, cwd=tmp_path)
+    example = run(tmp_path / "env/bin/python", ROOT / "docs/examples/shop.py", cwd=tmp_path)
+    assert "Cents refunded" in example
     assert "loop_detected" in run(tmp_path / "env/bin/checkrein", "demo", cwd=tmp_path)

@@ -21,6 +21,9 @@ async def declared(agent: Agent[Any], owner: str | None, deps: object) -> list[T
             if is_async(function):
                 answer = await function(context)
             else:
-                answer = await anyio.to_thread.run_sync(function, context, abandon_on_cancel=True)
+                own = anyio.CapacityLimiter(1)  # tools can fill the shared one
+                answer = await anyio.to_thread.run_sync(
+                    function, context, abandon_on_cancel=True, limiter=own
+                )
             answers[key] = as_bool(answer)
     return [s for s in plan.specs if s.name not in enabled or answers[id(enabled[s.name])]]

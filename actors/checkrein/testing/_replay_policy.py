@@ -89,7 +89,8 @@ class _Unsupervised(Action):
         self, name: str, origin: object, function: Callable[[], Any], **options: Any
     ) -> Any:
         self.begin(name, in_hook=options.get("in_hook", False))
-        result = await anyio.to_thread.run_sync(function, abandon_on_cancel=True)
+        own = anyio.CapacityLimiter(1)  # tools can fill the shared one
+        result = await anyio.to_thread.run_sync(function, abandon_on_cancel=True, limiter=own)
         return await result if isawaitable(result) else result
 
 

@@ -38,7 +38,8 @@ async def serve_mcp(visit: Visit) -> Response:
 async def _load() -> None:
     """In a thread, since importing the SDK would hold up every run."""
     try:
-        await anyio.to_thread.run_sync(import_module, "checkrein_adapters.mcp._server")
+        own = anyio.CapacityLimiter(1)  # tools can fill the shared one
+        await anyio.to_thread.run_sync(import_module, "checkrein_adapters.mcp._server", limiter=own)
     except ImportError as error:
         raise Refusal("unsupported", f"This service cannot speak MCP. {error}") from None
 

@@ -6,6 +6,7 @@ import shutil
 import signal
 import sqlite3
 import subprocess
+import threading
 from contextlib import aclosing, closing
 from pathlib import Path
 
@@ -70,6 +71,28 @@ def test_writers_and_readers_stay_apart_while_their_locks_keep_being_dropped():
     assert [each.communicate(timeout=200)[1] for each in hosts] == [b""] * 3
     assert [each.returncode for each in hosts] == [-signal.SIGKILL] * 3
     assert stored() == {f"{name}-{number}" for name in "abc" for number in range(100)}
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_the_log_does_not_start_afresh_under_a_reader():
+    """One that began during a checkpoint still reads the log, though all of that is copied."""
+    reading, done = threading.Event(), threading.Event()
+
+    def read(connection):
+        with connection.transaction(connection.BEGIN_SNAPSHOT):
+            reading.set()
+            done.wait(60)
+
+    async with aclosing(SQLiteStore("runs.db")) as store, anyio.create_task_group() as group:
+        await store.write([write_of("first")])
+        ((_, frames, copied),) = sql("runs.db", "PRAGMA wal_checkpoint(PASSIVE)")
+        group.start_soon(store._read, read)
+        await anyio.to_thread.run_sync(reading.wait, 60)
+        header = Path("runs.db-wal").read_bytes()[:32]
+        await store.write([write_of("second")])
+        is_kept = Path("runs.db-wal").read_bytes().startswith(header)
+        done.set()
+    assert (frames, is_kept) == (copied, True)
 
 
 @pytest.mark.parametrize(

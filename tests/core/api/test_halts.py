@@ -30,7 +30,7 @@ async def test_a_halt_cancels_on_every_host_and_holds_through_a_restart_until_it
         await anyio.sleep(1)
         halt = await first.halt(agent="test", by="sam", reason="it pays twice")
         for runtime in first, second:
-            with pytest.raises(Halted, match=r"by sam .* it pays twice") as refusal:
+            with pytest.raises(Halted, match=f"by sam until halt {halt.id} is lifted$") as refusal:
                 await runtime.start(agent, "go")
             assert refusal.value.halt == halt
         for run in runs:
