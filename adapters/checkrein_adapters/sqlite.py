@@ -30,6 +30,8 @@ _PAGE_BYTES = 1024
 """A commit changes about ten pages, and writes each whole. Only a new database takes this."""
 _LOG_BYTES = 2 << 20
 """How far the log grows before it is copied into the database."""
+_REWRITTEN_BYTES = 16 << 20
+"""`prune` rewrites a database up to this size whole. A larger one would hold up the writers."""
 _SETTINGS = (
     "synchronous = FULL",
     "fullfsync = ON",
@@ -170,7 +172,7 @@ class _Connection(Connection):
                         self.query(*statement)
 
     def reclaim(self) -> None:
-        free, deadline = self._free_pages(), time.monotonic() + limits.LOCK_SECONDS
+        free, deadline = self._pragma("freelist_count"), time.monotonic() + limits.LOCK_SECONDS
         while free > 0 and time.monotonic() < deadline:
             try:
                 with self._turn(), self._writing():  # `execute` would stop after the first page
@@ -180,6 +182,8 @@ class _Connection(Connection):
                 if _code(error) != sqlite3.SQLITE_BUSY:
                     raise
             time.sleep(_RETRY_SECONDS)  # lets hosts write
+        if self._pragma("page_count") * self._pragma("page_size") <= _REWRITTEN_BYTES:
+            self._rewrite_if_possible()
         if not self._truncate_log(limits.LOCK_SECONDS):
             _log.warning("%s-wal is being read, so it holds pruned data for now", self._path)
 
@@ -282,8 +286,17 @@ class _Connection(Connection):
                 if (mode := stat.S_IMODE(os.stat(path).st_mode)) & 0o077:
                     os.chmod(path, mode & 0o600)
 
-    def _free_pages(self) -> int:
-        return int(self.query("PRAGMA freelist_count")[0][0])
+    def _pragma(self, name: str) -> int:
+        return int(self.query(f"PRAGMA {name}")[0][0])
+
+    def _rewrite_if_possible(self) -> None:
+        """See `scrub`. A full disk must not make `prune` fail, since that is what frees it."""
+        try:
+            with self._turn(), self._writing():
+                self.query("VACUUM")
+        except sqlite3.OperationalError as error:
+            if _code(error) != sqlite3.SQLITE_FULL:
+                raise
 
     def _truncate_log(self, seconds: float) -> bool:
         """The log holds old versions of pages. It cannot be emptied while somebody reads it."""
