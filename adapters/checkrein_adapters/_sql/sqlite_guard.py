@@ -7,7 +7,7 @@ that cannot: on SQLite's bytes where a shared lock will do, and otherwise on byt
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from checkrein.stores import StoreError, StoreUnavailable
 from checkrein_adapters._sql import limits
@@ -22,8 +22,10 @@ _KEEP_INDEX = (128, 1)
 _KEEP_PAGES = (123, 1)
 """A checkpoint locks this to copy the log into the database."""
 _KEEP_FRAMES = (127, 1)
-"""A writer locks this to start the log afresh. A reader needs it too, since it may have begun in
-the middle of a checkpoint that had lost its lock."""
+"""A writer locks this to start the log afresh. A reader of the log needs it too, since it may
+have begun in the middle of a checkpoint that had lost its lock."""
+_FRAMES, _COPIED_FRAMES = slice(16, 20), slice(96, 100)
+"""Where the -shm file counts those. While the two are equal, a new reader ignores the log."""
 _SQLITE_WRITING = (120, 1)
 
 # Ours. A lock does not keep anybody from reading or writing the byte.
@@ -75,10 +77,10 @@ class Guard:
     @contextmanager
     def reading(self) -> Iterator[None]:
         assert self._index is not None
-        with (
-            _holding(self._index, _KEEP_PAGES, shared=True),
-            _holding(self._index, _KEEP_FRAMES, shared=True),
-        ):
+        with _holding(self._index, _KEEP_PAGES, shared=True), ExitStack() as locks:
+            header = self._index.read(_COPIED_FRAMES.stop)
+            if header[_FRAMES] != header[_COPIED_FRAMES]:
+                locks.enter_context(_holding(self._index, _KEEP_FRAMES, shared=True))
             yield
 
     def writing(self, seconds: float | None = None) -> AbstractContextManager[None]:

@@ -16,6 +16,7 @@ import pytest
 from checkrein import Approve, Runtime
 from checkrein.stores import StoreError, StoreUnavailable
 from checkrein_adapters import sqlite
+from checkrein_adapters._sql import sqlite_guard
 from checkrein_adapters.sqlite import SQLiteStore
 from support.databases import sql
 from support.sqlite_host import command, greeter, payer, read_files, write_of
@@ -80,14 +81,15 @@ async def test_the_log_does_not_start_afresh_under_a_reader():
 
     def read(connection):
         with connection.transaction(connection.BEGIN_SNAPSHOT):
+            connection._guard._index.drop(sqlite_guard._KEEP_PAGES)  # lets that checkpoint finish
             reading.set()
             done.wait(60)
 
     async with aclosing(SQLiteStore("runs.db")) as store, anyio.create_task_group() as group:
         await store.write([write_of("first")])
-        ((_, frames, copied),) = sql("runs.db", "PRAGMA wal_checkpoint(PASSIVE)")
         group.start_soon(store._read, read)
         await anyio.to_thread.run_sync(reading.wait, 60)
+        ((_, frames, copied),) = sql("runs.db", "PRAGMA wal_checkpoint(PASSIVE)")
         header = Path("runs.db-wal").read_bytes()[:32]
         await store.write([write_of("second")])
         is_kept = Path("runs.db-wal").read_bytes().startswith(header)
