@@ -227,7 +227,7 @@ class InputRequested(_Event, frozen=True):
     arguments: dict[str, Any]
     reason: str
     due_at: float | None
-    question: bool = True
+    is_question: bool = True
 
 
 class InputReceived(_Event, frozen=True):

@@ -117,7 +117,7 @@ def ask(question: str) -> Wait:
 
 
 def build() -> Wait:
-    return Wait("The build is running", question=False)
+    return Wait("The build is running", is_question=False)
 
 
 @dataclass

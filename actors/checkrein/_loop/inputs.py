@@ -18,7 +18,9 @@ def requested(m: Machine, job: Execute, report: ToolWaits) -> None:
     call.running, call.reserved = False, None
     awaited, shown = waits.expect(call, reason, due_at), arguments.as_dict(call.arguments)
     m.state.trace.append(
-        events.InputRequested(m.now, awaited.id, call.tool, shown, reason, due_at, report.question)
+        events.InputRequested(
+            m.now, awaited.id, call.tool, shown, reason, due_at, report.is_question
+        )
     )
     if call.effect:
         effects.mark(m, call, "applied", "It was begun, and no answer has come.")

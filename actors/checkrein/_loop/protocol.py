@@ -367,7 +367,7 @@ class ToolWaits(Report, frozen=True):
 
     reason: str
     seconds: float | None
-    question: bool = True
+    is_question: bool = True
 
 
 class Verified(Report, frozen=True):

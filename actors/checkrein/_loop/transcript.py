@@ -54,12 +54,7 @@ def _size_of_files(message: Message) -> int:
 
 def size(messages: list[Message]) -> int:
     """The estimated tokens of these messages."""
-    return sum(
-        _TOKENS_PER_MESSAGE
-        + estimate(message.content, str(message.calls or ""))
-        + _size_of_files(message)
-        for message in messages
-    )
+    return sum(map(added_by, messages))
 
 
 def note_failure(m: Machine, error: str, paid: Bill, refused: bool = False) -> None:

@@ -135,7 +135,7 @@ def serve(setup: dict[str, Any], call: bytes) -> None:
         value = anyio.run(value.finish) if isinstance(value, Rendering) else value
         if isinstance(value, Wait):
             reason = value.reason.encode(errors="replace").decode()
-            result = _Result("", wait=Wait(reason, value.seconds, value.question))
+            result = _Result("", wait=Wait(reason, value.seconds, value.is_question))
         else:
             text, is_json, files = value
             result = _Result(text, is_json, *sorted_files(files))

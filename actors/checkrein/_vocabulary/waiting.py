@@ -15,14 +15,14 @@ class Wait(Struct, frozen=True):
     """Shown to whoever is to answer, as `PendingCall.reason`."""
     seconds: float | None = None
     """After this long, `Runtime.recover` has the run go on without an answer."""
-    question: bool = True
+    is_question: bool = True
     """`False` for a job or a delay: a chat does not take its user's words for the result."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.reason, str):
             raise TypeError(f"Wait's reason must be text, not {type(self.reason).__name__}")
-        if not isinstance(self.question, bool):
-            raise TypeError(f"Wait's question must be True or False, not {self.question!r}")
+        if not isinstance(self.is_question, bool):
+            raise TypeError(f"Wait's is_question must be True or False, not {self.is_question!r}")
         if self.seconds is not None:
             require_amount("Wait.seconds", self.seconds)
             if self.seconds > limits.WAIT_SECONDS:

@@ -78,7 +78,7 @@ async def _execute(job: p.ToolJob, action: Action, tool: Tool[..., Any]) -> p.Re
     else:
         result = await _call_elsewhere(action, tool, args, kwargs)
     if not isinstance(result, tuple):
-        return p.ToolWaits(job.id, result.reason, result.seconds, result.question)
+        return p.ToolWaits(job.id, result.reason, result.seconds, result.is_question)
     text, is_json, files = result
     return p.ToolReturned(job.id, "returned", text, is_json, files)
 

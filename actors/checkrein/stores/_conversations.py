@@ -25,8 +25,8 @@ class Conversations:
     def read(self, name: str, owner: str | None, *, parts: bool) -> StoredConversation | None:
         if (found := self._all.get((name, owner))) is None:
             return None
-        state = found.revision, found.run_id, found.is_busy, found.requesters[0]
-        return StoredConversation(*state, dict(found.parts) if parts else {}, (*found.requesters,))
+        state = found.revision, found.run_id, found.is_busy, tuple(found.requesters)
+        return StoredConversation(*state, dict(found.parts) if parts else {})
 
     def take(self, record: RunRecord, labels: Labels, follows: int) -> bool:
         """Say whether the run may be created."""

@@ -109,11 +109,14 @@ class StoredConversation(Struct, frozen=True):
     """Its latest run."""
     is_busy: bool
     """That run is running or paused."""
-    requester: str | None
-    """That of its first run."""
-    parts: dict[str, bytes] = {}
-    requesters: tuple[str | None, ...] = ()
+    requesters: tuple[str | None, ...]
     """Those of all its runs, each once, from the first on."""
+    parts: dict[str, bytes] = {}
+
+    @property
+    def requester(self) -> str | None:
+        """Who began it."""
+        return self.requesters[0]
 
 
 class RunCount(Struct, frozen=True, gc=False):

@@ -91,7 +91,7 @@ def execute(s: Stretch, job: p.Execute) -> None:
     if attempt.wait is not None:
         asked = attempt.wait.event
         seconds = asked.due_at and asked.due_at - asked.at
-        waits = p.ToolWaits(job.id, asked.reason, seconds, asked.question)
+        waits = p.ToolWaits(job.id, asked.reason, seconds, asked.is_question)
         return s.expect(job, attempt.wait.place, partial(s.hear, waits), cut, began=True)
 
     def finish() -> None:

@@ -104,7 +104,7 @@ def read(
     revision, run_id, is_busy, requesters, _, _ = own
     people = tuple(map(unescape, msgspec.json.decode(requesters)))
     kept = {unescape(row[4]): row[5] for row in found if row is not own}
-    return StoredConversation(revision, unescape(run_id), bool(is_busy), people[0], kept, people)
+    return StoredConversation(revision, unescape(run_id), bool(is_busy), people, kept)
 
 
 def remove(holders: Sequence[str], connection: Connection) -> None:

@@ -140,7 +140,7 @@ class Reply:
                 call = _call(event.call_id, event.tool, event.arguments)
                 self._calls[call.id] = call
                 self._unfinished[call.id] = isinstance(event, events.InputRequested)
-                if isinstance(event, events.InputRequested) and not event.question:
+                if isinstance(event, events.InputRequested) and not event.is_question:
                     self._jobs.add(event.call_id)
             case events.ApprovalDecided() if not event.approved:
                 self._declined.add(_call_id(event.call_id))

@@ -62,7 +62,7 @@ class _Line(Struct):
     type: str
     call_id: str | None = None
     fingerprint: str | None = None
-    question: bool = True
+    is_question: bool = True
 
 
 class _Ledger(Struct):
@@ -289,7 +289,7 @@ class Thread:
         messages = {run_id: lines[0].fingerprint} | {key_of(each): each for each in answers}
         asked = {e.call_id for e in lines if e.type in ("approval_requested", "input_requested")}
         is_resuming = outcome is None and lines[-1].type == "run_stopped"
-        jobs = {each.call_id for each in lines if not each.question}
+        jobs = {each.call_id for each in lines if not each.is_question}
         pending = [call for call in outcome.pending if call.id not in jobs] if outcome else []
         return _Ledger(run_id, stored, pending, messages, asked, {*answers.values()}, is_resuming)
 
