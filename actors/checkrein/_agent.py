@@ -180,7 +180,7 @@ class Agent(Generic[Output]):
         """The text with `[redacted]` for each match of its own or its sub-agents' patterns."""
         return blank_out([rule for agent in self._tree() for rule in agent._plan.redactions], text)
 
-    def asks(self, tool: str) -> Literal["always", "sometimes", "never"]:
+    def approval_of(self, tool: str) -> Literal["always", "sometimes", "never"]:
         """Whether a call to its tool of that name needs approval. `KeyError` if it has none."""
         plan, traits = self._plan, self._plan.tools[tool]
         if traits.approval or (tool in plan.modes and isinstance(plan.modes[tool][1], Ask)):
@@ -353,7 +353,8 @@ class Agent(Generic[Output]):
 
 def require_type(name: str, value: object, kind: type) -> None:
     if not isinstance(value, kind):
-        raise TypeError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
+        wanted = f"{'an' if kind.__name__[0] in 'AEIOaeio' else 'a'} {kind.__name__}"
+        raise TypeError(f"{name} must be {wanted}, not {type(value).__name__}")
 
 
 def require_id(name: str, value: str) -> None:

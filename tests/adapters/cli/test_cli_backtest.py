@@ -130,6 +130,7 @@ def test_a_person_gets_a_progress_bar_and_examples(shop):
     report = words(s.text)
     assert "9/9" in report
     assert "Denied 2 22.2% Asked about 2 22.2% Cut short 2 22.2% Unchanged 3 33.3%" in report
+    assert "Changes to quotas, previews and spend limits are not tested." in report
     assert "Denied: refund, by cap (2 runs) refund 900 (" in report
     assert "was completed too much\\x1b[2J Asked about" in report
 

@@ -72,4 +72,4 @@ def test_an_agent_says_which_calls_need_approval():
         (agent_of(look, hooks=[judge]), "sometimes"),
         (agent_of(agent_of().as_tool(name="look")), "sometimes"),
     ]:
-        assert agent.asks("look") == expected
+        assert agent.approval_of("look") == expected

@@ -112,6 +112,7 @@ def _report(screen: Screen, name: str, test: "Backtest", examples: int) -> None:
         if (runs := test.counts[kind]) or kind in (*STRICTER, "unchanged")
     ]
     screen.table([["Now", "Runs", "Share"], *rows], right=2)
+    screen.say("Changes to quotas, previews and spend limits are not tested.", "dim")
     if test.by_digest.keys() != {test.agent.digest}:
         screen.say()
         screen.table(

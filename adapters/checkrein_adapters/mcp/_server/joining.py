@@ -37,7 +37,7 @@ async def by_key(call: Call, key: str) -> Found:
 
 
 async def by_arguments(call: Call, tool: Tool[..., Any]) -> Found:
-    runtime, asks = call.caller.runtime, call.caller.agent.asks(call.tool)
+    runtime, asks = call.caller.runtime, call.caller.agent.approval_of(call.tool)
     always_joins = asks == "always" or (tool.effect and tool.repeat in ("never", None))
     may_join = always_joins or asks == "sometimes"
     prefix = f"{_digest(call, call.tool, call.arguments)}-"
