@@ -84,10 +84,11 @@ def held_by(task: Any, coroutine: object) -> list[Subprocess]:
     for holder, owner in holders:
         values = [value for value in _contents(holder) if type(value).__name__ in _KINDS]
         while values and len(holders) < _MOST_OBJECTS:
-            value = values.pop()
+            value = values[-1]
             kind, key = type(value).__name__, id(value)
             count = references[key] = references.get(key, 0) + 1
-            is_private = sys.getrefcount(value) - 2 <= count  # less `value` and the argument
+            # Less `value` and the argument. Python 3.14 would not count a variable as an argument.
+            is_private = sys.getrefcount(values.pop()) - 2 <= count
             if key in seen:
                 continue
             if kind == "coroutine" or kind in _GROUPS or (is_private and kind in _HOLDERS):

@@ -110,7 +110,8 @@ def is_running(process):
 @pytest.mark.parametrize("when", ["working", "importing", "forked"])
 def test_a_tool_that_is_busy_in_c_dies_with_its_host_and_so_do_its_children(tmp_path, when):
     (script := tmp_path / "script.py").write_text(HOST)
-    with subprocess.Popen([sys.executable, script, when], stderr=subprocess.PIPE) as host:
+    command = [sys.executable, "-Wignore::DeprecationWarning", script, when]  # for the fork
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as host:
         family = [psutil.Process(int(pid)) for pid in host.stderr.readline().split()]
         forks = []
         try:
