@@ -127,6 +127,7 @@ class _Connection(Connection):
         self.busy = threading.Lock()
         self._driver: sqlite3.Connection | None = None
         self._in_turn = self._has_written = False
+        self._log_frames = self._frames_tried = 0
         self._guard = Guard(path)
 
     @property
@@ -229,8 +230,21 @@ class _Connection(Connection):
             if not self._has_written:
                 self._require_shared_index()
                 self._has_written = True
+            self._copy_long_log()
             yield
             self._require_files()
+
+    def _copy_long_log(self) -> None:
+        """Reads that follow each other closely leave SQLite no moment to do it.
+
+        One long read prevents this too, so it is tried again only once the log has doubled.
+        """
+        frames = self._guard.frames_to_copy()
+        if frames > 2 * max(self._log_frames, self._frames_tried):
+            self._guard.between_reads(lambda: self.query("PRAGMA wal_checkpoint(PASSIVE)"))
+            self._frames_tried = frames
+        elif frames < self._frames_tried:
+            self._frames_tried = 0
 
     def _connected(self) -> sqlite3.Connection:
         if self._driver is None:
@@ -247,7 +261,8 @@ class _Connection(Connection):
             for setting in _SETTINGS:
                 self.query(f"PRAGMA {setting}")
             ((page_bytes,),) = self.query("PRAGMA page_size")
-            self.query(f"PRAGMA wal_autocheckpoint = {_LOG_BYTES // page_bytes}")
+            self._log_frames = _LOG_BYTES // page_bytes
+            self.query(f"PRAGMA wal_autocheckpoint = {self._log_frames}")
         return self._driver
 
     def _begin_log(self) -> None:

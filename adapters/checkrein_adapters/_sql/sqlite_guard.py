@@ -5,6 +5,7 @@ that cannot: on SQLite's bytes where a shared lock will do, and otherwise on byt
 """
 
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -29,10 +30,12 @@ _FRAMES, _COPIED_FRAMES = slice(16, 20), slice(96, 100)
 _SQLITE_WRITING = (120, 1)
 
 # Ours. A lock does not keep anybody from reading or writing the byte.
-_OPENING, _WRITING, _IN_USE = ((0x4000_1000 + 2 * n, 1) for n in range(3))
+_OPENING, _WRITING, _IN_USE, _COPYING = ((0x4000_1000 + 2 * n, 1) for n in range(4))
 
 _CLOSING_SECONDS = 2.0
 """How long a connection that is closing may take to let go of all three files."""
+_COPYING_SECONDS = 0.05
+"""How long new readers and a writer may wait for the reads that keep the log from being copied."""
 
 STALE_INDEX = (
     "a sqlite3 connection of this process, or one inherited through fork, still uses a -shm file "
@@ -77,14 +80,30 @@ class Guard:
     @contextmanager
     def reading(self) -> Iterator[None]:
         assert self._index is not None
+        _soon(lambda: not self._database.is_taken(_COPYING), _COPYING_SECONDS)
         with _holding(self._index, _KEEP_PAGES, shared=True), ExitStack() as locks:
-            header = self._index.read(_COPIED_FRAMES.stop)
-            if header[_FRAMES] != header[_COPIED_FRAMES]:
+            if self.frames_to_copy():
                 locks.enter_context(_holding(self._index, _KEEP_FRAMES, shared=True))
             yield
 
     def writing(self, seconds: float | None = None) -> AbstractContextManager[None]:
         return _holding(self._database, _WRITING, seconds=seconds)
+
+    def frames_to_copy(self) -> int:
+        """How long the log is, or 0 if all of it is in the database too."""
+        header = self._index.read(_COPIED_FRAMES.stop) if self._index else b""
+        is_copied = header[_FRAMES] == header[_COPIED_FRAMES]
+        return 0 if is_copied else int.from_bytes(header[_FRAMES], sys.byteorder)
+
+    def between_reads(self, copy: Callable[[], object]) -> None:
+        """Hold new readers back and have the log copied, which any reader prevents."""
+
+        def is_copied() -> bool:
+            copy()
+            return not self.frames_to_copy()
+
+        with _holding(self._database, _COPYING):
+            _soon(is_copied, _COPYING_SECONDS)
 
     def sees_sqlite_writing(self) -> bool:
         assert self._index is not None

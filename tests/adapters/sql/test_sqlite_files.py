@@ -7,6 +7,7 @@ import signal
 import sqlite3
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, closing
 from pathlib import Path
 
@@ -231,7 +232,9 @@ async def test_closing_a_store_leaves_the_locks_of_its_neighbours():
             host("visit_plainly")
             assert Path("runs.db-wal").exists()
         await store.write([write_of("second")])
-    assert os.listdir() == ["runs.db"]
+    # A newer SQLite takes our lock on the index for another process, and leaves an empty log.
+    is_left = sqlite3.sqlite_version_info >= (3, 51) and Path("runs.db-wal").exists()
+    assert os.path.getsize("runs.db-wal") == 0 if is_left else os.listdir() == ["runs.db"]
 
 
 async def test_the_log_stays_small_under_constant_reading():
@@ -247,6 +250,29 @@ async def test_the_log_stays_small_under_constant_reading():
         size = os.path.getsize("runs.db-wal")
         group.cancel_scope.cancel()
     assert size < 32_000_000 < os.path.getsize("runs.db") / 1.5
+
+
+async def test_the_log_stays_small_though_some_read_is_always_under_way():
+    def read(stop):
+        with closing(sqlite._File(os.path.abspath("runs.db")).connect()) as connection:
+            connection.set_up([])
+            while not stop.is_set():
+                with connection.transaction(connection.BEGIN_SNAPSHOT):
+                    connection.query("SELECT COUNT(*) FROM checkrein_meta")
+                    stop.wait(0.01)
+
+    async with aclosing(SQLiteStore("runs.db")) as store:
+        await store.write([write_of("first")])
+        with ThreadPoolExecutor() as threads:
+            stop = threading.Event()
+            readers = [threads.submit(read, stop) for _ in range(3)]
+            try:
+                for batch in range(150):
+                    await store.write([write_of(f"{batch:05}-{n:04}") for n in range(20)])
+            finally:
+                stop.set()
+        assert [reader.result() for reader in readers] == [None] * 3
+        assert os.path.getsize("runs.db-wal") < 32_000_000 < os.path.getsize("runs.db") / 1.5
 
 
 @pytest.mark.parametrize(

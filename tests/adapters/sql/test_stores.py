@@ -233,7 +233,7 @@ async def test_no_query_reads_the_paused_runs_it_does_not_return(store, store_ad
         for status in (None, "paused", "ended")
         for reason in (None, "rare")
         for agent in (None, "agent", "rare")
-        for since, until, before in [(None, None, None), (9, 99, None), (None, 1e9, (50, "x"))]
+        for since, until, before in [(None, None, None), (9, 69, None), (None, 1e9, (50, "x"))]
     ]
     queries += [partial(reads.expiring, 5), partial(reads.orphans, "", 5)]
     queries += [partial(reads.cancels, "host"), partial(reads.load, "run7")]
