@@ -98,6 +98,8 @@ async def start(world, host, job):
         some_host(world).call(start, job, after=wait)
     except (Overloaded, *_STORE_ERRORS) as error:
         world.say("start raises", type(error).__name__)
+        if "was not started" in str(error):  # its first write failed, and its ending may not
+            job.excuses.add("crashed")
     except RunExists:
         if not (job.plan.is_single_call or (run_id and erasure.may_refuse(world, job))):
             raise

@@ -88,11 +88,13 @@ def true_cause(world, job):
     shut_down = bool(world.counts["shutdown"] or world.counts["kill"])
     is_stopped = job.cancels or halts.first_against(world, job) < NEVER
     is_single = job.plan.is_single_call
+    may_refuse = any(map(world.has, ("hooks", "halts", "quotas", "deploy")))
+    is_withdrawn = not all(all(each.enabled.values()) for each in job.stretches.values())
     excused = {
         "completed": (is_single and job.tool_runs) or any(c.answer for c in job.model_calls),
         "cancelled": is_stopped or shut_down or world.counts["caller_gives_up"],
         "crashed": troubled or shut_down,
-        "policy_denied": is_single and any(map(world.has, ("hooks", "halts", "quotas", "deploy"))),
+        "policy_denied": is_single and (may_refuse or is_withdrawn),
         "escalated_to_person": world.has("expiry") or world.counts["clock_jump"],
     }
     for outcome in filter(None, [*_outcomes(job), job.final]):

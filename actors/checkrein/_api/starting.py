@@ -146,8 +146,8 @@ async def launch(
             raise
         if run.cursor.collided:
             raise await _refusal(host, run.id, is_named)
-        if run.outcome and run.outcome.reason is StopReason.CRASHED and not run.cursor.is_stored:
-            raise StoreError(f"Run {run.id} was not started. {run.outcome.detail}")
+        if _has_crashed(run) and not run.cursor.began:
+            raise StoreError(f"Run {run.id} was not started. {(await run.wait()).detail}")
     return run
 
 
@@ -167,6 +167,11 @@ async def enqueue(
     if not (await patiently(lambda: timely(delivery.attempt()), for_a_while())).accepted:
         raise await _refusal(host, state.run_id, is_named)
     host.agents.keep(state.run_id, agent)
+
+
+def _has_crashed(run: RunActor) -> bool:
+    ending = run.outcome or run.state.ending
+    return ending is not None and ending.reason is StopReason.CRASHED
 
 
 def taken(run_id: str) -> RunExists:

@@ -43,11 +43,13 @@ def as_first(write: Write, machine: Machine) -> Write:
 class StoreCursor:
     """It is handed its run with each call, so that the two make no reference cycle."""
 
-    __slots__ = ("_pausing", "_results", "_written", "collided", "heard", "noted", "token")
+    __slots__ = ("_pausing", "_results", "_written", "began", "collided", "heard", "noted", "token")
 
     def __init__(self, token: int = 1, written: int = 0) -> None:
         self.token, self._written = token, written
         self.noted = self.collided = self._pausing = False
+        self.began = False
+        """The store has confirmed the run's first record, and not only a later one."""
         self._results: Sequence[EffectRecord] = ()
         self.heard: anyio.Event | None = None
         """For a caller that waits until the store has heard of this stretch."""
@@ -157,6 +159,7 @@ class StoreCursor:
             self._results = ()
         self._written = max(self._written, write.first_event + len(write.events))
         if self.heard is not None and record is not None:
+            self.began |= record.revision == 1
             self.heard.set()
         if (request := receipt.cancel) is not None and run.stop.cancel is None:
             run.cancel(p.Cancel(request.by, request.reason, request.finish))
