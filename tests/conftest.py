@@ -5,6 +5,7 @@ import selectors
 
 import pytest
 
+from support import quick
 from support.paths import TESTS
 
 
@@ -13,10 +14,20 @@ def pytest_configure():
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), str(TESTS)]))
 
 
+def pytest_collection():
+    gc.disable()
+
+
+def pytest_collection_modifyitems(items):
+    if not quick.IS_LONG:
+        quick.skip_long_tests(items)
+
+
 def pytest_collection_finish():
     """Otherwise each full pass of the collector would go through every test and library."""
     gc.collect()
     gc.freeze()
+    gc.enable()
 
 
 class JumpingLoop(asyncio.SelectorEventLoop):

@@ -25,6 +25,7 @@ def python(*arguments):
         ("W4 http scale cancel soak", "checkrein", 5),
     ],
 )
+@pytest.mark.long
 def test_workloads_run_and_verify(workloads, contenders, count, tmp_path):
     path, chart = tmp_path / "results.json", tmp_path / "chart.svg"
     options = "-c", contenders, "-r", 1, "--size", 0.0005, "--json", path, "--chart", chart
@@ -67,18 +68,21 @@ def test_targets_are_judged_by_the_ratios_within_rounds(tmp_path):
     assert (done.returncode, text.endswith("FAILED: agno in W2 no answer")) == (1, True)
 
 
+@pytest.mark.long
 def test_the_store_benchmark_runs():
     done = python("-m", "bench.stores", "--size", 0.001, "--rounds", 1)
     assert done.returncode == 0, done.stderr
     assert all(part in done.stdout for part in ("writes a run", "with SQLite", "100 paused runs"))
 
 
+@pytest.mark.long
 def test_the_transport_benchmark_runs():
     done = python("-m", "bench.transport", 2)
     assert done.returncode == 0, done.stderr
     assert all(part in done.stdout for part in ("direct_us", "httpx2_us"))
 
 
+@pytest.mark.long
 def test_the_search_benchmark_runs():
     done = python("-m", "bench.search", "--runs", 100)
     assert done.returncode == 0, done.stderr

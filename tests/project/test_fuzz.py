@@ -57,6 +57,7 @@ def test_an_unreadable_run_is_refused_and_stops_no_recovery(record):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap on memory")
+@pytest.mark.long
 def test_oversized_and_deeply_nested_input_is_refused_under_a_memory_cap():
     env = os.environ | {"MALLOC_ARENA_MAX": "1"}
     command = [sys.executable, "-m", "fuzz.oversized"]

@@ -13,6 +13,7 @@ from support import make, probe
 
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
+@pytest.mark.long
 def test_a_short_soak_passes(backend, tmp_path):
     command = [sys.executable, "-m", "soak", backend, "--minutes", "0.05"]
     env = os.environ | {"TMPDIR": str(tmp_path)}

@@ -8,11 +8,13 @@ import select
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from checkrein import Outcome, events
+from support import forking
 
 COMMAND = str(Path(sys.executable).with_name("checkrein"))
 PATIENCE = 60
@@ -205,8 +207,6 @@ def make_project(tmp_path, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("PYTHONUTF8", "1")
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path.parent / "bytecode"))  # starts faster
-    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     for name in "XDG_STATE_HOME", "CHECKREIN_STORE", "CHECKREIN_LEDGER_KEY":
         monkeypatch.delenv(name, raising=False)
     for name in "FORCE_COLOR", "NO_COLOR", "TTY_COMPATIBLE":
@@ -214,10 +214,8 @@ def make_project(tmp_path, monkeypatch):
 
 
 def cli(*arguments, answers="", **options):
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
-    done = subprocess.run(
-        [COMMAND, *arguments], input=answers.encode(), timeout=PATIENCE, **options
-    )
+    start = partial(subprocess.run, stderr=subprocess.PIPE, **options) if options else forking.run
+    done = start([COMMAND, *arguments], input=answers.encode(), timeout=PATIENCE)
     done.stdout, done.stderr = (done.stdout or b"").decode(), (done.stderr or b"").decode()
     assert "Traceback" not in done.stdout + done.stderr
     return done

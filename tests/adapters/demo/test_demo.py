@@ -220,6 +220,7 @@ def test_serving_says_what_is_in_its_way():
 
 @pytest.mark.anyio
 @pytest.mark.virtual_time
+@pytest.mark.long
 async def test_endless_traffic_levels_off_and_leaves_a_few_calls_to_the_visitor(monkeypatch):
     monkeypatch.setattr(_traffic, "PATIENCE", 30)
     agents, store, ever_paused = _traffic.build_agents(), MemoryStore(), set()

@@ -230,6 +230,7 @@ async def test_a_stream_without_output_times_out_and_may_be_retried(silence):
 @pytest.mark.parametrize(
     "output", [delta(content="."), delta(reasoning="."), piece(arguments=" ", index=0)]
 )
+@pytest.mark.long(keep=1)
 async def test_steady_output_may_outlast_the_idle_timeout(output):
     start = piece("get_weather", "{}", index=0, id="a")
     slow = Response(paced([start, *[output] * 30, finish("tool_calls"), DONE], 0.05))

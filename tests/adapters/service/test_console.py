@@ -8,6 +8,7 @@ import time
 from subprocess import PIPE
 
 import httpx2
+import pytest
 from playwright.sync_api import expect
 
 from checkrein import Agent, Approve, Budget, Runtime, StopReason, events
@@ -17,11 +18,14 @@ from support import of
 from support.console import browser, button, row, site, visit  # noqa: F401
 from support.service import until
 
+pytestmark = pytest.mark.long
+
 # ruff: noqa: F811
 
 MARKUP = '<img src=x onerror="window.ran=1"><script>window.ran=1</script><a href="/">a link</a>'
 
 
+@pytest.mark.long(keep=1)
 def test_a_run_that_hangs_is_stopped(site, visit):
     stuck, other = site.hanging("Stuck", budget=Budget(turns=4)), site.hanging("Also stuck")
     page = visit()
@@ -90,6 +94,7 @@ def test_rows_stay_where_they_are_under_the_pointer(site, visit):
     expect(page.locator(".run a")).to_have_text(["New two", "New one"])
 
 
+@pytest.mark.long(keep=1)
 def test_markup_stays_inert_in_every_view(site, visit):
     steps = call("echo", text=MARKUP), call("pay", payee=MARKUP), MARKUP
     paused = site.stopped(MARKUP, *steps, owner=MARKUP, run_id="<b>a&b?c#d")
@@ -123,6 +128,7 @@ def test_the_policy_refuses_markup_from_strings_and_inline_code(site, browser):
         assert "TrustedHTML" in page.evaluate(attempt)
 
 
+@pytest.mark.long(keep=1)
 def test_files_are_cached_by_their_tag_and_no_others_are_served(site):
     with httpx2.Client(base_url=site.url, trust_env=False) as client:
         script = client.get("/console/main.js")

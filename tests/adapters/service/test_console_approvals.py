@@ -9,6 +9,8 @@ from support import of
 from support.console import PHONE, browser, button, row, site, visit  # noqa: F401
 from support.service import until
 
+pytestmark = pytest.mark.long
+
 # ruff: noqa: F811
 
 

@@ -7,6 +7,8 @@ from checkrein import Agent, Quota, StopReason, tool
 from checkrein.testing import ScriptedModel, call
 from support.console import Site, browser, button, edit, visit  # noqa: F401
 
+pytestmark = pytest.mark.long
+
 # ruff: noqa: F811
 
 MARKUP = "<img src=x onerror=alert(1)>"

@@ -24,6 +24,8 @@ from support.console import (  # noqa: F401
 )
 from support.service import until
 
+pytestmark = pytest.mark.long
+
 # ruff: noqa: F811
 
 

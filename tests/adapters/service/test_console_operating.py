@@ -4,6 +4,7 @@ import re
 import time
 
 import anyio
+import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect
 
@@ -13,6 +14,8 @@ from checkrein.testing import ScriptedModel, call
 from support import of
 from support.console import PHONE, browser, button, row, site, visit  # noqa: F401
 from support.service import until
+
+pytestmark = pytest.mark.long
 
 # ruff: noqa: F811
 

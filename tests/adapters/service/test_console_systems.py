@@ -33,6 +33,8 @@ from support.paths import TESTS
 from support.queued import task_queue  # noqa: F401
 from support.service import Server, token_of, unique, until
 
+pytestmark = pytest.mark.long
+
 # ruff: noqa: F811
 
 DISK_FULL, NO_PRIVILEGE = "53100", "42501"

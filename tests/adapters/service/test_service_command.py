@@ -149,6 +149,7 @@ def test_a_bad_token_file_is_explained_without_its_tokens(text, words, tmp_path)
     assert SECRET not in str(refusal.value)
 
 
+@pytest.mark.long
 def test_schemathesis_finds_no_server_error_and_nothing_undescribed(tmp_path):
     with Server(tmp_path) as server:
         root = server["root"]

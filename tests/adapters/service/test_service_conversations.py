@@ -178,6 +178,7 @@ async def test_of_two_who_begin_one_id_the_loser_gets_nothing_of_it(winner_says,
         assert "mine" not in (await read(client, "ann")).text + (await client.get("/runs")).text
 
 
+@pytest.mark.long(keep=1)
 async def test_a_conversation_is_read_in_bounded_pages_and_files_come_on_request():
     pdf = base64.b64encode(b"%PDF-1.7 lease").decode()
     app = service()

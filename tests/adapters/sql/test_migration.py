@@ -69,6 +69,7 @@ async def test_a_migration_that_is_killed_half_way_changes_nothing(store_address
 
 
 @pytest.mark.parametrize("by", ["a runtime", "a read"])
+@pytest.mark.long(keep=1)
 async def test_a_migration_outlasts_every_limit_on_a_call(store_address, monkeypatch, by):
     release_1.restore(store_address)
     monkeypatch.setattr(waiting.timely, "__defaults__", (2,))

@@ -313,6 +313,7 @@ def test_run_sync_can_be_used_again_and_again():
 
 
 @virtual
+@pytest.mark.long
 async def test_objects_tasks_and_threads_level_off():
     ok, down = probe("w", effect=True), probe("w", raises=OSError)
     tools = [ok, down, probe("w", takes=math.inf), probe("w", approval=True)]

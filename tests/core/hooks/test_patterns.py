@@ -187,6 +187,7 @@ HOSTILE = {
 
 @pytest.mark.timeout(100)
 @pytest.mark.parametrize("name", READY)
+@pytest.mark.long
 def test_a_hostile_megabyte_does_not_stall(name):
     """In quadratic time any one of these would take many minutes."""
     for unit in HOSTILE[name]:
@@ -248,6 +249,7 @@ async def test_a_stream_is_redacted_as_the_whole_text_is(words, gap, step, names
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("names", [["secrets"], ["phones", "emails"]])
+@pytest.mark.long
 async def test_every_case_is_redacted_alike_when_each_character_is_a_chunk(names):
     """A stream is then cut at every place where it can be cut."""
     filler = " and so the text goes on for a good while, as it would in a reply.\n"

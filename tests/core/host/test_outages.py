@@ -78,6 +78,7 @@ def paying(*, delegates=False, approval=False, **options):
         ({"delegates": True, "approval": True}, 2, StoreUnavailable),
     ],
 )
+@pytest.mark.long(keep=1)
 async def test_an_outage_at_any_write_changes_nothing(options, seconds, error, lands):
     for at in itertools.count(1 if seconds < 10 else 2):
         store = Flaky(at, seconds, lands=lands, error=error)
@@ -129,9 +130,12 @@ async def test_an_error_that_cannot_pass_and_a_run_that_is_not_durable_do_not_wa
     assert "down" in outcome.detail
 
 
-async def test_start_gives_up_on_a_long_outage():
+@pytest.mark.parametrize("lands", [False, True])
+@pytest.mark.parametrize("error", [StoreUnavailable, None])
+@pytest.mark.parametrize("seconds", [10, 15, 500])
+async def test_start_gives_up_on_a_long_outage_even_if_the_ending_is_stored(seconds, error, lands):
     agent, _ = paying(durable=True)
-    async with Runtime(store=Flaky(1, 500)) as runtime:
+    async with Runtime(store=Flaky(1, seconds, lands=lands, error=error)) as runtime:
         with anyio.fail_after(21), pytest.raises(StoreError, match="was not started"):
             await runtime.start(agent, "Pay")
     assert agent.model.requests == []

@@ -338,6 +338,7 @@ async def test_a_sync_tool_does_not_freeze_other_runs():
 
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
+@pytest.mark.long(keep=1)
 def test_after_every_kind_of_hang_nothing_spins_and_the_process_exits(backend):
     script = SUPPORT / "hangs.py"
     done = subprocess.run(

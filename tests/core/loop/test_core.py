@@ -3,6 +3,7 @@
 from collections import Counter
 
 import msgspec
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -250,6 +251,7 @@ class World:
         return self.random.choice(choices)
 
 
+@pytest.mark.long
 def test_the_guarantees_hold_in_any_order_of_messages():
     reasons = set()
 

@@ -193,6 +193,7 @@ async def test_a_run_is_labelled_as_it_is_created(begin):
 
 
 @pytest.mark.parametrize("rules", [[], [hooks.redact(r"tok-\d+")]], ids=["plain", "redacted"])
+@pytest.mark.long(keep=1)
 async def test_a_long_history_is_taken_in_stored_and_read_back_a_slice_at_a_time(
     rules, anyio_backend_name
 ):

@@ -43,6 +43,7 @@ async def report_of(setup, **options):
 
 
 @pytest.mark.parametrize("durable", [True, False])
+@pytest.mark.long(keep=1)
 async def test_a_sound_agent_passes_every_fault(durable):
     worlds = []
 
@@ -210,10 +211,12 @@ def delegating(durable, **options):
     return setup
 
 
+@pytest.mark.long
 async def test_sound_sub_agents_pass():
     assert (await check_faults(delegating(True, effect=True))).startswith("No flaws")
 
 
+@pytest.mark.long(keep=1)
 async def test_a_flaw_in_a_sub_agent():
     report = await report_of(delegating(False))
     assert report.startswith("1 flaw in") and "with a timeout at the end of text" in report

@@ -5,6 +5,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from simulator import play, story, survey
 
 
@@ -15,6 +17,7 @@ def python(*arguments, hash_seed="0"):
     )
 
 
+@pytest.mark.long
 def test_a_seed_replays_exactly_in_a_fresh_process_whatever_ran_before():
     script = "for seed in reversed(range(80)): print(story.digest(play(seed)))"
     digests = [story.digest(play(seed)) for seed in range(80)]
@@ -28,6 +31,7 @@ def test_a_digest_does_not_depend_on_where_the_core_keeps_things():
         assert not re.search(r"checkrein[./]\w*_|\b0x[0-9a-f]{6}", story.everything(play(seed)))
 
 
+@pytest.mark.long
 def test_the_command_tells_a_story_and_counts_what_happened():
     one = python("-m", "simulator", "--seed", "7")
     assert one.returncode == 0

@@ -8,6 +8,7 @@ from simulator.breaks import BREAKS
 
 
 @each_of([fault for fault in BREAKS if fault not in OF_THE_CORE])
+@pytest.mark.long(keep=2)
 def test_the_checker_catches_a_break_under_the_name_of_its_guarantee(fault):
     assert is_caught(fault)
 
