@@ -33,6 +33,7 @@ def anchors(page):
 
 
 @pytest.mark.parametrize("code", EXAMPLES)
+@pytest.mark.long(keep=1)
 def test_example_runs(code, tmp_path):
     (tmp_path / "example.py").write_text(code)
     with MockOpenAI() as server:

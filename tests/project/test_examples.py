@@ -138,6 +138,7 @@ def test_burst_pipe_sends_one_crew_and_keeps_the_number_out_of_the_ledger():
     assert "0147" not in ledger
 
 
+@pytest.mark.long
 def test_burst_pipe_keeps_the_number_from_a_real_model(server):
     server.script(
         asks(("send_crew", {"street": "Kraal", "contact_phone": "[redacted-1]"})),
@@ -247,6 +248,7 @@ def is_running(process):
     return False
 
 
+@pytest.mark.long
 def test_ctrl_c_kills_coders_command_and_what_it_left_in_the_background(server):
     line = "(sleep 100 & echo $! > ids); echo $$ >> ids; mv ids pids; exec sleep 100"
     server.script(asks(("shell", {"command": line})), says("Still here."))
@@ -271,6 +273,7 @@ def review_in(request):
     return int(re.search(r"Order (\d+)", str(request.messages))[1])
 
 
+@pytest.mark.long
 def test_batch_labels_every_review_once(folder):
     assert_in_order(run("batch.py"), "2000/2000", "Done: {'happy': 1333, 'unhappy': 667}")
     rows = labelled(folder)
@@ -279,6 +282,7 @@ def test_batch_labels_every_review_once(folder):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL], ids=lambda stop: stop.name)
+@pytest.mark.long
 def test_batch_picks_up_what_was_interrupted_or_failed(server, folder, stop):
     happy, options = says('{"mood": "happy"}'), (*REAL, "--count", "20", "--rate", "1000")
     replies = {0: happy, 1: stream(HANG), 2: happy, 3: error(400)}

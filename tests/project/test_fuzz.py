@@ -24,6 +24,7 @@ EXPECTED = {
 
 
 @pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.long
 def test_mutated_input_is_read_or_refused_as_documented(name, caplog):
     count, results = EXPECTED[name]
     assert set(sample(TARGETS[name], count)) >= results

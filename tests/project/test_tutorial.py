@@ -31,6 +31,7 @@ def output(code, **variables):
     return subprocess.check_output(command, env=os.environ | variables, text=True).strip()
 
 
+@pytest.mark.long
 def test_the_restart_asks_then_approves_then_does_nothing():
     code = program("tutorial.md", "6.")
     assert [output(code) for _ in range(3)] == ["awaiting_approval", "completed", "completed"]

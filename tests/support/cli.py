@@ -214,8 +214,8 @@ def make_project(tmp_path, monkeypatch):
 
 
 def cli(*arguments, answers="", **options):
-    start = partial(subprocess.run, stderr=subprocess.PIPE, **options) if options else forking.run
-    done = start([COMMAND, *arguments], input=answers.encode(), timeout=PATIENCE)
+    start = partial(subprocess.run, stderr=subprocess.PIPE) if options else forking.run
+    done = start([COMMAND, *arguments], input=answers.encode(), timeout=PATIENCE, **options)
     done.stdout, done.stderr = (done.stdout or b"").decode(), (done.stderr or b"").decode()
     assert "Traceback" not in done.stdout + done.stderr
     return done

@@ -27,7 +27,9 @@ def _server(read_at_start):
 def run(command, *, input, timeout):
     """As `subprocess.run` with `capture_output`, for a command that is `checkrein`."""
     server = _server(frozenset(item for item in os.environ.items() if item[0][:6] == "PYTHON"))
-    request = json.dumps([[*map(str, command)], os.getcwd(), dict(os.environ), timeout]).encode()
+    request = json.dumps(
+        [[*map(os.fsdecode, command)], os.getcwd(), dict(os.environ), timeout]
+    ).encode()
     (stdin, typing), (out, stdout), (err, stderr) = os.pipe(), os.pipe(), os.pipe()
     socket.send_fds(server, [request], [stdin, stdout, stderr])
     os.write(typing, input)

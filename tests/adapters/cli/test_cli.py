@@ -47,6 +47,7 @@ def test_the_manual_lists_the_exit_codes():
 
 
 @pytest.mark.parametrize("reason", [r for r in StopReason if r is not StopReason.CANCELLED])
+@pytest.mark.long(keep=2)
 def test_each_stop_reason_has_its_exit_code(reason):
     done = run(reason, "--json", answers="n\n" if reason == "escalated_to_person" else "")
     assert (outcome_of(done).reason, done.returncode) == (reason, EXIT_CODES[reason])
@@ -107,6 +108,7 @@ def test_the_manuals_example():
         ("agents:make", "of type function, not a checkrein.Agent"),
     ],
 )
+@pytest.mark.long(keep=4)
 def test_a_bad_target_is_explained(target, message):
     done = cli("run", target, "Go", "--json")
     assert (done.returncode, done.stdout) == (2, "")
@@ -132,6 +134,7 @@ def test_a_failing_import_gives_its_place_but_no_source(source, message):
 
 
 @pytest.mark.parametrize("name", ["my-agents.py", "json.py", "v1.2.py"])
+@pytest.mark.long(keep=2)
 def test_a_file_is_loaded_whatever_its_name(name):
     Path("src").mkdir()
     Path("agents.py").rename("src/neighbour.py")
@@ -208,6 +211,7 @@ def test_text_that_the_terminal_cannot_encode_is_escaped(monkeypatch):
 
 
 @pytest.mark.parametrize("options", [[], ["--json"]])
+@pytest.mark.long(keep=1)
 def test_a_closed_pipe_does_not_stop_the_run(options):
     reader, writer = os.pipe()
     os.close(reader)
@@ -219,6 +223,7 @@ def test_a_closed_pipe_does_not_stop_the_run(options):
 
 @pytest.mark.parametrize(("closed", "code"), [("<&-", 10), (">&-", 0), ("2>&-", 0)])
 @pytest.mark.parametrize("option", ["", "--json"])
+@pytest.mark.long
 def test_a_standard_stream_may_be_closed(closed, code, option):
     line = f'exec "$0" run agents:pays Go {option} {closed}'
     done = subprocess.run(
@@ -228,6 +233,7 @@ def test_a_standard_stream_may_be_closed(closed, code, option):
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+@pytest.mark.long
 def test_lost_output_is_not_a_success():
     with open("/dev/full", "wb") as full:
         done = run("completed", "--json", stdout=full)
@@ -235,6 +241,7 @@ def test_lost_output_is_not_a_success():
     assert "The run is completed, but its output was lost" in done.stderr
 
 
+@pytest.mark.long
 def test_long_text_is_wrapped_and_complete():
     shown = run("talks_on").stdout
     assert max(map(len, shown.splitlines())) <= 80
@@ -245,6 +252,7 @@ def test_long_text_is_wrapped_and_complete():
 
 
 @pytest.mark.parametrize(("options", "name"), [([], getpass.getuser()), (["--by", "kim"], "kim")])
+@pytest.mark.long(keep=1)
 def test_a_yes_runs_the_call_and_names_who_gave_it(options, name):
     done = run("pays", "--json", *options, answers="Yes\r\n")
     assert (done.returncode, paid()) == (0, "ana 5;")
@@ -277,6 +285,7 @@ def test_each_call_of_a_batch_is_decided_and_one_is_edited():
         'e {"amount": "lots"}\ny\ny\n',
     ],
 )
+@pytest.mark.long(keep=3)
 def test_without_a_clear_yes_the_run_stays_paused(answers):
     done = run("pays", answers=answers)
     assert (done.returncode, paid()) == (10, "")
@@ -322,6 +331,7 @@ def test_a_yes_typed_before_the_question_is_no_answer():
 
 
 @pytest.mark.parametrize("hang", ["awaits", "blocks", "swallows", "leaves_a_thread"])
+@pytest.mark.long(keep=1)
 def test_ctrl_c_ends_a_run_whose_tool_hangs(hang):
     with terminal(f"tool_that_{hang}") as screen:
         screen.expect("<running>")
@@ -332,6 +342,7 @@ def test_ctrl_c_ends_a_run_whose_tool_hangs(hang):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.long(keep=1)
 def test_a_signal_at_the_question_gives_a_whole_outcome(number):
     before = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # in case the tests run under nohup
     with (

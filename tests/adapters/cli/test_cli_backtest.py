@@ -150,6 +150,7 @@ def test_what_cannot_be_replayed_is_named_and_fails_the_check(shop):
     assert (done.returncode, "nothing was tested" in done.stdout) == (0, True)
 
 
+@pytest.mark.long
 def test_a_store_of_release_1_is_replayed_and_not_migrated(store_address, monkeypatch):  # noqa: F811
     release_1.restore(store_address)
     monkeypatch.setenv("CHECKREIN_STORE", str(store_address))

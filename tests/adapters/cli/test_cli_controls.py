@@ -31,6 +31,7 @@ def is_harmless(text):
     return all(character.isprintable() or character == "\n" for character in text)
 
 
+@pytest.mark.long
 def test_a_halt_stops_every_command_that_would_begin_or_resume_until_it_is_lifted():
     paused = host(lambda runtime, agents: runtime.run(agents["pays"], "Go"))
     approve = "approve", "agents:pays", paused.run_id, paused.pending[0].id
@@ -66,6 +67,7 @@ def test_a_halt_at_a_question_keeps_the_pause():
     assert ("The pause is kept" in session.text, paid()) == (True, "")
 
 
+@pytest.mark.long
 def test_a_halt_must_say_what_it_stops_and_warns_of_a_name_that_matches_nothing():
     host(lambda runtime, agents: runtime.run(agents["completed"], "Go"))
     for options in [], ["--everything", "--tool", "read"], ["--agent", ""]:
@@ -76,6 +78,7 @@ def test_a_halt_must_say_what_it_stops_and_warns_of_a_name_that_matches_nothing(
     assert len(listed("halts")) == 1
 
 
+@pytest.mark.long
 def test_a_preview_is_shown_wherever_its_call_is_and_an_edit_gets_its_own():
     done = run("previews", answers='e {"amount": 9}\ny\n')
     first, edit, second = done.stderr.split("Run pay?")[:3]
@@ -109,6 +112,7 @@ def test_the_worklist_pages_and_empties():
     assert cli("unsettled", "--owner", "b").stdout == "No effect is unknown.\n"
 
 
+@pytest.mark.long
 def test_runs_are_found_and_shown_with_their_reference_and_digest():
     async def work(runtime, agents):
         agent = agents["completed"]

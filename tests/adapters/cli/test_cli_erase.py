@@ -16,6 +16,7 @@ def owners():
     return sorted(json.loads(line)["owner"] for line in cli("runs", "--json").stdout.splitlines())
 
 
+@pytest.mark.long
 def test_it_erases_only_when_confirmed_and_prints_unknown_effects():
     unknown = outcome_of(run("effect_unknown", "--by", "ann", "--json"))
     run("pays", "--by", "ann")

@@ -41,6 +41,7 @@ def entries(text):
     return [" ".join(line.split()) for line in re.findall(r"^ *[\d.]+ ?s (.*)", text, re.M)]
 
 
+@pytest.mark.long
 def test_a_sub_agents_call_and_steps_carry_its_path():
     paused = run("bank")
     assert "| branch > teller > pay" in paused.stderr

@@ -121,6 +121,7 @@ def test_nothing_runs_on_a_file_that_is_no_store():
         "host={here} password=hunter2",
     ],
 )
+@pytest.mark.long(keep=2)
 def test_a_password_is_not_printed(name, tmp_path):
     done = cli("runs", "--store", name.format(here=tmp_path))
     assert done.returncode in (1, 2)
@@ -158,6 +159,7 @@ def test_the_printed_command_goes_on_with_a_pause_once():
     assert "refused (ended)" in again.stderr
 
 
+@pytest.mark.long
 def test_of_racing_approvals_one_wins():
     command = [COMMAND, "approve", "agents:pays", *pause("pays")]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -166,6 +168,7 @@ def test_of_racing_approvals_one_wins():
     assert paid() == "ana 5;"
 
 
+@pytest.mark.long
 def test_each_command_decides_one_call_and_an_edit_keeps_the_other_arguments():
     run_id, first, second = pause("pays_twice")
     approve = "approve", "agents:pays_twice", run_id
@@ -181,6 +184,7 @@ def test_each_command_decides_one_call_and_an_edit_keeps_the_other_arguments():
     assert paid() == "ana 5;bob 1;"
 
 
+@pytest.mark.long
 def test_approvers_judge_the_decision_and_the_ledger_names_who_gave_it():
     refused = run("guarded", "--by", "kim", "--role", "supervisor", answers="y\n")
     assert refused.returncode == 3
@@ -231,6 +235,7 @@ def test_a_signal_cancels_an_approved_run():
 # --- Reading ---
 
 
+@pytest.mark.long
 def test_runs_are_filtered_and_paged():
     talks = Agent("talks", model=ScriptedModel(["Hello"]))
     asks = Agent("asks", model=ScriptedModel([call("ask")]), tools=[ask])
@@ -247,6 +252,7 @@ def test_runs_are_filtered_and_paged():
     assert len(listed("pending", "--after", page.stderr.split()[-1])) == 1
 
 
+@pytest.mark.long
 def test_stored_text_stays_text():
     model = ScriptedModel([call("ask"), HOSTILE])
     run_id, call_id = pause("hostile")
@@ -284,6 +290,7 @@ def test_cancel_ends_a_paused_run_once():
     assert cli("cancel", b"no\xffne").returncode == 3
 
 
+@pytest.mark.long
 def test_cancel_reaches_a_run_in_another_process():
     with running(COMMAND, "run", "agents:tool_that_awaits", "Go") as process:
         [live] = listed("runs", "--reason", "running")
@@ -309,6 +316,7 @@ anyio.run(main)
 """
 
 
+@pytest.mark.long
 def test_the_runs_of_a_killed_host_are_recovered_and_settled(monkeypatch):
     monkeypatch.setenv("CHECKREIN_STORE", "runs.db")
     with running(sys.executable, "-c", HOST) as process:
@@ -333,6 +341,7 @@ def test_the_runs_of_a_killed_host_are_recovered_and_settled(monkeypatch):
 # --- The ledger ---
 
 
+@pytest.mark.long
 def test_verify_finds_an_edit_and_an_older_copy(monkeypatch):
     monkeypatch.setenv("CHECKREIN_LEDGER_KEY", "a key that only the tests know of")
     run("completed")
@@ -351,6 +360,7 @@ def test_verify_finds_an_edit_and_an_older_copy(monkeypatch):
     assert cli("verify").returncode != 0
 
 
+@pytest.mark.long
 def test_prune_needs_an_age_and_spares_paused_runs():
     fill((Agent("talks", model=ScriptedModel(["Hello"])), "Go"))
     run_id, _ = pause("pays")

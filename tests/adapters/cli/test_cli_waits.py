@@ -23,6 +23,7 @@ def test_a_question_is_asked_inline_after_the_approval_beside_it():
     assert "\x1b" not in done.stderr
 
 
+@pytest.mark.long
 def test_a_question_that_was_left_is_listed_and_answered_once():
     left = run("asks", answers="\n")
     asked = json.loads(cli("pending", "--json").stdout)
@@ -38,6 +39,7 @@ def test_a_question_that_was_left_is_listed_and_answered_once():
     assert "answered  ask, by bo" in cli("show", ids[0]).stdout
 
 
+@pytest.mark.long
 def test_a_timer_that_is_due_stays_listed_until_recover_wakes_it():
     assert "checkrein recover agents:sleeps" in run("sleeps").stderr
     asked = json.loads(cli("pending", "--json").stdout)

@@ -72,6 +72,7 @@ def shown():
     return done.stdout
 
 
+@pytest.mark.long
 def test_the_good_run_pauses_is_approved_and_resumes(shown):
     steps = r"paused .*\n.* approved +submit_work_order, by supervisor-7\n.* resumed .*\n.* call "
     assert re.search(steps, shown)
@@ -160,6 +161,7 @@ def test_the_agent_runs_offline_under_its_stated_budget():
     assert agent.budget == Budget(turns=8, tool_calls=6, cost=5, tool_retries=2, seconds=30)
 
 
+@pytest.mark.long
 def test_ctrl_c_among_the_many_runs():
     with subprocess.Popen(
         [COMMAND, "demo"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=ENVIRONMENT
@@ -180,12 +182,14 @@ def test_ctrl_c_among_the_many_runs():
         (["--port", "8000"], "--port needs --serve"),
     ],
 )
+@pytest.mark.long(keep=1)
 def test_bad_options(options, message):
     done = cli("demo", *options)
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr
 
 
+@pytest.mark.long
 def test_only_a_real_model_needs_the_openai_extra():
     command = patched("import sys; sys.modules['httpx2'] = None")
     assert (
@@ -208,6 +212,7 @@ def test_a_real_model_gets_one_run():
     assert "runs at once" not in done.stdout
 
 
+@pytest.mark.long
 def test_serving_says_what_is_in_its_way():
     done = cli("demo", "--serve", command=patched("import sys; sys.modules['uvicorn'] = None"))
     assert done.returncode == 2

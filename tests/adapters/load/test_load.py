@@ -188,6 +188,7 @@ async def test_no_run_is_left_paused(settings, reason, payments):
 
 
 @virtual
+@pytest.mark.long(keep=1)
 async def test_stepping_up_finds_the_capacity_of_a_bottleneck():
     @tool(concurrency=2)
     async def query() -> None:

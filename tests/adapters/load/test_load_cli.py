@@ -52,6 +52,7 @@ def only_stage(done):
 
 
 @pytest.mark.parametrize("options", [(), ("--http", "--loop", "trio", "--store", "runs.db")])
+@pytest.mark.long
 def test_the_demo_needs_no_yes(options):
     done = cli("load", *QUICK, "--json", *options)
     assert only_stage(done)["stop_reasons"] == {"completed": 5}
@@ -61,6 +62,7 @@ def test_the_demo_needs_no_yes(options):
     assert not Path("home").exists()  # the default store is left alone
 
 
+@pytest.mark.long
 def test_real_tools_need_a_yes_and_no_effect_is_guessed():
     refused = cli("load", "own:agent", *QUICK, answers="y\n")
     assert (refused.returncode, Path("called").exists()) == (3, False)
@@ -85,6 +87,7 @@ def test_a_script_gives_arguments_and_the_rest_are_made_up():
 
 
 @pytest.mark.parametrize(("answer", "code", "calls"), [("y\n", 0, 6), ("\n", 3, 0)])
+@pytest.mark.long(keep=1)
 def test_a_terminal_is_asked(answer, code, calls):
     Path("called").touch()
     master, slave = pty.openpty()
@@ -119,6 +122,7 @@ def test_a_real_model_needs_a_yes():
     assert stage["started"] == 1 and stage["tokens"] > 0
 
 
+@pytest.mark.long
 def test_ctrl_c_still_reports_and_ends_the_server():
     command = [COMMAND, "load", "--http", "--latency", "0.01", "--rate", "20", "--seconds", "600"]
     master, slave = pty.openpty()
@@ -169,6 +173,7 @@ def test_bad_options_are_refused_before_anything_starts(options, message, monkey
 @pytest.mark.parametrize(
     "options", [("--limit-concurrency", "2"), ("--limit-rate", "12", "--http")], ids=" ".join
 )
+@pytest.mark.long(keep=1)
 def test_the_simulated_model_can_have_a_rate_limit(options):
     timing = "--latency", "0.02", "--latency-p99", "0.02", "--runs", "8"
     done = cli("load", "own.py:agent", "--yes", "--json", *timing, *options)

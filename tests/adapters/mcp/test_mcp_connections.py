@@ -38,6 +38,7 @@ def threads():
 
 
 @pytest.mark.anyio
+@pytest.mark.long(keep=3)
 async def test_runs_share_one_connection(peer, monkeypatch):
     monkeypatch.setattr(_limits, "CALLS_IN_FLIGHT", 8)
     async with peer.client() as client, Runtime() as runtime:
@@ -104,6 +105,7 @@ async def abandon(peer, tools, act):
 
 
 @pytest.mark.anyio
+@pytest.mark.long(keep=2)
 async def test_a_silent_server_holds_up_no_run(peer, monkeypatch):
     client = peer.client()
     tools, hang = client.tools(), call("read", act="hang")
@@ -122,6 +124,7 @@ async def test_a_silent_server_holds_up_no_run(peer, monkeypatch):
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("anyio_backend", ["trio"])
+@pytest.mark.long
 async def test_a_frozen_child_is_ended_and_replaced(peers):
     server = peers("stdio")
     tools = server.client(connect_timeout=3).tools()
@@ -144,6 +147,7 @@ async def test_http_failures_are_unknown_unless_the_server_turned_the_call_away(
 
 
 @pytest.mark.anyio
+@pytest.mark.long(keep=2)
 async def test_restarts_back_off_stop_at_their_limit_and_begin_again(peer, monkeypatch):
     tools = peer.client().tools()
     peer.quirk("broken")
@@ -168,6 +172,7 @@ async def test_a_cancelled_call_is_cancelled_at_the_server(peer):
 
 
 @pytest.mark.anyio
+@pytest.mark.long(keep=3)
 async def test_connections_close_from_another_task_in_any_order(peer, peers):
     before, other = threads(), peers("stdio")
     first, second = await peer.client().__aenter__(), await other.client().__aenter__()
@@ -284,6 +289,7 @@ print(agent.run_sync("go").messages[-2].content, flush=True)
 """
 
 
+@pytest.mark.long
 def test_a_forked_worker_gets_its_own_server_and_exit_ends_both(peers):
     server = peers("stdio")
     server.quirk("parent")

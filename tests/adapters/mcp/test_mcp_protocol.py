@@ -56,6 +56,7 @@ async def lists_for_three_calls(peer, tools):
     ],
     ids=str,
 )
+@pytest.mark.long(keep=5)
 async def test_a_list_is_kept_while_it_is_known_to_hold(
     peer, monkeypatch, settings, news_seconds, lists
 ):
@@ -67,6 +68,7 @@ async def test_a_list_is_kept_while_it_is_known_to_hold(
 
 
 @pytest.mark.parametrize("how", ["refused", "ignored", "declined", "ended"])
+@pytest.mark.long(keep=7)
 async def test_without_a_subscription_a_change_is_found_by_listing(peer, how):
     peer.set(modern=True, listen=how, ttl=600_000)
     tools = peer.client().tools()
@@ -96,6 +98,7 @@ async def test_a_change_announced_during_a_listing_gets_another(peer):
 
 
 @pytest.mark.parametrize("modern", [False, True])
+@pytest.mark.long(keep=4)
 async def test_a_call_that_was_turned_away_has_failed_and_may_be_made_again(peer, modern):
     if modern:
         peer.set(modern=True)
@@ -134,6 +137,7 @@ async def test_a_call_refused_for_its_headers_is_vetted_and_sent_once_more(peer)
         ([later(0)], "unknown", "put the call off 11 times", 11),
     ],
 )
+@pytest.mark.long(keep=9)
 async def test_a_call_of_several_rounds_is_only_turned_away_in_its_first(
     peer, answers, status, words, requests
 ):

@@ -152,6 +152,7 @@ def sdk_tools(request):
 
 
 @pytest.mark.anyio
+@pytest.mark.long(keep=1)
 async def test_the_newest_protocol_calls_and_cancels(sdk_tools, tmp_path):
     async with Runtime() as runtime:
         run = await runtime.start(make([call("wait", folder=str(tmp_path))], *sdk_tools), "go")
@@ -202,6 +203,7 @@ async def test_a_tool_that_finds_halfway_that_it_cannot_ask_is_unknown(sdk_tools
 
 
 @pytest.mark.anyio
+@pytest.mark.long(keep=2)
 async def test_a_servers_progress_is_shown_redacted_while_the_call_runs(sdk_tools):
     agent, reports = make([call("copy_files")], *sdk_tools, hooks=[hooks.redact(r"sk-\d+")]), []
     async with Runtime() as runtime:

@@ -159,6 +159,7 @@ async def test_error_results_keep_their_meaning(peer):
 
 
 @pytest.mark.anyio
+@pytest.mark.long(keep=3)
 async def test_only_a_refusal_among_protocol_errors_shows_that_nothing_happened(peer):
     outcome = await ask(
         peer.client().tools(),
@@ -278,6 +279,7 @@ def test_names_that_become_equal_must_be_told_apart(peers):
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("how", ["restart", "announcement"])
+@pytest.mark.long(keep=4)
 async def test_a_call_is_not_sent_to_a_tool_that_has_changed_under_it(peer, how):
     client = peer.client()
     tools = client.tools()

@@ -83,6 +83,7 @@ def later(monkeypatch):
 
 
 @pytest.mark.parametrize("gate", GATES)
+@pytest.mark.long(keep=5)
 async def test_racing_and_repeated_calls_ask_once_and_act_once_until_ten_minutes_after(gate, later):
     agent, paid = payer(*GATES[gate])
     async with served_twice(agent) as (one, two):
@@ -115,6 +116,7 @@ async def test_a_never_effect_is_applied_once_by_racing_replicas(store_address):
 
 
 @pytest.mark.parametrize("gate", [({}, []), (ALLOWED, []), *list(GATES.values())[2:]])
+@pytest.mark.long(keep=8)
 async def test_other_calls_run_each_time(gate):
     agent, paid = payer(*gate)
     async with served_twice(agent) as (one, two):

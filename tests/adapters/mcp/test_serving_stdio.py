@@ -62,6 +62,7 @@ def command(folder, *words):
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.long
 async def test_a_call_is_approved_in_a_terminal_and_outlives_the_server(folder):
     server = StdioServerParameters(command=COMMAND, args=SERVE, cwd=folder, env=dict(os.environ))
     async with Client(server, mode="legacy") as client:
@@ -80,6 +81,7 @@ async def test_a_call_is_approved_in_a_terminal_and_outlives_the_server(folder):
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.long
 async def test_a_retry_after_a_kill_is_told_that_the_effect_is_unknown(folder):
     server = StdioServerParameters(command=COMMAND, args=SERVE, cwd=folder, env=dict(os.environ))
     async with Client(server) as client:
@@ -95,6 +97,7 @@ async def test_a_retry_after_a_kill_is_told_that_the_effect_is_unknown(folder):
 
 
 @pytest.mark.parametrize("how", ["end of input", "SIGTERM"])
+@pytest.mark.long
 def test_an_effect_in_flight_finishes_when_the_client_leaves(folder, how):
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     with subprocess.Popen([COMMAND, *SERVE], cwd=folder, text=True, **pipes) as server:

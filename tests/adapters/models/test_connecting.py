@@ -130,6 +130,7 @@ agent = make([[call("stuck"), call("read")], "Done"], stuck, read, budget=Budget
         assert cli("run", "stuck:agent", "Go", stdout=shown, stderr=shown).returncode == 0
 
 
+@pytest.mark.long
 def test_no_source_waits_for_a_shared_thread():
     shared = ("to_thread", "run_in_executor", "anyio.getaddr")
     found = [
@@ -231,6 +232,7 @@ async def test_the_limit_covers_a_look_up(names):
 
 
 @pytest.mark.parametrize("proxied", [False, True])
+@pytest.mark.long(keep=2)
 async def test_the_limit_does_not_cover_the_wait_for_a_reply(monkeypatch, proxied):
     with MockOpenAI(lambda _: threading.Event().wait(0.8) or says("Sunny.")) as server:
         monkeypatch.setenv("http_proxy", server.url if proxied else "")

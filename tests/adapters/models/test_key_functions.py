@@ -83,6 +83,7 @@ async def test_each_format_sends_a_bearer_token_and_renews_it(format, issuer, mo
     assert threading.current_thread() not in issuer.threads
 
 
+@pytest.mark.long(keep=4)
 async def test_a_crowd_asks_once_and_once_more_when_all_are_refused(issuer):
     all_in = together(40)
 
@@ -146,6 +147,7 @@ async def test_cancelling_the_run_that_asked_does_not_strand_the_rest(issuer):
     assert issuer.calls <= 2
 
 
+@pytest.mark.long(keep=1)
 async def test_a_call_that_hangs_is_replaced(issuer):
     issuer.held = {1}
     with MockOpenAI(says("Sunny.")) as server:

@@ -71,6 +71,7 @@ async def test_calls_past_the_connection_limit_wait_their_turn():
     assert (outputs, server.connections) == (["Sunny."] * 20, 2)
 
 
+@pytest.mark.long(keep=1)
 async def test_waiting_for_a_connection_is_not_idle_time():
     with MockOpenAI(STALLS, STALLS, ANSWER) as server:
         agent = agent_for(server, max_connections=1, idle_timeout=1, retries=0)
@@ -79,6 +80,7 @@ async def test_waiting_for_a_connection_is_not_idle_time():
 
 
 @pytest.mark.parametrize("leave", ["break", "timeout"])
+@pytest.mark.long
 async def test_leaving_the_events_and_cancelling_releases_the_connection(leave):
     with MockOpenAI(STALLS) as server:
         agent = agent_for(server, max_connections=2)
@@ -174,6 +176,7 @@ async def test_https_verifies_the_server(certificate, monkeypatch):
     assert server.connections == 1
 
 
+@pytest.mark.long(keep=1)
 async def test_certificates_are_loaded_once_and_off_the_event_loop(certificate, monkeypatch):
     cert, context = certificate
     load, threads = ssl.SSLContext.load_verify_locations, []

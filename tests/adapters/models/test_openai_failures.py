@@ -220,6 +220,7 @@ SILENCES = {
 
 
 @pytest.mark.parametrize("silence", SILENCES)
+@pytest.mark.long(keep=6)
 async def test_a_stream_without_output_times_out_and_may_be_retried(silence):
     outcome, _ = await converse(SILENCES[silence], idle_timeout=0.2, retries=0)
     assert outcome.reason is StopReason.MODEL_FAILED

@@ -39,6 +39,7 @@ def theirs(tokens, model, provider, hour=None):
         ("x_ai", "x-ai"),
     ],
 )
+@pytest.mark.long(keep=5)
 def test_every_model_of_a_provider_costs_what_genai_prices_calculates(provider, id):
     [models] = [each.models for each in providers if each.id == id]
     checked = 0

@@ -264,6 +264,7 @@ async def test_the_provider_s_request_id_is_in_every_error(format, header):
 
 
 @each_format
+@pytest.mark.long(keep=2)
 async def test_keep_alives_carry_a_silent_reply_past_the_idle_timeout_but_not_for_ever(format):
     ping = named("ping") if format is MESSAGES else b": thinking\n\n"
 

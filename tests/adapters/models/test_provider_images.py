@@ -52,6 +52,7 @@ async def looking_at(format, images, complaint, status=400, prompt=()):
     return outcome, [request.body for request in server.requests]
 
 
+@pytest.mark.long(keep=4)
 async def test_an_image_with_too_many_bytes_is_left_out_once_and_small_ones_go(format, caplog):
     def complaint(images):
         if any(len(image.data) * 4 / 3 > 5242880 for image in images):
@@ -116,6 +117,7 @@ async def test_a_prompt_s_image_is_left_out_too_also_after_a_413(format):
     assert (outcome.output, shown(sent[-1]), NOTE in str(sent[-1])) == ("Sunny.", [png()], True)
 
 
+@pytest.mark.long(keep=4)
 async def test_a_rejection_inside_a_200_is_charged_and_the_retry_has_no_image(format):
     rejection = stream({"error": {"code": "image_too_large", "message": "No."}})
     with MockProvider(rejection, ANSWER) as server:

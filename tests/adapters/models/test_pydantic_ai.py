@@ -209,6 +209,7 @@ async def test_a_call_that_was_cut_off_does_not_run_and_none_can_in_the_report(s
 
 @pytest.mark.parametrize("make", [openai, responses, anthropic, google, bedrock])
 @pytest.mark.parametrize("status", [429, 503])
+@pytest.mark.long(keep=7)
 async def test_the_sdk_adds_no_retries_to_ours(server, make, status):
     server.script(error(status, "Busy", {"retry-after": "0"}, code=status))
     outcome = await play(agent_of(make(server.url)))
@@ -248,6 +249,7 @@ async def test_others_who_use_the_boto_client_keep_its_retries(server):
     ],
     ids=["key", "quota", "long wait", "overflow", "refusal", "in stream", "cut", "dropped"],
 )
+@pytest.mark.long(keep=7)
 async def test_errors_come_by_kind(server, make, step, attempts, said):
     server.script(step)
     outcome = await play(agent_of(make(server.url), bridge={"retries": 1}))

@@ -18,6 +18,7 @@ def at_once(work, items):
         return list(pool.map(work, items))
 
 
+@pytest.mark.long
 def test_a_run_is_started_streamed_and_read(server):
     app = server["app"]
     response = app.post("/runs", json={"agent": "clerk", "prompt": "Call +27821234567"})
@@ -196,6 +197,7 @@ def test_a_budget_can_be_narrowed_and_never_widened_or_lifted(server):
         assert problem(response) == (422, "budget_too_wide")
 
 
+@pytest.mark.long(keep=1)
 def test_overlapping_conversations_share_nothing(server):
     app = server["app"]
 

@@ -68,6 +68,7 @@ def target(server):
     return Target(server)
 
 
+@pytest.mark.long(keep=1)
 def test_these_are_all_the_routes_but_the_probes_and_mcp(server):
     paths = server[None].ok("GET", "/openapi.json")["paths"]
     described = {(method.upper(), path) for path, methods in paths.items() for method in methods}
@@ -75,6 +76,7 @@ def test_these_are_all_the_routes_but_the_probes_and_mcp(server):
     assert described - set(ROUTES) == {("GET", "/healthz"), ("GET", "/readyz"), mcp}
 
 
+@pytest.mark.long(keep=1)
 def test_no_route_answers_without_a_known_token(server, target):
     root = token_of("root")
     for header in None, "Bearer", f"Bearer {root[:-1]}", f"Basic {root}", root, b"Bearer \xe9":
@@ -86,6 +88,7 @@ def test_no_route_answers_without_a_known_token(server, target):
     assert target.is_untouched()
 
 
+@pytest.mark.long(keep=1)
 def test_each_role_opens_only_its_own_routes(server, target):
     for route, allowed in ROUTES.items():
         for name in READERS - allowed:
@@ -139,6 +142,7 @@ def test_the_agents_approver_rules_judge_the_authenticated_identity(server):
     assert server.paid(payee) == "100;"
 
 
+@pytest.mark.long
 def test_no_other_site_can_change_anything(server, target):
     own = "/".join(server.url.split("/")[:3])
     for headers in [

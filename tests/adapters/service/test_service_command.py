@@ -21,6 +21,7 @@ SECRET = "a-token-that-no-message-may-hold"
 ENTRY = f'[[tokens]]\nname = "ann"\ntoken = "{SECRET}"\nroles = ["start"]\n'
 
 
+@pytest.mark.long
 def test_sigterm_drains_ends_streams_and_keeps_paused_and_durable_runs(tmp_path):
     quick, kept, payee = unique(), unique(), unique()
     keyed = {"json": {"agent": "clerk", "prompt": "Hi"}, "headers": {"Idempotency-Key": "k"}}
@@ -86,6 +87,7 @@ def test_the_variables_token_has_every_role_and_a_store_outage_is_a_503(tmp_path
         assert token_of("root") not in server.log
 
 
+@pytest.mark.long
 def test_two_servers_share_a_new_sqlite_file_and_log_no_text_of_a_run(tmp_path):
     with Server(tmp_path) as one, Server(tmp_path) as two, ThreadPoolExecutor(8) as pool:
         callers, marker = [one["app"], two["app"]], unique()
@@ -99,6 +101,7 @@ def test_two_servers_share_a_new_sqlite_file_and_log_no_text_of_a_run(tmp_path):
             assert len([line for line in server.log.splitlines() if "WAL-reset" not in line]) == 1
 
 
+@pytest.mark.long
 def test_it_refuses_to_start_and_says_why(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         for token, options, words in [

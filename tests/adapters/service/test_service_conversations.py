@@ -178,7 +178,7 @@ async def test_of_two_who_begin_one_id_the_loser_gets_nothing_of_it(winner_says,
         assert "mine" not in (await read(client, "ann")).text + (await client.get("/runs")).text
 
 
-@pytest.mark.long(keep=1)
+@pytest.mark.long
 async def test_a_conversation_is_read_in_bounded_pages_and_files_come_on_request():
     pdf = base64.b64encode(b"%PDF-1.7 lease").decode()
     app = service()
@@ -253,6 +253,7 @@ async def test_no_replica_keeps_an_erased_prompt_and_a_late_retry_does_not_bring
 
 @pytest.mark.parametrize("prompt", ["pay", "hang"])
 @pytest.mark.parametrize("cancels_first", [True, False])
+@pytest.mark.long(keep=5)
 async def test_an_open_stream_ends_when_its_run_is_erased(store_address, prompt, cancels_first):
     store, ended = open_store(store_address), []
 

@@ -101,7 +101,7 @@ async def test_a_damaged_conversation_is_refused_and_left_as_it_is(store):
 
 
 @pytest.mark.parametrize("is_tenant", [True, False], ids=["a tenant", "a person"])
-@pytest.mark.long(keep=1)
+@pytest.mark.long
 async def test_none_of_the_erased_text_is_left(store, is_tenant):
     """Rows of many sizes, between those of others, so that SQLite moves them between pages."""
     chance, limit = random.Random(1), SpendLimit(1_000)

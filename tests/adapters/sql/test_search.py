@@ -43,12 +43,14 @@ async def check_reach(store, *, is_indexed):
         assert await found(store, text) == [0] * is_indexed
 
 
+@pytest.mark.long(keep=1)
 async def test_names_reach_any_age_and_words_the_newest_runs(store_address):
     async with aclosing(open_store(store_address)) as store:
         await check_reach(store, is_indexed=True)
 
 
 @pytest.mark.parametrize("is_indexed", [True, False], ids=["memory", "release 1"])
+@pytest.mark.long
 async def test_the_same_without_a_database(is_indexed):
     store = MemoryStore(keep=20_000)
     await check_reach(store if is_indexed else Wrapper(store), is_indexed=is_indexed)

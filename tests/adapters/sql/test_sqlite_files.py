@@ -56,12 +56,14 @@ def stored(path="runs.db"):
         ("read_and_query", "visit", "trio"),
     ],
 )
+@pytest.mark.long
 def test_a_payment_is_made_once_although_the_host_read_the_files(meddling, visitor, backend):
     assert host("meddle_and_pay", meddling, visitor, backend=backend) == ["completed True"]
     assert host("approve") == ["ended"]
     assert Path("payments").read_text() == "paid\n"
 
 
+@pytest.mark.long
 def test_writers_and_readers_stay_apart_while_their_locks_keep_being_dropped():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     hosts = [subprocess.Popen(command("write_while_reading", n, "100"), **pipes) for n in "abc"]
@@ -108,6 +110,7 @@ async def test_the_log_does_not_start_afresh_under_a_reader():
         ("writing", "os", "same", "asyncio"),
     ],
 )
+@pytest.mark.long(keep=1)
 def test_both_sides_of_a_fork_keep_their_runs(before, how, childs_store, backend):
     persisted = host("fork", before, how, childs_store, backend=backend)
     assert len(persisted) == 21
@@ -160,6 +163,7 @@ def replace_by_copy(name):
         "overwritten",
     ],
 )
+@pytest.mark.long(keep=4)
 async def test_a_host_whose_files_are_changed_refuses_before_it_pays(harm, survivor):
     async with Runtime(store=SQLiteStore("runs.db")) as runtime:
         shutil.copy("runs.db", "backup")
@@ -200,6 +204,7 @@ async def test_harmless_attention_to_the_files_is_not_refused():
         (lambda: replace_by_copy("runs.db"), "runs.db"),
     ],
 )
+@pytest.mark.long(keep=1)
 async def test_nobody_joins_a_store_with_another_log(harm, name):
     async with aclosing(SQLiteStore("runs.db")) as first, aclosing(SQLiteStore(name)) as second:
         await first.write([write_of("first")])
@@ -210,6 +215,7 @@ async def test_nobody_joins_a_store_with_another_log(harm, name):
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 @pytest.mark.parametrize("has_new_index", [False, True])
+@pytest.mark.long(keep=1)
 async def test_an_index_that_a_plain_connection_has_let_go_stale_is_refused(has_new_index):
     host("visit")
     with closing(sqlite3.connect("runs.db")) as plain:
@@ -237,6 +243,7 @@ async def test_closing_a_store_leaves_the_locks_of_its_neighbours():
     assert os.path.getsize("runs.db-wal") == 0 if is_left else os.listdir() == ["runs.db"]
 
 
+@pytest.mark.long
 async def test_the_log_stays_small_under_constant_reading():
     async def read():
         while True:
@@ -252,6 +259,7 @@ async def test_the_log_stays_small_under_constant_reading():
     assert size < 32_000_000 < os.path.getsize("runs.db") / 1.5
 
 
+@pytest.mark.long
 async def test_the_log_stays_small_though_some_read_is_always_under_way():
     def read(stop):
         with closing(sqlite._File(os.path.abspath("runs.db")).connect()) as connection:

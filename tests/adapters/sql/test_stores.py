@@ -293,6 +293,7 @@ anyio.run(main, *sys.argv[1:], backend=["asyncio", "trio"][int(sys.argv[2]) % 2]
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 @pytest.mark.parametrize(("processes", "each"), [(8, 1), (2, 50)])
+@pytest.mark.long
 async def test_processes_open_a_new_database_together(store_address, processes, each):
     hosts = [
         subprocess.Popen(

@@ -51,6 +51,7 @@ async def hears(store, writer, run_id):
         await wait()
 
 
+@pytest.mark.long(keep=1)
 async def test_a_lock_is_an_outage_and_a_wrong_key_or_value_is_not(store_address, monkeypatch):
     monkeypatch.setattr(limits, "LOCK_SECONDS", 0.3)
     async with (

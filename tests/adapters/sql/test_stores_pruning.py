@@ -37,6 +37,7 @@ def kept(address):
     return rows + b"".join(file.read_bytes() for file in files)
 
 
+@pytest.mark.long(keep=2)
 async def test_pruning_removes_a_keyed_effects_text(store_address, payer):
     (agent, paid), store = payer, open_store(store_address)
     orders = [f"confidential order {number}" for number in range(300)]

@@ -127,6 +127,7 @@ async def test_a_run_is_decided_by_updates_and_its_text_stays_out_of_the_history
         pytest.fail(f"{HISTORY.name} was missing, and has been written")
 
 
+@pytest.mark.long
 async def test_a_saved_history_replays():
     history = WorkflowHistory.from_json("saved", HISTORY.read_text())
     assert (

@@ -119,6 +119,7 @@ async def test_the_manuals_example_works(client, task_queue):
 @pytest.mark.parametrize(
     ("name", "message"), [("plain", "needs durable=True"), ("agent", "Name the Temporal server")]
 )
+@pytest.mark.long
 def test_a_worker_says_what_it_lacks(name, message, tmp_path):
     command = [COMMAND, "worker", f"{AGENTS}:{name}", "--store", tmp_path / "runs.db"]
     done = subprocess.run(command, env=environment(), capture_output=True, text=True)

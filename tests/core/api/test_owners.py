@@ -139,6 +139,7 @@ async def test_a_fresh_agent_for_each_request_serves_its_own_run_and_is_then_let
         assert (payments, len(agents)) == ([[0]] * 5, 1)
 
 
+@pytest.mark.long(keep=1)
 async def test_the_agents_of_past_owners_are_bounded_and_one_that_is_still_alive_is_found():
     shared, agents = tenant(), weakref.WeakSet()
     model = Recording(["hi"])

@@ -158,6 +158,7 @@ async def test_admission_runs_queues_and_then_refuses():
 
 
 @virtual
+@pytest.mark.long
 async def test_ten_thousand_live_runs_are_admitted_by_default():
     agent = Agent("a", model=ScriptedModel(lambda request: anyio.sleep_forever()))
     async with Runtime() as runtime:

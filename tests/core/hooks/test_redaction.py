@@ -217,6 +217,7 @@ PATTERNS += [r"(?s)a.b", r"a.*", r"(a|bc)\1", r"(?i:C)\s\S", r"[a-b]{2}(?= c)", 
     st.lists(st.text("abcx \n", max_size=4), max_size=8),
     st.lists(st.sampled_from(PATTERNS), min_size=1, max_size=2),
 )
+@pytest.mark.long
 def test_streamed_text_is_redacted_exactly_as_the_whole_is(pieces, patterns):
     deltas, output = anyio.run(stream, [*pieces, "x"], *patterns)
     assert "".join(deltas) == output
@@ -236,6 +237,7 @@ def test_a_bad_redaction_is_refused_when_the_agent_is_built(arguments, options, 
 
 
 @pytest.mark.parametrize("shift", range(0, 30, 7))
+@pytest.mark.long(keep=7)
 async def test_a_long_json_result_is_redacted_as_far_as_it_is_kept(shift):
     rows = ["x" * shift] + [{"note": f'a"b {NUMBER}'}] * 100_000
     agent = make(

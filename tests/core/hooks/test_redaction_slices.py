@@ -136,6 +136,7 @@ async def test_long_text_is_searched_a_slice_at_a_time(route, searched):
     assert_sliced(searched, outcome)
 
 
+@pytest.mark.long
 async def test_so_is_a_stream(searched):
     async with Runtime() as runtime:
         run = await runtime.start(make([BIG], hooks=[REDACT]), "go")
@@ -191,6 +192,7 @@ async def test_a_short_text_waits_for_nothing():
 
 @pytest.mark.parametrize("route", ["prompt", "reply", "result"])
 @pytest.mark.parametrize("how", ["cancel", "deadline"])
+@pytest.mark.long(keep=8)
 async def test_a_stop_does_not_wait_for_the_search(route, how, searched):
     huge = BIG * 20
     made = probe("t", returns={"body": huge}, effect=True)
@@ -245,6 +247,7 @@ def test_slices_find_what_one_search_finds(text, source, size):
 
 @pytest.mark.parametrize("size", [100_000, 400_000])
 @pytest.mark.parametrize("shape", [str, lambda text: text.split(", ")], ids=["plain", "JSON"])
+@pytest.mark.long(keep=2)
 async def test_a_cut_result_keeps_both_ends_and_no_part_of_a_match(size, shape):
     for shift in range(0, 18, 3):
         text = f"first{'.' * shift}, " + f"{SECRET}, " * (size // 17) + f"{'.' * shift}last"

@@ -12,6 +12,7 @@ pytestmark = VIRTUAL
 
 @pytest.mark.parametrize(("given", "paced"), [((700, 10, 10), True), ((700, 20, 99), False)])
 @pytest.mark.parametrize("seconds", [5, 500])
+@pytest.mark.long(keep=2)
 async def test_the_collector_is_paced_only_in_a_crowd_and_only_if_untuned(given, paced, seconds):
     before = gc.get_threshold()
     agent = make([call("wait"), "done"], probe("wait", takes=seconds))
@@ -30,6 +31,7 @@ async def test_the_collector_is_paced_only_in_a_crowd_and_only_if_untuned(given,
 
 
 @pytest.mark.parametrize("how", ["completed", "cancelled", "deadline", "raises", "pauses", "child"])
+@pytest.mark.long(keep=1)
 async def test_a_run_leaves_nothing_for_the_collector(how):
     async def work() -> None:
         await anyio.sleep(2)

@@ -103,6 +103,7 @@ anyio.run(main, backend=sys.argv[2])
 """
 
 
+@pytest.mark.long(keep=1)
 async def test_ctrl_c_keeps_a_durable_run(tmp_path, anyio_backend):
     command = [sys.executable, "-c", _SCRIPT, path := tmp_path / "runs.db", anyio_backend]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as host:

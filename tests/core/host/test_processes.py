@@ -68,6 +68,7 @@ class Site:
         return anyio.run(main)
 
 
+@pytest.mark.long
 def test_eight_racing_approvals_give_exactly_one_effect(site):
     site.pause()
     racers = [site.spawn("approve", stdin=subprocess.PIPE) for _ in range(8)]
@@ -108,7 +109,7 @@ def test_a_kill_around_an_effect_never_gives_two(site, durable, point, reason, s
     ("point", "reason", "effects"),
     [("before intent", "completed", 1), ("after intent", "effect_unknown", 0)],
 )
-@pytest.mark.long(keep=1)
+@pytest.mark.long
 def test_a_frozen_host_that_wakes_writes_nothing_and_starts_no_effect(site, point, reason, effects):
     frozen = site.spawn("start", "durable", f"STOP:{point}")
     while psutil.Process(frozen.pid).status() != psutil.STATUS_STOPPED:

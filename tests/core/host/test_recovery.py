@@ -38,6 +38,7 @@ pytestmark = VIRTUAL
 
 
 @pytest.mark.parametrize("durable", [True, False])
+@pytest.mark.long
 async def test_a_death_at_any_write_repeats_nothing_and_ends_with_the_true_reason(durable):
     seen = set()
     for fatal in range(60):

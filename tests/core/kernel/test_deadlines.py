@@ -149,6 +149,7 @@ async def test_a_thousand_runs_expire_together():
     }
 
 
+@pytest.mark.long(keep=1)
 async def test_in_a_crowd_outcomes_go_first_and_the_winding_down_follows():
     unwound, ended, parked = [], [], []
 
@@ -178,6 +179,7 @@ async def test_in_a_crowd_outcomes_go_first_and_the_winding_down_follows():
     assert {(await runtime.outcome(run.id)).persisted for run in runs} == {True}
 
 
+@pytest.mark.long(keep=1)
 async def test_a_host_that_dies_after_a_crowds_outcomes_leaves_one_ending_for_each_run():
     due, is_dying = anyio.Event(), True
 
@@ -268,6 +270,7 @@ async def test_a_run_that_never_awaits_does_not_starve_the_others():
         busy.cancel()
 
 
+@pytest.mark.long(keep=1)
 async def test_stuck_threads_are_abandoned_and_starve_nobody(caplog):
     release, began = threading.Event(), []
 
@@ -297,6 +300,7 @@ async def test_stuck_threads_are_abandoned_and_starve_nobody(caplog):
     assert "late" not in repr(outcomes)
 
 
+@pytest.mark.long(keep=1)
 async def test_stuck_threads_are_capped_per_tool():
     release, began = threading.Event(), []
 
@@ -338,7 +342,7 @@ async def test_a_sync_tool_does_not_freeze_other_runs():
 
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
-@pytest.mark.long(keep=1)
+@pytest.mark.long
 def test_after_every_kind_of_hang_nothing_spins_and_the_process_exits(backend):
     script = SUPPORT / "hangs.py"
     done = subprocess.run(
@@ -367,6 +371,7 @@ async def test_a_hook_that_hears_of_the_end_outlasts_the_deadline_s_outcome():
     assert heard == ["start", "end"]
 
 
+@pytest.mark.long
 async def test_the_wait_for_a_thread_does_not_count_against_a_timeout():
     full, began = threading.Event(), []
 

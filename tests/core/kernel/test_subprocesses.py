@@ -182,6 +182,7 @@ async def cancelled(work, job):
 @pytest.mark.parametrize(
     ("anyio_backend", "way"), [(backend, way) for backend in WAYS for way in WAYS[backend]]
 )
+@pytest.mark.long(keep=10)
 async def test_a_cancel_kills_the_command_and_its_children_and_clean_up_may_await(job, way):
     tidied = anyio.Event()
 
@@ -201,6 +202,7 @@ async def test_a_cancel_kills_the_command_and_its_children_and_clean_up_may_awai
 
 
 @pytest.mark.parametrize("how", ["timeout", "deadline", "shutdown"])
+@pytest.mark.long(keep=4)
 async def test_every_kind_of_stop_kills_the_command(job, how):
     async def work() -> None:
         await anyio.run_process(job.command)

@@ -23,6 +23,7 @@ def packed(objects):
 
 
 @pytest.mark.parametrize("isolation", [None, "process"])
+@pytest.mark.long(keep=3)
 async def test_documents_reach_the_model_across_a_pause_and_stay_out_of_the_ledger(isolation):
     store, script = MemoryStore(), [call("fetch"), call("peek"), "done"]
     agent = make(script, tool(fetch, isolation=isolation), probe("peek", approval=True))

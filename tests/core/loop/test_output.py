@@ -103,6 +103,7 @@ def test_a_type_without_a_schema_is_refused_when_the_agent_is_built():
         make(["x"], output=type("Opaque", (), {}))
 
 
+@pytest.mark.long
 def test_the_type_checker_knows_the_output(tmp_path):
     (tmp_path / "user.py").write_text("""
 from typing import assert_type

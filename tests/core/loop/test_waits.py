@@ -386,6 +386,7 @@ async def test_a_sub_agents_question_comes_up_with_its_path():
 
 
 @pytest.mark.parametrize("durable", [True, False])
+@pytest.mark.long(keep=2)
 async def test_a_death_at_any_write_neither_repeats_the_job_nor_loses_a_stored_answer(durable):
     endings = set()
     for fatal in range(24):

@@ -62,6 +62,7 @@ async def test_every_call_has_one_result_and_the_conversation_goes_on():
 
 @virtual
 @pytest.mark.parametrize("finish", ["effects", "batch"])
+@pytest.mark.long(keep=1)
 async def test_nothing_is_dispatched_after_a_cancel_at_any_step(finish):
     """Every awaiting party yields, and the cancel lands after each number of yields in turn."""
     reasons = set()

@@ -140,6 +140,7 @@ async def test_the_run_can_be_steered_while_the_specialist_works(what):
         assert (outcome.reason, outcome.output) == (StopReason.CANCELLED, None)
 
 
+@pytest.mark.long(keep=1)
 async def test_a_death_at_any_write_repeats_no_effect_and_still_names_the_specialist():
     endings = set()
     for fatal in range(24):

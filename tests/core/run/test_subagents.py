@@ -365,6 +365,7 @@ async def test_a_death_at_any_write_of_a_tree_repeats_nothing(durable):
     assert seen == expected if durable else seen == expected | {StopReason.CRASHED}
 
 
+@pytest.mark.long(keep=1)
 async def test_a_death_at_any_write_keeps_what_an_approver_edited_in_a_sub_agent():
     ran = set()
     for fatal in range(40):

@@ -33,6 +33,7 @@ async def test_a_store_of_release_1():
 
 
 @each_check
+@pytest.mark.long(keep=15)
 async def test_database(check, store_address):  # noqa: F811
     async with aclosing(open_store(store_address, key="sixteen bytes or more")) as store:
         await check(store)

@@ -92,6 +92,7 @@ async def test_a_repeat_that_the_world_does_not_bear(repeat):
     assert f'a timeout at the end of pay; ran again: tool pay (repeat="{repeat}")' in report
 
 
+@pytest.mark.long
 async def test_a_service_that_deduplicates_may_be_safe_and_the_script_keeps_its_place():
     answers = []
 
@@ -116,6 +117,7 @@ async def test_a_service_that_deduplicates_may_be_safe_and_the_script_keeps_its_
 
 
 @pytest.mark.parametrize("honest", [True, False])
+@pytest.mark.long(keep=3)
 async def test_a_verify_function_that_misses_the_effect(honest):
     setup = paying(effect=True, verify=lambda call, ctx: honest and bool(ctx.deps))
     if honest:
@@ -124,6 +126,7 @@ async def test_a_verify_function_that_misses_the_effect(honest):
         assert "with a timeout at the end of pay" in await report_of(setup)
 
 
+@pytest.mark.long(keep=1)
 async def test_a_hook_with_a_side_effect():
     @hooks.before_tool
     async def notify(call, ctx):
@@ -155,6 +158,7 @@ async def test_what_an_agent_keeps_in_memory_is_lost_in_a_crash():
     assert "with a crash at the end of pay" in report and "timeout" not in report
 
 
+@pytest.mark.long(keep=1)
 async def test_a_dead_host_runs_nothing_more_and_is_waited_for():
     ends = []
 
@@ -216,7 +220,7 @@ async def test_sound_sub_agents_pass():
     assert (await check_faults(delegating(True, effect=True))).startswith("No flaws")
 
 
-@pytest.mark.long(keep=1)
+@pytest.mark.long
 async def test_a_flaw_in_a_sub_agent():
     report = await report_of(delegating(False))
     assert report.startswith("1 flaw in") and "with a timeout at the end of text" in report
@@ -239,6 +243,7 @@ def order_later(amount: int):
 
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")  # from an abandoned thread
 @pytest.mark.parametrize("ordering", [order, tool(order_later, name="order")])
+@pytest.mark.long(keep=2)
 async def test_other_kinds_of_tool_and_model_are_reached(ordering):
     def setup():
         ORDERS.clear()
@@ -333,6 +338,7 @@ async def test_decisions_are_the_user_s_to_give():
     assert "completed" in yes and "escalated_to_person" in no and "completed" not in no
 
 
+@pytest.mark.long(keep=1)
 async def test_a_world_may_be_set_up_and_torn_down_in_any_way():
     opened = []
 
@@ -388,6 +394,7 @@ async def test_bad_input_is_refused_by_name():
 
 
 @pytest.mark.parametrize("effect", [True, False])
+@pytest.mark.long(keep=3)
 async def test_a_job_that_waits_is_answered_and_is_repeated_unless_it_is_an_effect(effect):
     def setup():
         jobs = []

@@ -143,6 +143,7 @@ def random_response(rng, pending):
     return Approve(pending.id, by="sam", arguments={"n": 7} if roll > 0.8 else None)
 
 
+@pytest.mark.long
 async def test_random_runs_come_out_as_they_were():
     reasons = set()
     for seed in range(50):

@@ -47,6 +47,7 @@ def refuse(*args, **kwargs):
     ],
     ids=["pickling", "unpickling", "early death", "no program", "unread request", "no thread"],
 )
+@pytest.mark.long(keep=7)
 async def test_an_effect_that_never_began_has_failed(monkeypatch, deps, broken, said):
     if broken:
         monkeypatch.setattr(*broken)
@@ -108,6 +109,7 @@ def is_running(process):
 
 
 @pytest.mark.parametrize("when", ["working", "importing", "forked"])
+@pytest.mark.long(keep=2)
 def test_a_tool_that_is_busy_in_c_dies_with_its_host_and_so_do_its_children(tmp_path, when):
     (script := tmp_path / "script.py").write_text(HOST)
     command = [sys.executable, "-Wignore::DeprecationWarning", script, when]  # for the fork

@@ -284,6 +284,7 @@ def lazily_elsewhere() -> object:
     return {"sync": map(str.upper, "ab"), "async": each(str.upper)}
 
 
+@pytest.mark.long
 async def test_lazy_work_is_done_in_a_tool_s_process():
     made = tool(lazily_elsewhere, isolation="process")
     outcome = await play(make([call(made.name), "done"], made))

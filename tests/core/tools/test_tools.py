@@ -267,6 +267,7 @@ async def test_any_result_becomes_text_and_its_effect_stays_applied(value, text)
     assert (results(outcome), statuses(outcome)) == ([text], [("w", "applied")])
 
 
+@pytest.mark.long(keep=1)
 async def test_a_process_tool_runs_elsewhere():
     made = tool(postponed.misbehave, isolation="process")
     result = json.loads(await use(made, deps=[1], how="well"))
@@ -283,6 +284,7 @@ async def test_a_process_tool_runs_elsewhere():
         ("hang", "Timed out", "unknown"),
     ],
 )
+@pytest.mark.long(keep=2)
 async def test_a_process_tool_s_failures(how, text, status):
     timeout = 1 if how == "hang" else None
     made = tool(postponed.misbehave, isolation="process", effect=True, timeout=timeout)

@@ -91,6 +91,7 @@ def most_within(times, seconds):
     return max(sum(at <= other < at + seconds - 1e-5 for other in times) for at in times)
 
 
+@pytest.mark.long(keep=1)
 async def test_a_crowd_keeps_to_a_rate_and_another_owner_is_not_starved():
     model = Provider(per_second(100), wait=1)
     async with Runtime() as runtime:
@@ -118,6 +119,7 @@ async def test_a_crowd_keeps_to_a_rate_and_another_owner_is_not_starved():
         (per_second(20), 0, 0.2, 19.2, 1.5),
     ],
 )
+@pytest.mark.long(keep=3)
 async def test_none_fails_under_any_kind_of_limit(full, wait, takes, ideal, factor):
     outcomes = await crowd(Provider(full, wait=wait, takes=takes), 400, budget=Budget(seconds=None))
     assert reasons(outcomes) == {"completed": 400}
@@ -195,6 +197,7 @@ async def test_a_cancel_that_comes_with_the_turn_still_stops_the_call():
 
 @pytest.mark.parametrize("wait", [None, 0, 1])
 @pytest.mark.parametrize("count", [1, 200])
+@pytest.mark.long(keep=9)
 async def test_a_provider_that_refuses_everything_fails_promptly(wait, count):
     model = Provider(after(0), wait=wait, retries=2)
     outcomes = await crowd(model, count)
@@ -206,6 +209,7 @@ async def test_a_provider_that_refuses_everything_fails_promptly(wait, count):
 
 
 @pytest.mark.parametrize("wait", [None, 1])
+@pytest.mark.long(keep=2)
 async def test_so_does_one_that_begins_to_and_later_runs_find_it_mended(wait):
     model = Provider(lambda *a: per_second(20)(*a) or after(50)(*a), wait=wait, retries=2)
     outcomes = await crowd(model, 300)
@@ -240,6 +244,7 @@ async def test_a_long_wait_beyond_the_deadline_is_not_begun():
 
 
 @pytest.mark.parametrize(("wait", "most"), [(None, 66), (1, 15)])
+@pytest.mark.long(keep=3)
 async def test_a_request_that_is_always_refused_fails_alone(wait, most):
     """With no wait named it looks like a limit on concurrency, which slows no other run."""
     model = Provider(lambda _, request: request.messages[0].content == "huge", wait=wait)
@@ -308,6 +313,7 @@ async def test_owners_take_turns_also_through_sub_agents():
         assert reasons(await ended(batch)) == {"completed": 60}
 
 
+@pytest.mark.long(keep=1)
 async def test_a_long_queue_holds_no_money_and_a_wait_for_money_holds_no_turn():
     limit = SpendLimit(lambda owner: 100 if owner == "poor" else 1e6, reply_tokens=100)
     agent = agent_of(Provider(rate=Rate(1, seconds=600)), spend_limit=limit)

@@ -8,6 +8,6 @@ pytestmark = pytest.mark.long
 
 
 @each_of(OF_THE_CORE)
-@pytest.mark.long(keep=2)
+@pytest.mark.long(keep=1)
 def test_the_checker_catches_a_break_under_the_name_of_its_guarantee(fault):
     assert is_caught(fault)
