@@ -13,7 +13,7 @@ from pathlib import Path
 
 import anyio
 
-from checkrein import Agent, Approve, Image, Runtime, SpendLimit, hooks, tool
+from checkrein import Agent, Approve, Document, Image, Quota, Runtime, SpendLimit, Wait, hooks, tool
 from checkrein.testing import ScriptedModel, call
 from checkrein_adapters._sql.schema import VERSION
 from support.databases import BINARIES, SERVER, new_schema, open_store, sql
@@ -22,6 +22,7 @@ from support.paths import TESTS
 KEY = "the key of the fixtures, and of nothing else"
 PHONE = "+27 82 555 0147"
 PICTURE, LIMIT = Image(b"GIF89a and so on"), SpendLimit(10)
+LETTER = Document(b"%PDF-1.7 and so on", "letter.pdf")
 
 
 def build(done, *, hang=False):
@@ -71,6 +72,24 @@ def build(done, *, hang=False):
     return plain, Agent("durable", durable=True, **options), parent
 
 
+def build_clerk(done):
+    """For what format 2 added. Its prompt names the tool that it calls."""
+
+    async def ask() -> Wait:
+        return Wait("Which order?")
+
+    @tool(effect=True, quota=Quota(1), preview=lambda call, ctx: f"Credit number {len(done) + 1}")
+    async def credit() -> str:
+        done.append("credit")
+        return "credited"
+
+    def script(request):
+        last = [m for m in request.messages if not m.notice][-1]
+        return last.content if last.role == "tool" else call(last.content)
+
+    return Agent("clerk", model=ScriptedModel(script), tools=[ask, credit])
+
+
 async def write(address):
     plain, durable, parent = build([], hang=True)
     store = open_store(address, key=KEY)
@@ -84,6 +103,13 @@ async def write(address):
         await runtime.run(plain, "text", run_id="paused", owner="ada")
         await runtime.run(plain, "lost", run_id="unknown")
         await runtime.run(parent, "go", run_id="nested", images=[PICTURE])
+        clerk, chat = build_clerk([]), {"owner": "ada", "requester": "bo", "conversation": "chat"}
+        await runtime.run(clerk, "credit", documents=[LETTER], **chat)
+        await runtime.run(clerk, "ask", run_id="asking", **chat)
+        await runtime.run(clerk, "credit", run_id="over-quota", owner="ada")
+        await runtime.run(clerk, "ask", run_id="erased", owner="cy")
+        await runtime.erase("cy", by="kim")
+        await runtime.halt(agent="clerk", owner="dee", by="kim", reason="fraud")
         await runtime.enqueue(durable, "later", run_id="queued")
         await runtime.start(plain, "slow 1", run_id="orphan")
         await runtime.start(durable, "slow 2", run_id="durable")

@@ -12,14 +12,14 @@ from support.paths import TESTS
 FIXTURES = TESTS / "fixtures"
 
 
-def restore(address):
+def restore(address, version=1):
     """Gives the head that was exported from it."""
     if is_postgres(address):
         with psycopg.connect(address, autocommit=True) as connection:
-            connection.execute((FIXTURES / "postgres-1.sql").read_text())
-        return (FIXTURES / "postgres-1.head").read_text().strip()
-    shutil.copy(FIXTURES / "sqlite-1.db", address)
-    return (FIXTURES / "sqlite-1.head").read_text().strip()
+            connection.execute((FIXTURES / f"postgres-{version}.sql").read_text())
+        return (FIXTURES / f"postgres-{version}.head").read_text().strip()
+    shutil.copy(FIXTURES / f"sqlite-{version}.db", address)
+    return (FIXTURES / f"sqlite-{version}.head").read_text().strip()
 
 
 def crowd(address, count):
