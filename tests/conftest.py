@@ -69,6 +69,14 @@ def pytest_runtest_makereport():
     return report
 
 
+def pytest_terminal_summary(terminalreporter):
+    if terminalreporter.stats.get("skipped"):
+        terminalreporter.line(
+            f"Tests that are long ({quick.LONG}=1) or need a real component were skipped. "
+            "The option -rs lists them."
+        )
+
+
 @pytest.fixture(autouse=True)
 def no_internal_errors(caplog):
     yield

@@ -382,6 +382,7 @@ def test_a_second_ctrl_c_stops_waiting_for_the_effect():
     assert "unknown: slow_write" in screen.text
 
 
+@pytest.mark.long
 def test_a_second_ctrl_c_breaks_into_a_tool_that_holds_the_loop():
     with terminal("tool_that_holds_the_loop") as screen:
         screen.expect("<running>")

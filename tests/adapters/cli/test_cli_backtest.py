@@ -135,6 +135,7 @@ def test_a_person_gets_a_progress_bar_and_examples(shop):
     assert "was completed too much\\x1b[2J Asked about" in report
 
 
+@pytest.mark.long
 def test_what_cannot_be_replayed_is_named_and_fails_the_check(shop):
     code, cases, report = backtest("broken")
     assert (code, cases["refund 50"]) == (1, ("not_replayed", "the hook cap failed"))

@@ -59,6 +59,7 @@ def test_ctrl_c_cancels_only_the_turn_and_no_line_is_lost_after_it():
         assert (person.finish(), paid()) == (130, "")
 
 
+@pytest.mark.long
 def test_a_second_chat_is_refused_during_a_turn_and_sigterm_ends_the_first():
     with terminal("chats", "--conversation", "7", command="chat") as person:
         say(person, PROMPT, "hang\n")

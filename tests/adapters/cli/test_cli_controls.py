@@ -96,6 +96,7 @@ def test_a_preview_is_shown_wherever_its_call_is_and_an_edit_gets_its_own():
         )
 
 
+@pytest.mark.long
 def test_the_worklist_pages_and_empties():
     async def work(runtime, agents):
         return [await runtime.run(agents["effect_unknown"], "Go", owner=o) for o in "aab"]

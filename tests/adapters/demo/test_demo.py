@@ -79,6 +79,7 @@ def test_the_good_run_pauses_is_approved_and_resumes(shown):
     assert "Outcome   completed" in shown
 
 
+@pytest.mark.long
 def test_the_table_has_every_run(shown):
     rows = re.findall(r"^(.+?)  +(\S.*?)  +(\d+) +[\d.]+s +[\d.]+s +(\d*)$", shown, re.MULTILINE)
     assert [(title, stop, int(runs), int(orders)) for title, stop, runs, orders in rows] == [
@@ -87,6 +88,7 @@ def test_the_table_has_every_run(shown):
     assert "up to 1,000 open at once" in words(shown)
 
 
+@pytest.mark.long
 def test_the_checks_count_what_happened(shown):
     assert re.search(
         r"in [1-9][\d,]+ of the asset system's replies, 0 of [1-9][\d,]+ model requests "
@@ -100,6 +102,7 @@ def test_the_checks_count_what_happened(shown):
     assert PHONE[-8:] not in shown
 
 
+@pytest.mark.long
 def test_it_fits_80_columns_and_owns_up(shown):
     assert max(map(len, shown.splitlines())) <= 80
     assert shown.isascii()
@@ -107,6 +110,7 @@ def test_it_fits_80_columns_and_owns_up(shown):
     assert "the deadline is 2 s instead of 30 s" in words(shown)
 
 
+@pytest.mark.long
 def test_the_demo_fails_if_the_number_leaks():
     done = cli(
         "demo",

@@ -256,6 +256,7 @@ def test_a_call_written_to_a_closed_pipe_is_known_to_be_unsent(peers, monkeypatc
 
 
 @pytest.mark.anyio
+@pytest.mark.long(keep=1)
 async def test_a_death_is_noticed_while_a_child_holds_the_pipes(peers):
     server = peers("stdio")
     server.quirk("parent")

@@ -152,7 +152,7 @@ def sdk_tools(request):
 
 
 @pytest.mark.anyio
-@pytest.mark.long(keep=1)
+@pytest.mark.long
 async def test_the_newest_protocol_calls_and_cancels(sdk_tools, tmp_path):
     async with Runtime() as runtime:
         run = await runtime.start(make([call("wait", folder=str(tmp_path))], *sdk_tools), "go")
@@ -165,6 +165,7 @@ async def test_the_newest_protocol_calls_and_cancels(sdk_tools, tmp_path):
 
 
 @pytest.mark.anyio
+@pytest.mark.long
 async def test_the_newest_protocol_hears_each_change_of_tools(sdk_tools, tmp_path):
     tidy = call("tidy", folder=str(tmp_path))
     for read_only in [False, True] * 5:

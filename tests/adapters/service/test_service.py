@@ -18,7 +18,6 @@ def at_once(work, items):
         return list(pool.map(work, items))
 
 
-@pytest.mark.long
 def test_a_run_is_started_streamed_and_read(server):
     app = server["app"]
     response = app.post("/runs", json={"agent": "clerk", "prompt": "Call +27821234567"})

@@ -142,7 +142,6 @@ def test_the_agents_approver_rules_judge_the_authenticated_identity(server):
     assert server.paid(payee) == "100;"
 
 
-@pytest.mark.long
 def test_no_other_site_can_change_anything(server, target):
     own = "/".join(server.url.split("/")[:3])
     for headers in [

@@ -50,7 +50,7 @@ async def test_stores_that_open_together_migrate_once(store_address, caplog):
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
-@pytest.mark.long(keep=1)
+@pytest.mark.long
 async def test_a_migration_that_is_killed_half_way_changes_nothing(store_address):
     release_1.restore(store_address)
     release_1.crowd(store_address, 19_993)

@@ -43,7 +43,7 @@ async def check_reach(store, *, is_indexed):
         assert await found(store, text) == [0] * is_indexed
 
 
-@pytest.mark.long(keep=1)
+@pytest.mark.long
 async def test_names_reach_any_age_and_words_the_newest_runs(store_address):
     async with aclosing(open_store(store_address)) as store:
         await check_reach(store, is_indexed=True)

@@ -125,6 +125,7 @@ ROUTES = {
 
 
 @pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.long(keep=14)
 async def test_long_text_is_searched_a_slice_at_a_time(route, searched):
     case = ROUTES[route]
     made = probe("t", returns=case.get("returns", "ok"), raises=case.get("raises"))
@@ -192,7 +193,7 @@ async def test_a_short_text_waits_for_nothing():
 
 @pytest.mark.parametrize("route", ["prompt", "reply", "result"])
 @pytest.mark.parametrize("how", ["cancel", "deadline"])
-@pytest.mark.long(keep=8)
+@pytest.mark.long(keep=2)
 async def test_a_stop_does_not_wait_for_the_search(route, how, searched):
     huge = BIG * 20
     made = probe("t", returns={"body": huge}, effect=True)

@@ -13,7 +13,7 @@ from support.databases import is_postgres, open_store, postgres_url, store_addre
 pytestmark = pytest.mark.anyio
 
 
-@pytest.mark.long(keep=1)
+@pytest.mark.long
 async def test_any_host_s_sweep_ends_the_run_and_deletes_its_checkpoint(store_address):  # noqa: F811
     pay, store = probe("pay", approval=True), open_store(store_address)
     agent = make([call("pay")], pay, hooks=[hooks.redact("hunter2", restore_for=["pay"])])

@@ -340,7 +340,7 @@ async def test_decisions_for_several_children_accumulate_under_their_own_approve
 
 
 @pytest.mark.parametrize("durable", [True, False])
-@pytest.mark.long(keep=1)
+@pytest.mark.long
 async def test_a_death_at_any_write_of_a_tree_repeats_nothing(durable):
     seen = set()
     for fatal in range(56):

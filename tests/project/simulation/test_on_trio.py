@@ -5,7 +5,6 @@ import pytest
 from project.simulation.checks import EVERYTHING, passed
 
 
-@pytest.mark.long
 def test_the_guarantees_hold_in_a_few_seeds():
     assert passed(range(60), "trio")["reason completed"]
 
