@@ -64,13 +64,13 @@ def _cost(job):
 def _bills(job):
     """A reply that was cut off, or lost with its host, may be charged as its input alone.
 
-    Only with a shortened conversation or fewer tools can the input be above its estimate.
+    Only with a shortened conversation or a tool taken away can the input be above its estimate.
     """
     shortened = any(c.error == "overflow" or c.request.summarising for c in job.model_calls) or any(
         "cleared" in message.content for c in job.model_calls for message in c.request.messages
     )
     shortened |= any(
-        len(later.request.declared) < len(call.request.declared)
+        {tool.name for tool in call.request.declared} - {t.name for t in later.request.declared}
         for call, later in combinations(job.model_calls, 2)
         if later.agent is call.agent and call.agent.switched
     )
