@@ -11,6 +11,7 @@ from checkrein._loop import (
     results,
     transcript,
     turns,
+    vetting,
     waits,
 )
 from checkrein._loop.machine import Machine
@@ -29,6 +30,8 @@ def proceed(m: Machine) -> None:
             if call.alone:
                 return
             continue
+        if call.attempt > 1 and call.reserved is None and not (call.waits_for or call.child):
+            return vetting.ask_worker(m, [call])  # an earlier stretch made its last attempt
         if (delegates := call.tool in m.plan.children) and delegation.must_wait(m, call):
             return
         is_repeat = call.fingerprint in state.recent

@@ -43,7 +43,7 @@ TURN: dict[str, dict[str, Phase]] = _table(
     summarising={"judge": "summarising", "judged": "summarising", "ask": "asking"},
     judging={"judged": "asking"},
     vetting={"execute": "executing"},
-    executing={"ask": "asking"},
+    executing={"ask": "asking", "vet": "vetting"},
 )
 """What the turn under way is doing."""
 

@@ -178,7 +178,7 @@ def _act(m: Machine) -> None:
         return turns.begin(m)
     for call in m.state.batch:
         if call.running:  # an effect that a lost host had in flight
-            results.doubt(m, call, "The host was lost")
+            results.doubt(m, call, results.HOST_LOST)
     inputs.conclude(m)
     return vetting.begin(m, vetting.waiting(m))
 

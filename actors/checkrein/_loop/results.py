@@ -21,6 +21,7 @@ from checkrein.hooks._points import ToolResult
 from checkrein.hooks._verdicts import Deny, HandOver, Retry
 from checkrein.stores import EffectRecord
 
+HOST_LOST = "The host was lost"
 _WITHHELD = {
     "ok": "The call succeeded, but its result is withheld.",
     "failed": "The call failed, and its error is withheld.",
@@ -190,6 +191,7 @@ def _finish(
 ) -> None:
     state, status = m.state, call.status
     retry = retry and _may_retry(m, call)
+    is_old = retry and (call.received is not None or (call.effect and call.error == HOST_LOST))
     if status == "ok" and not retry:
         if state.failures:
             state.failures.pop(call.tool, None)
@@ -201,7 +203,9 @@ def _finish(
     transcript.answer(m, call, status, content, files)
     if retry and state.ending is None:
         call.counted, cost = "", m.plan.tools[call.tool].cost
-        if budgets.take_call(m, call, call.tool) and budgets.reserve(m, call, cost) is None:
+        if is_old or (  # today's rules have yet to see it, and vetting will pay for it
+            budgets.take_call(m, call, call.tool) and budgets.reserve(m, call, cost) is None
+        ):
             call.result = call.child = None
             call.attempt += 1
 

@@ -96,6 +96,8 @@ def answer(m: Machine, call: Call, status: Status, content: str, files: Files = 
     """Give a call its one result, which must be clean."""
     if len(content) > limits.RESULT_CHARS:
         content = capped(content)
+    if status == "not_run" and _may_be_applied(m.state, call):
+        content += " This was a retry, and the attempt before it did run."
     m.state.trace.append(events.ToolFinished(m.now, call.id, call.tool, status, content))
     if call.edited and status != "not_run":
         content = f"{_EDITED}{call.arguments}{_EDIT_END}{content}"
@@ -104,6 +106,11 @@ def answer(m: Machine, call: Call, status: Status, content: str, files: Files = 
     if files:
         images, documents = sorted_files(files)
         call.result = replace(call.result, images=images, documents=documents)
+
+
+def _may_be_applied(state: State, call: Call) -> bool:
+    earlier = (effect for effect in state.effects if effect.call_id == call.id)
+    return call.attempt > 1 and any(effect.status != "failed" for effect in earlier)
 
 
 def edit_note(result: str) -> str:

@@ -38,18 +38,18 @@ def begin(m: Machine, calls: list[Call]) -> None:
     for call in calls:
         room -= len(call.arguments)
         if call.tool not in routine or call.problem or call.fingerprint or room < 0:
-            return _ask_worker(m, calls)
+            return ask_worker(m, calls)
         try:
             call.fingerprint = routine[call.tool](call.arguments)
         except ValueError:
-            return _ask_worker(m, calls)
+            return ask_worker(m, calls)
         if budgets.reserve(m, call, 0):
-            return _ask_worker(m, calls)
+            return ask_worker(m, calls)
     m.phase, m.state.slips = TURN[m.phase]["execute"], 0
     return None
 
 
-def _ask_worker(m: Machine, calls: list[Call]) -> None:
+def ask_worker(m: Machine, calls: list[Call]) -> None:
     wanted = [(c.id, c.tool, c.wanted_arguments) for c in calls]
     asked = {c.id: c.fingerprint for c in calls if waits.question_of(c)}
     problems = {call.id: call.problem for call in calls if call.problem is not None}

@@ -244,6 +244,25 @@ async def test_verify_can_confirm_an_effect_that_a_lost_host_had_in_flight(found
     ]
 
 
+async def test_a_recovered_effect_is_not_retried_past_an_approval_that_a_deploy_has_added():
+    async def verify(call, ctx):
+        return True
+
+    store, script = MemoryStore(), [call("send"), "done"]
+    options = {"effect": True, "repeat": "safe", "verify": verify}
+    agent = make(script, probe("send", takes=math.inf, **options), durable=True)
+    async with dying(agent, Link(store)) as first:
+        await first.start(agent, "go")
+
+    async def once_more(result, ctx):
+        return hooks.Retry()
+
+    send = probe("send", approval=True, **options)
+    deployed = make(script, send, durable=True, hooks=[hooks.after_tool(once_more)])
+    (outcome,) = await recovered(deployed, store)
+    assert (outcome.reason, send.began) == ("awaiting_approval", [])
+
+
 async def test_a_hook_may_retry_a_recovered_effect_while_the_rest_of_its_batch_is_vetted():
     async def was_applied(call, ctx):
         return True

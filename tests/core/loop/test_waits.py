@@ -243,6 +243,37 @@ async def test_a_retry_asks_again_under_a_new_id():
     assert ask.ids == [first.pending[0].id, second.pending[0].id]
 
 
+@pytest.mark.parametrize("rule", ["approval", "deny", "none"])
+async def test_a_retry_after_a_wait_is_under_the_rules_of_today(rule):
+    store, script = MemoryStore(), [call("ask"), "done"]
+    async with Runtime(store=store) as runtime:
+        paused = await runtime.run(make(script, waiter(cost=1)), "go")
+    ask = waiter(cost=1, approval=rule == "approval")
+    policy = [judging(lambda result: hooks.Retry()), *[hooks.deny("ask")] * (rule == "deny")]
+    async with Runtime([make(script, ask, hooks=policy)], store=store) as runtime:
+        outcome = await answer(runtime, paused)
+        assert len(ask.ids) == (rule == "none")
+        if rule == "approval":
+            outcome = await give(runtime, outcome, Approve(outcome.pending[0].id, by="sam"))
+    if rule == "deny":
+        assert outcome.reason == "policy_denied"
+    else:
+        assert (outcome.reason, len(ask.ids)) == ("awaiting_input", 1)
+        assert (outcome.usage.tool_calls, outcome.usage.cost) == (2, 2)
+
+
+async def test_an_effect_whose_retry_is_refused_is_not_said_never_to_have_run():
+    store, script = MemoryStore(), [call("job"), "done"]
+    async with Runtime(store=store) as runtime:
+        paused = await runtime.run(make(script, waiter("job", effect=True, repeat="safe")), "go")
+    job = waiter("job", effect=True, repeat="safe")
+    policy = [judging(lambda result: hooks.Retry()), hooks.deny("job", stop=False)]
+    async with Runtime([make(script, job, hooks=policy)], store=store) as runtime:
+        outcome = await answer(runtime, paused)
+    assert (outcome.reason, job.ids, statuses(outcome)) == ("completed", [], [("job", "applied")])
+    assert results(outcome)[0].endswith("the attempt before it did run.")
+
+
 async def test_the_loop_guard_lets_a_call_that_was_made_have_its_answer():
     async with Runtime() as runtime:
         outcome = await runtime.run(make([call("ask")], waiter()), "go")
