@@ -28,6 +28,7 @@ def survey(seeds, backend="trio", store="memory", with_digests=False):
             if with_digests:
                 digests[seed] = story.digest(world)
             del world
+            gc.collect(0)
         except Exception as error:
             error.add_note(f"In seed {seed}")
             raise
