@@ -40,9 +40,6 @@ class Cluster:
         time.sleep(seconds)
         self.start()
 
-    def crash(self):
-        self.restart("immediate", 0)
-
     @contextmanager
     def standby(self):
         with _cluster() as copy:

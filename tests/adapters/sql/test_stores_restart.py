@@ -28,8 +28,8 @@ async def until(condition):
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_nothing_acknowledged_is_lost(cluster):
-    url, crash, numbers = cluster.url, cluster.crash, itertools.count()
-    paid, outcomes, refusals, charged = Counter(), [], [], Counter()
+    url, numbers = cluster.url, itertools.count()
+    paid, outcomes, charged = Counter(), [], Counter()
 
     @tool(effect=True)
     async def pay(ctx: Context) -> str:
@@ -46,9 +46,14 @@ async def test_nothing_acknowledged_is_lost(cluster):
                 await store.reserve("account", key := str(next(numbers)), 1, 1e9, 3600)
                 await store.charge("account", key, 1)
                 charged["acknowledged"] += 1
-            except StoreError as error:
-                refusals.append(error)
+            except StoreError:
                 await anyio.sleep(0.05)
+
+    async def crash():
+        await anyio.to_thread.run_sync(cluster.stop, "immediate")
+        with pytest.raises(StoreError):
+            await store.head()
+        await anyio.to_thread.run_sync(cluster.start)
 
     store, enough = PostgresStore(url, key="k" * 16), anyio.Event()
     async with Runtime([agent], store=store) as runtime, anyio.create_task_group() as group:
@@ -60,9 +65,9 @@ async def test_nothing_acknowledged_is_lost(cluster):
             await until(lambda goal=goal: charged["acknowledged"] > goal)
             with suppress(StoreError):
                 heads.append(await store.head())
-            await anyio.to_thread.run_sync(action) if action is crash else action()
+            await crash() if action is crash else action()
 
-    assert refusals and heads
+    assert heads
     async with Runtime([agent], store=store) as runtime:
         for run in await runtime.recover():
             await run.wait()
