@@ -65,6 +65,7 @@ def _bills(job):
     """A reply that was cut off, or lost with its host, may be charged as its input alone.
 
     Only with a shortened conversation or a tool taken away can the input be above its estimate.
+    A sub-agent's lost call is not charged if a hook drops the sub-agent after the takeover.
     """
     shortened = any(c.error == "overflow" or c.request.summarising for c in job.model_calls) or any(
         "cleared" in message.content for c in job.model_calls for message in c.request.messages
@@ -81,7 +82,8 @@ def _bills(job):
             other.stretch.asked > call.stretch.asked for other in job.model_calls + job.tool_runs
         )
         lost = call.interrupted < NEVER or (taken_over and call in last)
-        read = 0 if shortened and call in last else call.read
+        may_be_dropped = taken_over and call.agent.parent and job.plan.has_hook("before_tool")
+        read = 0 if (shortened or may_be_dropped) and call in last else call.read
         yield call.rank, read, 0 if lost else call.written
 
 
