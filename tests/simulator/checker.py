@@ -89,6 +89,7 @@ def true_cause(world, job):
     is_stopped = job.cancels or halts.first_against(world, job) < NEVER
     is_single = job.plan.is_single_call
     may_refuse = any(map(world.has, ("hooks", "halts", "quotas", "deploy")))
+    may_refuse |= any(run.tool.max_calls for run in job.tool_runs)  # a lost attempt counts
     is_withdrawn = not all(all(each.enabled.values()) for each in job.stretches.values())
     excused = {
         "completed": (is_single and job.tool_runs) or any(c.answer for c in job.model_calls),

@@ -76,8 +76,9 @@ def _unapproved_tasks(job, approvals):
     starts = defaultdict(set)
     for call in job.model_calls:
         if call.agent.parent and call.agent.gated and call.task:
-            if call.request.turn == call.request.attempt == 1 and call.conversation:
-                starts[call.task].add(call.conversation)  # a rate limit has it asked again
+            is_first = call.request.turn == call.request.attempt == 1
+            if is_first and call.conversation and call.error != "rate_limited":  # asked again
+                starts[call.task].add(call.conversation)
             asked = [answer.pending for answer in approvals if answer.given < call.began]
             allowed = {q.id for q in asked if masked(q.arguments.get("task", "")) == call.task}
             if max(len(starts[call.task]), 1) > len(allowed):
