@@ -139,7 +139,7 @@ async def call_again(world, host, job):
         _note_refusal(world, host, job, refusal, is_new=True)
     except (Overloaded, *_STORE_ERRORS) as error:
         world.say("call raises", type(error).__name__)
-    except RunExists:
+    except (RunExists, UnknownRun):
         if not erasure.may_refuse(world, job):
             raise
     else:

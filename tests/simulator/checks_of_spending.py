@@ -103,6 +103,10 @@ def retries_hold(world, job):
         if call.conversation and failures[turn] > call.agent.model_retries:
             yield f"a model was asked again after {failures[turn]} failures in one turn"
         failures[turn] += call.error == "transient"
+        if call.request.summarising:  # what is asked next is another request
+            for earlier in job.model_calls:
+                if earlier.agent is call.agent:
+                    del failures[earlier.conversation, call.request.turn, call.rank]
         for tool, count in _failures_shown(call.request.messages).items():
             if count > _allowed(call.agent, tool):
                 yield f"it went on after {tool} had failed {count} times in a row"
