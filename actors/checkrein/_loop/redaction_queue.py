@@ -73,7 +73,8 @@ def _is_unwanted(m: Machine, message: p.RunMessage) -> bool:
 def _cut_in(m: Machine, queue: RedactionQueue, stop: p.RunMessage, apply: Apply) -> None:
     given, queue.given, had_opened = queue.given, [], queue.has_opened
     is_shut_down = any(getattr(each.message, "shutdown", False) for each in given)
-    if is_shut_down and (m.plan.durable or m.writes.checkpoint in IN_STORE):
+    has_ended = had_opened and not ending.is_open(m)
+    if is_shut_down and not has_ended and (m.plan.durable or m.writes.checkpoint in IN_STORE):
         given.insert(0, Queued(p.Lost(), Scans()))  # the store keeps the run as it was
     allowance: float = limits.HURRIED_CHARS
     for each in given:

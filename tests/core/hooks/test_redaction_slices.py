@@ -229,6 +229,33 @@ async def test_a_shutdown_during_the_search_loses_nothing_of_a_stored_run(patien
     assert outcome.output == "ok"
 
 
+@pytest.mark.parametrize("passes", range(4))
+async def test_a_shutdown_and_a_cancel_leave_alone_an_ending_that_is_being_saved(
+    passes, monkeypatch
+):
+    class Slow(MemoryStore):
+        async def write(self, writes):
+            if any(write.record and write.record.is_over for write in writes):
+                saving.set()
+                await cancelled.wait()
+            return await super().write(writes)
+
+    async def cancel():
+        for _ in range(passes):
+            await checkpoint()
+        run.cancel(by="kim")
+        cancelled.set()
+
+    monkeypatch.setattr(limits, "SLICE_CHARS", 1)
+    saving, cancelled = anyio.Event(), anyio.Event()
+    async with anyio.create_task_group() as group, Runtime(store=Slow()) as runtime:
+        run = await runtime.start(make(["ok"], durable=True, hooks=[REDACT]), "go")
+        await saving.wait()
+        group.start_soon(cancel)
+    outcome = await run.wait()
+    assert (outcome.reason, outcome.persisted) == ("completed", True)
+
+
 PATTERNS = [
     *(r"a+", r"^a", r"(?m)^b.*$", r"(?<=a)b+(?=c)", r"\bab\b", r"(a|b)\1", r"a[\s\S]*c", r"b*"),
     *(r"|ab", r"(?i)AB?", r"c\Z", "# why\n(?x) a b  # note", r"(?P<n>a)?(?(n)b|c)", r"(?s)(?i)a.C"),
