@@ -121,7 +121,8 @@ def main(runs: int = 1_000) -> None:
                 text=True,
             ) as server:
                 try:
-                    port = int(server.stderr.readline().rpartition(":")[2])
+                    address = next(line for line in server.stderr if "http://" in line)
+                    port = int(address.rpartition(":")[2])
                     print(json.dumps(asyncio.run(measure(port, runs, readers))), flush=True)
                 finally:
                     server.kill()
