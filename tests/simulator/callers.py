@@ -94,7 +94,7 @@ async def start(world, host, job):
     except ConversationBusy as busy:
         world.say(job.plan.name, "must wait for", busy.run_id[:6])
         world.counts["conversation busy"] += 1
-        wait = world.rng.choice((0.02, 0.1, 0.4)) + world.loop.now / 2
+        wait = world.rng.choice((0.02, 0.1, 0.4)) + min(world.loop.now / 2, 2)
         some_host(world).call(start, job, after=wait)
     except (Overloaded, *_STORE_ERRORS) as error:
         world.say("start raises", type(error).__name__)
@@ -131,6 +131,8 @@ async def call_again(world, host, job):
     """A framework's retry, which may even get there first."""
     OPENING.set(world.now())
     world.say("call", job.plan.name)
+    if world.erasure and not job.writes:  # an erasure does not stop new runs
+        job.excuses.add("begun anew")
     try:
         outcome = await host.runtime.call(
             host.agent(job), *_only_call(world, job), **_of_a_call(job)

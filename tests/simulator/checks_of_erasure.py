@@ -15,6 +15,7 @@ def _is_covered(world, job):
     if request is None or request.returned == NEVER:
         return False
     is_early = job.began.time + _TICK < request.asked.time and not world.counts["clock_jump"]
+    is_early = is_early and "begun anew" not in job.excuses
     return job.erased < request.returned or (is_early and is_theirs(request, job))
 
 
