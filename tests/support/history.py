@@ -1,8 +1,9 @@
-"""The runs in the stored fixtures. Run it to write those of the current, unreleased format.
+"""The runs in the stored fixtures. Run it to write those of a new format.
 
     PYTHONPATH=tests python -m support.history
 
-That needs CHECKREIN_TEST_POSTGRES_URL and CHECKREIN_TEST_POSTGRES_BIN.
+That needs CHECKREIN_TEST_POSTGRES_URL and CHECKREIN_TEST_POSTGRES_BIN. Formats 1 and 2 are
+released, so never commit what it writes for them.
 """
 
 import os

@@ -1,4 +1,7 @@
-"""Databases as release 1 left them. As a program, it opens the store at an address."""
+"""Databases as a release left them, by default release 1.
+
+As a program, it opens the store at an address.
+"""
 
 import shutil
 import sys
